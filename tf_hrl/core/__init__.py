@@ -1,0 +1,1 @@
+"""Spaces, step units, errors and other small parts that every package shares."""
