@@ -1,0 +1,28 @@
+"""Settings for every test: a quiet TensorFlow on one thread, and repeatable hypothesis runs."""
+
+import os
+
+import hypothesis
+
+# Variables rather than calls, so that they also reach the commands that tests start, and so that
+# tests without TensorFlow need not import it.
+for name, value in {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "TF_NUM_INTRAOP_THREADS": "1",
+    "TF_NUM_INTEROP_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "SDL_VIDEODRIVER": "dummy",
+    "SDL_AUDIODRIVER": "dummy",
+}.items():
+    os.environ.setdefault(name, value)
+
+hypothesis.settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=30,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("repeatable")
