@@ -8,7 +8,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -32,7 +32,7 @@ __all__ = [
     "xavier_initializer",
 ]
 
-Variable = tf.Variable | keras.Variable
+Variable: TypeAlias = tf.Variable | keras.Variable
 Activation = str | Callable[[tf.Tensor], tf.Tensor] | None
 
 
