@@ -1,0 +1,57 @@
+"""Train, evaluate and serve hierarchies of reinforcement-learning agents."""
+
+import argparse
+import errno
+import importlib
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+
+import tf_hrl
+from tf_hrl.core.errors import UsageError, UserEnvironmentError
+from tf_hrl.runs.process import quiet_tensorflow
+
+COMMANDS = (
+    "train",
+    "export",
+)
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command. Returns 0 if done, 2 on bad input, 130 or 143 if interrupted, else 1."""
+    args = _parser().parse_args(argv)
+    quiet_tensorflow()
+    try:
+        return args.run(args)
+    except UsageError as error:
+        if isinstance(error, UserEnvironmentError) and error.__cause__:
+            traceback.print_exception(error.__cause__)
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        if not error.filename or error.errno not in _DISK_ERRORS:
+            raise
+        print(
+            f"error: {error.filename}: {error.strerror}. What was saved before is whole: put that "
+            "right and run the same command again.",
+            file=sys.stderr,
+        )
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 128 + signal.SIGINT
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="tf-hrl", description=__doc__)
+    parser.add_argument("--version", action="version", version=f"tf_hrl {tf_hrl.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = importlib.import_module(f"tf_hrl.cli.{name}")
+        summary = module.__doc__
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser

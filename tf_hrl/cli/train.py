@@ -1,0 +1,104 @@
+"""Train from gin files, or resume the run in --root_dir, and export the policy."""
+
+import argparse
+import re
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.runs.config.presets import presets
+from tf_hrl.runs.process import import_tensorflow
+
+if TYPE_CHECKING:
+    from tf_hrl.runs.config.statements import Config
+
+_FLAG_SETTINGS = {
+    "seed": "train.seed",
+    "max_steps": "train.max_steps",
+    "num_envs": "EnvironmentParameters.num_envs",
+}
+
+
+def count(text: str) -> int:
+    """A whole number, which may be written as 1e6 or 1_000_000."""
+    if not float(text).is_integer():
+        raise ValueError(text)
+    return int(float(text))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--gin_file",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a gin file or a preset's name; repeatable, and later ones override earlier ones",
+    )
+    add(
+        "--gin_param",
+        action="append",
+        default=[],
+        metavar="BINDING",
+        help='a binding that overrides the files, such as "TD3Agent.discount = 0.9"; repeatable',
+    )
+    add("--root_dir", metavar="DIR", help="the run's folder (default: runs/PRESET-ENV-seedN)")
+    add("--seed", type=count, metavar="N", help="decides every random draw (default: 0)")
+    add("--env", metavar="ID", help="a gymnasium id, or module:Id, in place of the config's")
+    add("--num_envs", type=count, metavar="N", help="environments that step side by side")
+    add(
+        "--max_steps",
+        type=count,
+        metavar="N",
+        help="real steps over all environments, heatup included; a larger count extends a run",
+    )
+    add("--device", help="auto (the default: a GPU if there is one), cpu, gpu or gpu:N")
+    add("--eager", action="store_true", help="run the same code without compiling, to debug it")
+
+
+def run(args: argparse.Namespace) -> int:
+    started = time.monotonic()
+    from tf_hrl.runs.folder import RunFolder
+
+    config = read_arguments(args)
+    folder = RunFolder(args.root_dir or default_root_dir(config))
+    folder.refuse_foreign()  # Now, rather than after the seconds that TensorFlow takes to load.
+    import_tensorflow()
+
+    from tf_hrl.runs.training import train
+
+    outcome = train(config, folder, args.device, args.eager, started=started)
+    return 128 + outcome.signal if outcome.signal else 0
+
+
+def read_arguments(args: argparse.Namespace) -> "Config":
+    """The files, then `--gin_param`, then the flags, each overriding what came before."""
+    from tf_hrl.runs.config.reading import read_config, replace_environment
+
+    config = read_config(args.gin_file or [_config_to_resume(args.root_dir)], args.gin_param)
+    if args.env and (dropped := replace_environment(config, args.env)):
+        print(f"--env leaves out what the preset sets for its own task: {', '.join(dropped)}.")
+    for flag, setting in _FLAG_SETTINGS.items():
+        if (value := getattr(args, flag)) is not None:
+            config.override(setting, value, f"--{flag} {value}")
+    if config.value("train.seed") is None:
+        config.override("train.seed", 0, "the default --seed")
+    return config
+
+
+def default_root_dir(config: "Config") -> Path:
+    env = re.split("[/:]", str(config.value("EnvironmentParameters.env", "env")))[-1]
+    name = f"{config.files[0].stem}-{env.strip('@()')}-seed{config.value('train.seed')}"
+    return Path("runs", re.sub(r"[^\w.+-]+", "_", name))
+
+
+def _config_to_resume(root_dir: str | None) -> Path:
+    from tf_hrl.runs.folder import RunFolder
+
+    if root_dir and (stored := RunFolder(root_dir).config).is_file():
+        return stored
+    raise UsageError(
+        "Say what to train: --gin_file with a file or a preset, or the --root_dir of a run to "
+        f"resume. The presets are {', '.join(presets())}."
+    )

@@ -1,0 +1,72 @@
+"""The way back from a run folder: its graph, one of its levels, or just its task."""
+
+import dataclasses
+from pathlib import Path
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.graph import AgentParameters, EnvironmentParameters, PresetValidationParameters
+from tf_hrl.runs.checkpoints import Arrays, Checkpoints
+from tf_hrl.runs.config.building import Builder
+from tf_hrl.runs.config.resolving import plan_config
+from tf_hrl.runs.folder import RunFolder
+from tf_hrl.runs.settings import GraphManager, TrainSettings
+from tf_hrl.runs.sources import prefer_copies
+from tf_hrl.runs.stored_config import read_stored
+
+
+def load_run(
+    root_dir: str | Path, checkpoint: str | int | None = None, device: str = "auto"
+) -> GraphManager:
+    """A run's graph, built and holding trained weights. Call its `close()` when done.
+
+    Args:
+        root_dir: The run's folder. It is only read, so the run may still be training.
+        checkpoint: "best", "last" or a checkpoint's step. None takes what the run exports.
+        device: "auto", "cpu", "gpu" or "gpu:N".
+    """
+    settings = load_settings(root_dir)
+    weights, _ = load_weights(root_dir, settings.export if checkpoint is None else checkpoint)
+    graph = settings.graph_manager
+    graph.create_graph(settings.task(device))
+    graph.set_weights(weights)
+    return graph
+
+
+def load_level(
+    root_dir: str | Path, level: str = "level_0", frozen: bool = True
+) -> AgentParameters:
+    """A trained level of another run, with its filters and goal space, as a level or a skill.
+
+    Args:
+        root_dir: That run's folder. The weights are those that it exports.
+        level: The level's name there; "level_0" is the top, and a flat agent's only level.
+        frozen: Whether the weights stay as they are. If not, the level goes on learning.
+    """
+    settings = load_settings(root_dir)
+    levels = {f"level_{i}": each for i, each in enumerate(settings.graph_manager.agents_params)}
+    if level not in levels:
+        raise UsageError(f"{root_dir} has no level '{level}'. It has {', '.join(levels)}.")
+    weights, _ = load_weights(root_dir, settings.export)
+    prefix = f"{level}/"
+    own = {name.removeprefix(prefix): w for name, w in weights.items() if name.startswith(prefix)}
+    return dataclasses.replace(levels[level], frozen=frozen, initial_weights=own)
+
+
+def load_task(
+    root_dir: str | Path,
+) -> tuple[EnvironmentParameters, PresetValidationParameters | None]:
+    """A run's environment and its pass mark. No graph is built."""
+    graph = load_settings(root_dir).graph_manager
+    return graph.env_params, graph.preset_validation_params
+
+
+def load_settings(root_dir: str | Path) -> TrainSettings:
+    """What a run's config.gin describes, with a graph manager that is not yet built."""
+    plan = plan_config(read_stored(RunFolder(root_dir)))
+    prefer_copies(plan)
+    return Builder(plan).build(plan.root)
+
+
+def load_weights(root_dir: str | Path, checkpoint: str | int) -> tuple[Arrays, int]:
+    """The weights of "best", "last" or a step, and the step that they are from."""
+    return Checkpoints(RunFolder(root_dir).checkpoints).weights(checkpoint)

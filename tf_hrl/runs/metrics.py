@@ -1,0 +1,48 @@
+"""`metrics.jsonl`: one JSON object a line, each written whole or not at all."""
+
+import json
+import math
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from tf_hrl.runs.files import write_text
+
+Line = dict[str, Any]
+
+
+class MetricsLog:
+    """Starts the file again from a checkpoint's lines, so that none is torn or comes twice."""
+
+    def __init__(self, path: Path, lines: Iterable[str]):
+        self._path = path
+        self.lines = list(lines)
+        write_text(path, "".join(f"{line}\n" for line in self.lines))
+
+    def append(self, line: Line) -> None:
+        text = json.dumps(line, allow_nan=False)
+        size = self._path.stat().st_size
+        try:
+            with self._path.open("ab") as file:
+                file.write(f"{text}\n".encode())
+        except OSError as error:
+            os.truncate(self._path, size)
+            raise OSError(error.errno, error.strerror, str(self._path)) from None
+        self.lines.append(text)
+
+
+def read_metrics(path: Path) -> list[Line]:
+    """The whole lines of a metrics file, which may be growing."""
+    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]
+
+
+def to_json(value: Any) -> Any:
+    """Plain Python values, with null for a figure that is not a finite number."""
+    if isinstance(value, dict):
+        return {key: to_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(to_json, value))
+    if hasattr(value, "tolist"):
+        return to_json(value.tolist())
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,70 @@
+"""Settings of the whole process, which must be made before TensorFlow starts."""
+
+import contextlib
+import gc
+import importlib
+import logging
+import os
+import platform
+import sys
+from pathlib import Path
+
+import tf_hrl
+
+DEFAULT_THREADS = 1
+_LIBRARIES = ("tensorflow", "keras", "numpy", "gymnasium")
+
+
+def quiet_tensorflow() -> None:
+    """Turns TensorFlow's logs off, unless the user set TF_CPP_MIN_LOG_LEVEL. Errors still raise."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
+        for name in ("tensorflow", "absl"):
+            logging.getLogger(name).addFilter(_is_error)
+
+
+def _is_error(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR
+
+
+def import_tensorflow() -> None:
+    """Imports TensorFlow and Keras, about a second sooner than a plain import does."""
+    if "keras" in sys.modules:
+        return
+    # Keras would load pyplot for plotting helpers that nothing here calls.
+    hidden = sys.modules.setdefault("matplotlib", None) is None  # type: ignore[arg-type]
+    gc.disable()  # Modules live for ever, so the collector would only scan them again and again.
+    try:
+        importlib.import_module("tensorflow")
+        importlib.import_module("keras")
+    finally:
+        gc.freeze()
+        gc.enable()
+        if hidden:
+            del sys.modules["matplotlib"]
+
+
+def use_threads(threads: int) -> int:
+    """Asks for that many compute threads and returns the count in force (0 for every core)."""
+    import tensorflow as tf
+
+    with contextlib.suppress(RuntimeError):  # TensorFlow has started, and keeps its pools.
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
+        tf.config.threading.set_inter_op_parallelism_threads(1)
+    in_force = tf.config.threading.get_intra_op_parallelism_threads()
+    return in_force or int(os.environ.get("TF_NUM_INTRAOP_THREADS", "0"))
+
+
+def library_versions() -> dict[str, str]:
+    """The versions on which the bits of a result depend."""
+    versions = {"tf_hrl": tf_hrl.__version__, "python": platform.python_version()}
+    return versions | {name: importlib.import_module(name).__version__ for name in _LIBRARIES}
+
+
+def processor() -> str:
+    """The processor's model name."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()

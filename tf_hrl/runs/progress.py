@@ -1,0 +1,63 @@
+"""The progress bar. Where the output is not a terminal, it is a plain line now and then."""
+
+import sys
+import time
+from typing import Any
+
+from tqdm import tqdm
+
+from tf_hrl.graph import Callback
+from tf_hrl.runs.metrics import Line
+
+_PLAIN_LINE_SECONDS = 10
+
+
+def describe_evaluation(line: Line) -> str:
+    names = {"return_mean": "return", "success_rate": "success"}
+    figures = (
+        f"{word} {line[key]:.4g}" for key, word in names.items() if line.get(key) is not None
+    )
+    return ", ".join(figures)
+
+
+class Progress(Callback):
+    """Shows the steps, steps per second, the time left and the latest evaluation."""
+
+    def __init__(self, env_steps: int, planned_steps: int | None):
+        self._bar = tqdm(
+            initial=env_steps,
+            total=planned_steps,
+            unit=" steps",
+            unit_scale=True,
+            dynamic_ncols=True,
+            postfix="compiling",
+            disable=None,
+        )
+        self._planned_steps = planned_steps
+        self._evaluation = ""
+        self._last_printed = (env_steps, time.monotonic())
+
+    def on_metrics(self, graph: Any, line: Line) -> None:
+        if line["phase"] == "eval":
+            self._evaluation = f"eval {describe_evaluation(line)}"
+
+    def on_progress(self, graph: Any) -> None:
+        steps = graph.env_steps
+        total = self._planned_steps and max(self._planned_steps, steps)
+        if not self._bar.disable:
+            self._bar.total = total
+            self._bar.set_postfix_str(self._evaluation, refresh=False)
+            self._bar.update(steps - self._bar.n)
+            return
+        steps_then, then = self._last_printed
+        now = time.monotonic()
+        if now - then >= _PLAIN_LINE_SECONDS and steps > steps_then:
+            rate = (steps - steps_then) / (now - then)
+            parts = [f"{steps:,} of {total:,} steps" if total else f"{steps:,} steps"]
+            parts.append(f"{rate:,.0f} steps/s")
+            parts.append(f"{tqdm.format_interval((total - steps) / rate)} left" if total else "")
+            print(", ".join(filter(None, [*parts, self._evaluation])), file=sys.stderr)
+            self._last_printed = (steps, now)
+
+    def close(self) -> None:
+        self._bar.close()

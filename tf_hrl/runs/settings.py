@@ -1,0 +1,51 @@
+"""The root of every config: what gin files bind as `train`."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.graph import BasicRLGraphManager, HRLGraphManager, TaskParameters
+from tf_hrl.runs.process import DEFAULT_THREADS
+
+GraphManager = HRLGraphManager | BasicRLGraphManager
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainSettings:
+    """What to train, and how the run goes about it.
+
+    Attributes:
+        graph_manager: The hierarchy, its environment and its schedule.
+        seed: Decides every random draw of the run.
+        max_steps: Real steps over all environments. Replaces the schedule's `improve_steps`.
+        threads: Compute threads. With small networks, one is as fast as several.
+        export: "best" exports the weights of the best evaluation, "last" the final ones.
+        module_paths: Further folders in which to look for imported modules.
+        task_parameters: The device, eager execution, and whether to stop at the pass mark.
+    """
+
+    graph_manager: GraphManager
+    seed: int = 0
+    max_steps: int | None = None
+    threads: int = DEFAULT_THREADS
+    export: Literal["best", "last"] = "best"
+    module_paths: Sequence[str] = ()
+    task_parameters: TaskParameters = dataclasses.field(default_factory=TaskParameters)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**31:
+            raise UsageError(f"train.seed must be from 0 to {2**31 - 1}, not {self.seed}.")
+        for name in ("max_steps", "threads"):
+            value = getattr(self, name)
+            if value is not None and value < 1:
+                raise UsageError(f"train.{name} must be at least 1, not {value}.")
+        if self.task_parameters.seed not in (TaskParameters().seed, self.seed):
+            raise UsageError("A run has one seed: bind train.seed, not TaskParameters.seed.")
+
+    def task(self, device: str | None = None, eager: bool = False) -> TaskParameters:
+        """The task parameters with this run's seed, and with what the flags say."""
+        bound = self.task_parameters
+        return dataclasses.replace(
+            bound, seed=self.seed, device=device or bound.device, eager=eager or bound.eager
+        )

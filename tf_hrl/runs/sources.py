@@ -1,0 +1,59 @@
+"""A run keeps a copy of what `load_level` read, so that it outlives the runs it was built from."""
+
+import dataclasses
+import hashlib
+import shutil
+from pathlib import Path
+
+from tf_hrl.runs.checkpoints import Checkpoints
+from tf_hrl.runs.config.resolving import Call, Plan
+from tf_hrl.runs.folder import RunFolder
+
+
+def with_absolute_sources(plan: Plan) -> Plan:
+    """The plan with every `load_level.root_dir` made independent of the working folder."""
+    absolute = [
+        dataclasses.replace(
+            call.bindings["root_dir"],
+            value=str(Path(call.arguments["root_dir"]).expanduser().resolve()),
+        )
+        for call in _loads(plan)
+    ]
+    return Plan([*plan.used, *absolute], plan.registry)
+
+
+def prefer_copies(plan: Plan, resumed: RunFolder | None = None) -> None:
+    """Reads loaded levels from the copies of the run being resumed, or of a config.gin's run."""
+    for call in _loads(plan):
+        written_in = call.bindings["root_dir"].location.path
+        folder = resumed or (RunFolder(written_in.parent) if written_in else None)
+        if folder and (copy := _copy_in(folder, call)).record.exists():
+            call.arguments["root_dir"] = str(copy.root)
+
+
+def keep_copies(plan: Plan, folder: RunFolder) -> None:
+    """Copies the config and the weights of each source run, but not its checkpoints."""
+    for call in _loads(plan):
+        source, copy = RunFolder(call.arguments["root_dir"]), _copy_in(folder, call)
+        if source.root.resolve() == copy.root.resolve():
+            continue
+        copy.checkpoints.mkdir(parents=True, exist_ok=True)
+        shutil.copy(Checkpoints(source.checkpoints).weights_path, copy.checkpoints)
+        if source.sources.exists():
+            shutil.copytree(source.sources, copy.sources, dirs_exist_ok=True)
+        shutil.copy(source.config, copy.config)
+        shutil.copy(source.record, copy.record)
+
+
+def _loads(plan: Plan) -> list[Call]:
+    return [
+        call
+        for call in plan.calls
+        if call.configurable.selector == "tf_hrl.runs.load_level"
+        and isinstance(call.arguments.get("root_dir"), str)
+    ]
+
+
+def _copy_in(folder: RunFolder, call: Call) -> RunFolder:
+    written = call.bindings["root_dir"].value
+    return RunFolder(folder.sources / hashlib.sha256(str(written).encode()).hexdigest()[:12])
