@@ -1,0 +1,149 @@
+"""The JSON bodies of TensorFlow Serving's REST API.
+
+Reference: https://www.tensorflow.org/tfx/serving/api_rest
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.framework.types_pb2 import DataType
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.serving.catalog import Version
+from tf_hrl.serving.model import DEFAULT_SIGNATURE, Model, Signature
+from tf_hrl.serving.tensors import TensorSpec, check_inputs, check_names
+
+MODEL_NAME = "policy"
+
+
+def predict(model: Model, body: bytes, max_batch_size: int) -> dict[str, Any]:
+    """Answers a request in row form ("instances") or column form ("inputs"), in the same form."""
+    request = _parse(body)
+    signature = _find_signature(model, request.get("signature_name", ""))
+    in_rows = "instances" in request
+    if in_rows == ("inputs" in request):
+        raise UsageError("The request needs either 'instances' or 'inputs', and not both.")
+    if in_rows:
+        columns = _read_rows(signature.inputs, request["instances"])
+    else:
+        columns = _read_columns(signature.inputs, request["inputs"])
+    _check_batch_size(columns, max_batch_size)
+    outputs = _run(signature, check_inputs(signature.inputs, columns))
+
+    if len(outputs) == 1:
+        return {"predictions" if in_rows else "outputs": next(iter(outputs.values()))}
+    if in_rows:
+        rows = zip(*outputs.values(), strict=True)
+        return {"predictions": [dict(zip(outputs, row, strict=True)) for row in rows]}
+    return {"outputs": outputs}
+
+
+def status(versions: Mapping[int, Version]) -> dict[str, Any]:
+    """A GetModelStatusResponse. As in any protobuf's JSON, 64-bit integers are text."""
+    entries = [
+        {
+            "version": str(number),
+            "state": "AVAILABLE" if version.model else "END",
+            "status": {
+                "error_code": "OK" if version.model else "UNKNOWN",
+                "error_message": version.error,
+            },
+        }
+        for number, version in versions.items()
+    ]
+    return {"model_version_status": entries}
+
+
+def metadata(number: int, model: Model) -> dict[str, Any]:
+    """A GetModelMetadataResponse."""
+    definitions = {
+        name: {
+            "inputs": _describe_tensors(signature.definition.inputs),
+            "outputs": _describe_tensors(signature.definition.outputs),
+            "method_name": signature.definition.method_name,
+        }
+        for name, signature in model.signatures.items()
+    }
+    return {
+        "model_spec": {"name": MODEL_NAME, "signature_name": "", "version": str(number)},
+        "metadata": {"signature_def": {"signature_def": definitions}},
+    }
+
+
+def _parse(body: bytes) -> dict[str, Any]:
+    try:
+        request = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"The body is not valid JSON: {error}.") from None
+    if not isinstance(request, dict):
+        raise UsageError("The body must be a JSON object with 'instances' or 'inputs'.")
+    return request
+
+
+def _find_signature(model: Model, name: object) -> Signature:
+    if not isinstance(name, str) or (name and name not in model.signatures):
+        raise UsageError(
+            f"'signature_name' must be one of {list(model.signatures)}, not {name!r:.80}."
+        )
+    return model.signatures[name or DEFAULT_SIGNATURE]
+
+
+def _read_rows(specs: Mapping[str, TensorSpec], instances: object) -> dict[str, Any]:
+    if "batch_size" in specs:
+        raise UsageError("'batch_size' is one number, so send it under 'inputs', not 'instances'.")
+    if not (isinstance(instances, list) and instances):
+        raise UsageError("'instances' must be a list with at least one object.")
+    for index, instance in enumerate(instances):
+        if not isinstance(instance, dict):
+            raise UsageError(f"instances[{index}] must be an object with the keys {list(specs)}.")
+        try:
+            check_names(specs, instance)
+        except UsageError as error:
+            raise UsageError(f"instances[{index}]: {error}") from None
+    return {name: [instance[name] for instance in instances] for name in specs}
+
+
+def _read_columns(specs: Mapping[str, TensorSpec], inputs: object) -> dict[str, Any]:
+    if isinstance(inputs, dict):
+        return inputs
+    if len(specs) > 1:
+        raise UsageError(f"'inputs' must be an object with the keys {list(specs)}.")
+    return dict.fromkeys(specs, inputs)
+
+
+def _check_batch_size(columns: Mapping[str, Any], limit: int) -> None:
+    for name, column in columns.items():
+        if isinstance(column, list) and len(column) > limit:
+            raise UsageError(f"{name!r:.80} has {len(column)} rows, above the limit of {limit}.")
+    size = columns.get("batch_size")
+    if isinstance(size, int | float) and not 1 <= size <= limit:
+        raise UsageError(f"'batch_size' must be from 1 to the limit of {limit}.")
+
+
+def _run(signature: Signature, arrays: Mapping[str, np.ndarray]) -> dict[str, list]:
+    suspects = f"Check the range of {[name for name in arrays if name != 'is_first']}"
+    try:
+        outputs = signature(arrays)
+    except tf.errors.InvalidArgumentError:
+        raise UsageError(f"The model rejected the values. {suspects}.") from None
+    for name, array in outputs.items():
+        if not np.isfinite(array).all():
+            raise UsageError(f"The values made the output {name!r} not finite. {suspects}.")
+    return {name: array.tolist() for name, array in outputs.items()}
+
+
+def _describe_tensors(infos: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: {
+            "dtype": DataType.Name(info.dtype),
+            "tensor_shape": {
+                "dim": [{"size": str(dim.size), "name": dim.name} for dim in info.tensor_shape.dim],
+                "unknown_rank": info.tensor_shape.unknown_rank,
+            },
+            "name": info.name,
+        }
+        for name, info in sorted(infos.items())
+    }

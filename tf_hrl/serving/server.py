@@ -1,0 +1,137 @@
+"""An HTTP server for a policy folder, with the routes of TensorFlow Serving."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from aiohttp import web
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.serving import rest
+from tf_hrl.serving.catalog import Catalog
+from tf_hrl.serving.model import Model
+from tf_hrl.serving.settings import ServerSettings
+
+logger = logging.getLogger(__name__)
+
+SHUTDOWN_SECONDS = 5.0
+
+
+class Routes:
+    """The request handlers. They raise UsageError or an HTTP error, with the text to send."""
+
+    def __init__(self, catalog: Catalog, settings: ServerSettings) -> None:
+        self._catalog = catalog
+        self._settings = settings
+
+    def table(self) -> list[web.RouteDef]:
+        """Each route, for the latest version and for a numbered one."""
+        model = "/v1/models/{name:[^/:]+}"
+        return [
+            route
+            for prefix in (model, model + "/versions/{version:[0-9]{1,19}}")
+            for route in (
+                web.get(prefix, self._status),
+                web.get(prefix + "/metadata", self._metadata),
+                web.post(prefix + ":predict", self._predict),
+            )
+        ]
+
+    async def _status(self, request: web.Request) -> web.Response:
+        return web.json_response(rest.status(_select(request, self._catalog.versions)))
+
+    async def _metadata(self, request: web.Request) -> web.Response:
+        return web.json_response(rest.metadata(*self._find_model(request)))
+
+    async def _predict(self, request: web.Request) -> web.Response:
+        _, model = self._find_model(request)
+        body = await self._read_body(request)
+        answer = await asyncio.to_thread(rest.predict, model, body, self._settings.max_batch_size)
+        return web.json_response(answer)
+
+    def _find_model(self, request: web.Request) -> tuple[int, Model]:
+        return next(iter(_select(request, self._catalog.models()).items()))
+
+    async def _read_body(self, request: web.Request) -> bytes:
+        limit = self._settings.max_request_bytes
+        try:
+            # A declared length is refused at once; a chunked body when it passes the limit.
+            if (request.content_length or 0) <= limit:
+                return await request.read()
+        except web.HTTPRequestEntityTooLarge:
+            pass
+        except (web.RequestPayloadError, ConnectionError):
+            raise UsageError("The body is cut short or wrongly encoded.") from None
+        text = f"The body is above the limit of {limit} bytes."
+        raise web.HTTPRequestEntityTooLarge(limit, request.content_length or limit, text=text)
+
+
+@asynccontextmanager
+async def serving(policy_dir: Path, settings: ServerSettings) -> AsyncIterator[str]:
+    """Serves for the length of the block, and gives the model's URL.
+
+    On the way out, requests that are under way are answered first.
+    """
+    catalog = Catalog(policy_dir, settings.keep_versions)
+    app = web.Application(client_max_size=settings.max_request_bytes, middlewares=[_json_errors])
+    app.add_routes(Routes(catalog, settings).table())
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
+    await runner.setup()
+    watcher = asyncio.create_task(_watch(catalog, settings.poll_seconds))
+    try:
+        yield f"{await _listen(runner, settings)}/v1/models/{rest.MODEL_NAME}"
+    finally:
+        watcher.cancel()
+        await runner.cleanup()
+
+
+async def _listen(runner: web.AppRunner, settings: ServerSettings) -> str:
+    try:
+        await web.TCPSite(runner, settings.host, settings.port).start()
+    except (OSError, UnicodeError) as error:
+        raise UsageError(
+            f"Cannot listen on {settings.host}, port {settings.port}: {error}. "
+            "Choose another --port or --host."
+        ) from None
+    host, port = runner.addresses[0][:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+async def _watch(catalog: Catalog, poll_seconds: float) -> None:
+    while True:
+        await asyncio.sleep(poll_seconds)
+        try:
+            await asyncio.to_thread(catalog.refresh)
+        except OSError as error:
+            logger.warning("Cannot read the policy folder, so nothing changes: %s", error)
+
+
+def _select(request: web.Request, by_version: dict) -> dict:
+    """The entry of the version in the URL, or all entries if it names none."""
+    name, version = request.match_info["name"], request.match_info.get("version")
+    if name == rest.MODEL_NAME and version is None:
+        return by_version
+    if name == rest.MODEL_NAME and version and int(version) in by_version:
+        return {int(version): by_version[int(version)]}
+    wanted = f"Specific({name}, {version})" if version else f"Latest({name})"
+    raise web.HTTPNotFound(text=f"Servable not found for request: {wanted}")
+
+
+@web.middleware
+async def _json_errors(
+    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+) -> web.StreamResponse:
+    try:
+        if request.match_info.http_exception:
+            raise UsageError(f"Malformed request: {request.method} {request.path}")
+        return await handler(request)
+    except UsageError as error:
+        status, message = 400, str(error)
+    except web.HTTPException as error:
+        status, message = error.status, error.text or error.reason
+    except Exception:
+        logger.exception("Failed to answer %s %r.", request.method, request.path)
+        status, message = 500, "The server failed; its log says why."
+    return web.json_response({"error": message}, status=status)
