@@ -97,9 +97,9 @@ def every_n_episodes(
     at_end = _is_multiple(
         environment_steps, "every_n_episodes.steps_per_episode", steps_per_episode
     )
-    due = _is_multiple(_as_int64(num_episodes) + 1, "every_n_episodes.n", n)
+    due = _is_multiple(tf.cast(num_episodes, tf.int64) + 1, "every_n_episodes.n", n)
     if fall_index is not None:
-        due |= _has_fallen(_as_vectors(state), fall_index, upright_range)
+        due |= _has_fallen(_as_vectors(state, environment_steps), fall_index, upright_range)
     return _per_environment(at_end & due, state, transition_type, environment_steps, num_episodes)
 
 
@@ -120,7 +120,7 @@ def failed_reset_after_n_episodes(
     at_end = _is_multiple(environment_steps, f"{name}.steps_per_episode", steps_per_episode)
     if reset_state is None:
         raise UsageError(f"{name}.reset_state is not set. Give the state to return to.")
-    vectors, home = _as_vectors(state), tf.cast(reset_state, tf.float32)
+    vectors, home = _as_vectors(state, environment_steps), tf.cast(reset_state, tf.float32)
     if home.shape.rank and not home.shape[-1:].is_compatible_with(vectors.shape[-1:]):
         raise UsageError(
             f"{name}.reset_state has {home.shape[-1]} entries, but the state has "
@@ -200,17 +200,15 @@ def _per_environment(answer: Any, state: Any, *scalars: Any) -> tf.Tensor:
 def _is_multiple(counter: Any, name: str, period: int | None) -> tf.Tensor:
     if period is None:
         raise UsageError(f"{name} is not set. Give it a whole number, such as 500.")
-    return tf.equal(_as_int64(counter) % check_count(name, period), 0)
+    return tf.equal(tf.cast(counter, tf.int64) % check_count(name, period), 0)
 
 
-def _as_int64(counter: Any) -> tf.Tensor:
-    return tf.cast(counter, tf.int64)
-
-
-def _as_vectors(state: Any) -> tf.Tensor:
-    """The state as float32 [D] or [B, D]. A batch of images or grids is flattened."""
+def _as_vectors(state: Any, environment_steps: Any) -> tf.Tensor:
+    """The state as float32 [D] or [B, D], also from a batch of images or of discrete states."""
+    state = tf.convert_to_tensor(state)
     vectors = tf.cast(state, tf.float32)
-    if vectors.shape.rank > 2:
+    is_batch_of_indices = state.dtype.is_integer and len(np.shape(environment_steps)) == 1
+    if vectors.shape.rank > 2 or is_batch_of_indices:
         return tf.reshape(vectors, [-1, vectors.shape[1:].num_elements()])
     return vectors
 

@@ -35,6 +35,9 @@ __all__ = [
 Variable: TypeAlias = tf.Variable | keras.Variable
 Activation = str | Callable[[tf.Tensor], tf.Tensor] | None
 
+# Keras cannot load these tf.nn functions from a file, but has its own under the same names.
+_TF_NAMES = ("elu", "gelu", "leaky_relu", "relu", "selu", "sigmoid", "softplus", "tanh")
+
 
 @keras.saving.register_keras_serializable("tf_hrl", "XavierInitializer")
 class _XavierInitializer(keras.initializers.Initializer):
@@ -228,6 +231,7 @@ class FCNet(keras.layers.Layer):
             raise UsageError(
                 f"flatten=True needs a last layer of size 1, but layers_sizes is {layers_sizes}."
             )
+        activation = next((n for n in _TF_NAMES if getattr(tf.nn, n) is activation), activation)
         try:
             self.activation = keras.activations.get(activation)
         except ValueError:

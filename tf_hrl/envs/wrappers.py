@@ -63,7 +63,7 @@ class GymWrapper:
         try:
             result = self.internal_env.reset(seed=seed)
         except TypeError as error:
-            if re.search(r"reset\(\) got an unexpected keyword .*(seed|options)", str(error)):
+            if re.search("unexpected keyword argument '(seed|options)'", str(error)):
                 raise self._old_api("its reset takes no seed or no options") from error
             raise
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
