@@ -25,7 +25,7 @@ _STEP_SECONDS = FRAME_SKIP * ant_model.TIMESTEP
 _CLOCK_PER_STEP = 0.001
 _RESET_NOISE = 0.1
 _MAX_HEIGHT = 12.0
-_STATE = mujoco.mjtState.mjSTATE_FULLPHYSICS  # time, qpos, qvel
+_STATE = int(mujoco.mjtState.mjSTATE_FULLPHYSICS)  # time, qpos, qvel
 _CALLING_THREAD = rollout.Rollout(nthread=0)
 
 
@@ -64,11 +64,16 @@ class AntEnv(gymnasium.Env):
         self.subgoals: Sequence[Any] = ()
         self.model = ant_model.build_model(self.layout)
         self.data = mujoco.MjData(self.model)
+        # Where each observed value is in a state, and its scale: time is observed as steps.
+        columns = np.r_[
+            1 + np.arange(ANT_POSITIONS), 1 + self.model.nq + np.arange(ANT_VELOCITIES), 0
+        ]
+        self._readout = columns, np.where(columns == 0, _CLOCK_PER_STEP / _STEP_SECONDS, 1.0)
 
         low, high = self.layout.outline
         size = len(self.task.target)
         low, high = np.append(low, 0)[:size], np.append(high, _MAX_HEIGHT)[:size]
-        unbounded = np.full(ANT_POSITIONS + ANT_VELOCITIES + 1, np.inf)
+        unbounded = np.full(len(columns), np.inf)
         self.observation_space = gymnasium.spaces.Dict(
             observation=spaces.box(-unbounded, unbounded),
             achieved_goal=spaces.box(low, high),
@@ -108,7 +113,7 @@ class AntEnv(gymnasium.Env):
     @staticmethod
     def compute_reward(achieved_goal: Any, desired_goal: Any, info: Any = None) -> np.ndarray:
         """Minus the distance between the goals: [..., D] -> [...]."""
-        return -np.linalg.norm(np.subtract(achieved_goal, desired_goal, dtype=np.float64), axis=-1)
+        return -_distance(achieved_goal, desired_goal)
 
     def set_state(self, qpos: Any, qvel: Any) -> None:
         """Sets the positions and velocities: the ant's 15 and 14, then two for each block."""
@@ -136,9 +141,9 @@ class AntEnv(gymnasium.Env):
         )
 
     @classmethod
-    def batch_stepper(cls, envs: Sequence["AntEnv"]) -> "AntBatch":
-        """Steps `envs` together on threads, with the same results as their own `step`."""
-        return AntBatch(envs)
+    def batch_stepper(cls, envs: Sequence["AntEnv"]) -> "AntBatch | None":
+        """Steps `envs` together on threads, unless a subclass has a `step` that this would skip."""
+        return AntBatch(envs) if cls.step is AntEnv.step else None
 
     def _check_target(self, target: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray | None:
         if target is None:
@@ -148,7 +153,7 @@ class AntEnv(gymnasium.Env):
         try:
             point = np.array(target, np.float32)
         except (TypeError, ValueError):
-            point = np.empty(0)
+            point = np.empty(0, np.float32)
         if point.shape != low.shape or not np.all((low <= point) & (point <= high)):
             raise UsageError(
                 f"The target of {type(self).__name__} must be 'uniform' or a point from "
@@ -219,18 +224,23 @@ def _step(
         [env.model for env in envs],
         workspaces,
         states,
-        np.repeat(torques[:, None], FRAME_SKIP, axis=1),
+        torques[:, None].repeat(FRAME_SKIP, axis=1),
         nstep=FRAME_SKIP,
         state=substeps,
         skip_checks=True,
+        # Two pieces a thread: more cost wake-ups, and with one the threads wait for each other.
+        chunk_size=max(len(envs) // (2 * len(workspaces)), 1),
     )
     states = substeps[:, -1]
     for env, state in zip(envs, states, strict=True):
         mujoco.mj_setState(env.model, env.data, state, _STATE)
     observations = _observe(envs, states)
-    rewards = envs[0].compute_reward(observations["achieved_goal"], observations["desired_goal"])
-    offsets = observations["achieved_goal"] - observations["desired_goal"]
-    return observations, rewards, np.linalg.norm(offsets, axis=-1) < SUCCESS_DISTANCE
+    goals = observations["achieved_goal"], observations["desired_goal"]
+    return observations, envs[0].compute_reward(*goals, None), _distance(*goals) < SUCCESS_DISTANCE
+
+
+def _distance(first: Any, second: Any) -> np.ndarray:
+    return np.hypot.reduce(np.subtract(first, second, dtype=np.float64), axis=-1)
 
 
 def _read_states(envs: Sequence[AntEnv]) -> np.ndarray:
@@ -241,16 +251,8 @@ def _read_states(envs: Sequence[AntEnv]) -> np.ndarray:
 
 
 def _observe(envs: Sequence[AntEnv], states: np.ndarray) -> Observation:
-    first_velocity = 1 + envs[0].model.nq
-    values = np.concatenate(
-        [
-            states[:, 1 : 1 + ANT_POSITIONS],
-            states[:, first_velocity : first_velocity + ANT_VELOCITIES],
-            np.rint(states[:, :1] / _STEP_SECONDS) * _CLOCK_PER_STEP,
-        ],
-        axis=1,
-        dtype=np.float32,
-    )
+    columns, scales = envs[0]._readout
+    values = (states.take(columns, axis=1) * scales).astype(np.float32)
     targets = np.array([env._target for env in envs])
     positions = values[:, : targets.shape[1]].copy()
     return {"observation": values, "achieved_goal": positions, "desired_goal": targets}

@@ -28,7 +28,7 @@ def build_model(layout: Layout) -> mujoco.MjModel:
     # None of these changes the solution, and so small a model steps faster without them.
     # Without a warm start, a step depends on nothing but positions, velocities and torques.
     _add(_find(root, "option"), "flag", warmstart="disable", island="disable", midphase="disable")
-    _make_hiro_ant(root, stiff_contacts=layout.mask(BLOCK).any())
+    _make_hiro_ant(root, stiff_contacts=bool(layout.mask(BLOCK).any()))
     height, ground = layout.cell_size / 2, platform_height(layout)
     world = _find(root, "worldbody")
     _set(_find(world, "body"), pos=(0, 0, 0.75 + ground))
