@@ -1,0 +1,58 @@
+"""Package metadata and the supported version ranges. requirements.txt pins the tested versions."""
+
+import runpy
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+README = ROOT / "README.md"
+
+# tf-agents pins a pygame that has no wheels after Python 3.11, and typing-extensions 4.5.0. The
+# upper limits lead pip straight to the last releases that accept the latter.
+TF_AGENTS = [
+    "tf-agents~=0.19.0",
+    "tf-keras>=2.22,<3",
+    "gymnasium<1.4",
+    "grpcio<1.75",
+    "optree<0.16",
+]
+
+setup(
+    name="tf_hrl",
+    version=runpy.run_path(str(ROOT / "tf_hrl" / "__init__.py"))["__version__"],
+    description="Hierarchical reinforcement learning on TensorFlow 2 and Keras 3",
+    long_description=README.read_text(encoding="utf-8") if README.exists() else "",
+    long_description_content_type="text/markdown",
+    keywords=["reinforcement learning", "hierarchical", "HIRO", "HAC", "TensorFlow"],
+    classifiers=[
+        "Intended Audience :: Science/Research",
+        "Programming Language :: Python :: 3.11",
+        "Programming Language :: Python :: 3.12",
+        "Programming Language :: Python :: 3.13",
+        "Topic :: Scientific/Engineering :: Artificial Intelligence",
+    ],
+    python_requires=">=3.11",
+    # The presets go inside the package: a top-level `gin` would collide with the gin library.
+    packages=[*find_packages(include=["tf_hrl", "tf_hrl.*"]), "tf_hrl.presets"],
+    package_dir={"tf_hrl": "tf_hrl", "tf_hrl.presets": "gin"},
+    package_data={"tf_hrl.presets": ["**/*.gin"]},
+    install_requires=[
+        "aiohttp>=3.10,<4",
+        "filelock>=3.12",
+        "gin-config>=0.5,<0.6",
+        "gymnasium>=1.3,<2",
+        "keras>=3.16,<4",
+        "numpy>=2,<3",
+        "pillow>=10.1",
+        "tensorboard>=2.22,<3",
+        "tensorflow>=2.22,<3",
+        "tqdm>=4.66,<5",
+    ],
+    extras_require={
+        "gpu": ["tensorflow[and-cuda]>=2.22,<3; sys_platform == 'linux'"],
+        "mujoco": ["gymnasium[mujoco]", "mujoco>=4.2,<5"],
+        "tf-agents": [f"{name}; python_version < '3.12'" for name in TF_AGENTS],
+    },
+    entry_points={"console_scripts": ["tf-hrl = tf_hrl.cli.main:main"]},
+)
