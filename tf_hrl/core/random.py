@@ -1,0 +1,77 @@
+"""Random numbers as pure functions of a seed and a counter.
+
+Draws are SplitMix64 (Steele, Lea and Flood, 2014) at computed positions. XLA fuses that into the
+operation that uses the numbers, which TensorFlow's Philox is too large for, and eager and
+compiled code get the same bits.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+_GOLDEN_GAMMA = 0x9E3779B97F4A7C15
+_MANTISSA_BITS = 24
+
+
+def derive_seed(*parts: object) -> int:
+    """A 63-bit seed for the stream that `parts` name."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8], "big") >> 1
+
+
+def _uint64(value: int) -> tf.Tensor:
+    return tf.constant(value % 2**64, tf.uint64)
+
+
+def _mix(x: tf.Tensor) -> tf.Tensor:
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        x = tf.bitwise.bitwise_xor(x, tf.bitwise.right_shift(x, _uint64(shift))) * _uint64(factor)
+    return tf.bitwise.bitwise_xor(x, tf.bitwise.right_shift(x, _uint64(31)))
+
+
+def _unit_interval(bits: tf.Tensor, offset: int) -> tf.Tensor:
+    bits = tf.bitwise.right_shift(bits, _uint64(offset))
+    bits = tf.bitwise.bitwise_and(bits, _uint64(2**_MANTISSA_BITS - 1))
+    return tf.cast(tf.cast(bits, tf.int32), tf.float32) * 2.0**-_MANTISSA_BITS
+
+
+class Rng:
+    """The random numbers of one step. Each call gives new ones; shapes must be static."""
+
+    def __init__(self, seed: Any, counter: Any = 0) -> None:
+        seed, counter = (
+            tf.cast(tf.convert_to_tensor(x, tf.int64), tf.uint64) for x in (seed, counter)
+        )
+        self._key = _mix(seed + counter * _uint64(_GOLDEN_GAMMA))
+        self._draws = 0
+
+    def fork(self) -> "Rng":
+        """An independent generator, for a branch or loop that may not run every time."""
+        return Rng(tf.bitcast(self._bits(()), tf.int64))
+
+    def uniform(self, shape: Sequence[int], low: Any = 0.0, high: Any = 1.0) -> tf.Tensor:
+        """Uniform on [low, high)."""
+        return low + (high - low) * _unit_interval(self._bits(shape), 40)
+
+    def normal(self, shape: Sequence[int]) -> tf.Tensor:
+        """Standard normal, by Box and Muller's transform."""
+        bits = self._bits(shape)
+        radius = tf.sqrt(-2.0 * tf.math.log(1.0 - _unit_interval(bits, 40)))
+        return radius * tf.cos(2.0 * math.pi * _unit_interval(bits, 8))
+
+    def integers(self, shape: Sequence[int], count: Any) -> tf.Tensor:
+        """Uniform on 0 to `count` - 1, as int64. `count` is below 2**31."""
+        bits = tf.cast(tf.bitwise.right_shift(self._bits(shape), _uint64(32)), tf.int64)
+        return tf.bitwise.right_shift(bits * tf.cast(count, tf.int64), tf.constant(32, tf.int64))
+
+    def bernoulli(self, shape: Sequence[int], probability: Any) -> tf.Tensor:
+        """True with `probability`."""
+        return self.uniform(shape) < probability
+
+    def _bits(self, shape: Sequence[int]) -> tf.Tensor:
+        self._draws += 1
+        positions = tf.cast(tf.range(math.prod(shape), dtype=tf.int64), tf.uint64)
+        start = self._key + _uint64((self._draws << 32) * _GOLDEN_GAMMA)
+        return tf.reshape(_mix(start + positions * _uint64(_GOLDEN_GAMMA)), list(shape))

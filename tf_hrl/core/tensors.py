@@ -1,0 +1,106 @@
+"""Operations on nests of batched tensors, whose first axis is the environment row."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tf_hrl.core.spaces import Leaf
+
+Nest = Any
+Observation = dict[str, tf.Tensor]
+
+
+def compiled(function: Callable[..., Any], eager: bool = False, xla: bool = True) -> Any:
+    """`function` as one XLA program, as a plain graph, or unchanged for debugging."""
+    return function if eager else tf.function(function, jit_compile=xla, autograph=False)
+
+
+def select(mask: tf.Tensor, chosen: Nest, other: Nest) -> Nest:
+    """Takes the rows where `mask` is true from `chosen` and the rest from `other`."""
+
+    def select_rows(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+        return tf.where(tf.reshape(mask, [-1] + [1] * (len(a.shape) - 1)), a, b)
+
+    return tf.nest.map_structure(select_rows, chosen, other)
+
+
+def clear(mask: tf.Tensor, nest: Nest) -> Nest:
+    """Zeroes the rows where `mask` is true."""
+    return select(mask, tf.nest.map_structure(tf.zeros_like, nest), nest)
+
+
+def as_count(flags: tf.Tensor) -> tf.Tensor:
+    """Flags as 0 or 1 in int64, the type of every counter."""
+    return tf.cast(flags, tf.int64)
+
+
+def as_float(x: tf.Tensor) -> tf.Tensor:
+    """Anything as float32."""
+    return tf.cast(x, tf.float32)
+
+
+def flatten_rows(x: tf.Tensor) -> tf.Tensor:
+    """[B, ...] as float32 [B, n]."""
+    size = math.prod(x.shape[1:])
+    return as_float(x) if len(x.shape) == 2 else tf.reshape(as_float(x), [-1, size])
+
+
+def batch_size_of(nest: Nest) -> Any:
+    """The number of rows: an int where it is static, else a tensor."""
+    first = tf.nest.flatten(nest)[0]
+    return tf.shape(first)[0] if first.shape[0] is None else first.shape[0]
+
+
+def spec(*shape: int, dtype: Any = tf.float32) -> tf.TensorSpec:
+    """The shape and type of one row."""
+    return tf.TensorSpec(shape, dtype)
+
+
+def specs_of_leaves(leaves: Mapping[str, Leaf]) -> dict[str, tf.TensorSpec]:
+    """The row specs of an observation."""
+    return {name: spec(*leaf.shape, dtype=leaf.dtype) for name, leaf in leaves.items()}
+
+
+def specs_of(nest: Nest) -> Nest:
+    """The row specs of a nest of batched tensors."""
+    return tf.nest.map_structure(lambda x: spec(*x.shape[1:], dtype=x.dtype), nest)
+
+
+def zeros(specs: Nest, rows: int) -> Nest:
+    """`rows` rows of zeros for each spec."""
+    return tf.nest.map_structure(lambda s: tf.zeros([rows, *s.shape], s.dtype), specs)
+
+
+def repeat(times: tf.Tensor, body: Callable[[tf.Tensor], Any]) -> None:
+    """Calls `body(i)` for its effect on variables, `times` times, in a graph loop."""
+
+    def step(index: tf.Tensor) -> list[tf.Tensor]:
+        body(index)
+        return [index + 1]
+
+    tf.while_loop(lambda index: index < times, step, [tf.constant(0, tf.int64)])
+
+
+class Packer:
+    """Lays a nest out as the columns of one float32 matrix. Integers are exact up to 2**24."""
+
+    def __init__(self, specs: Nest) -> None:
+        self._specs = specs
+        self._widths = [math.prod(s.shape) for s in tf.nest.flatten(specs)]
+        self.width = sum(self._widths)
+
+    def pack(self, nest: Nest) -> tf.Tensor:
+        """The nest as [B, width]."""
+        parts = zip(tf.nest.flatten(nest), self._widths, strict=True)
+        return tf.concat([flatten_rows(x) for x, width in parts if width], axis=1)
+
+    def unpack(self, matrix: tf.Tensor) -> Nest:
+        """The inverse of `pack`."""
+        rows, start, parts = batch_size_of(matrix), 0, []
+        for row_spec, width in zip(tf.nest.flatten(self._specs), self._widths, strict=True):
+            part = tf.reshape(matrix[:, start : start + width], [rows, *row_spec.shape])
+            parts.append(part > 0.5 if row_spec.dtype.is_bool else tf.cast(part, row_spec.dtype))
+            start += width
+        return tf.nest.pack_sequence_as(self._specs, parts)

@@ -1,0 +1,33 @@
+"""What agents see and learn from."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tf_hrl.core.tensors import Nest
+
+
+class Features(NamedTuple):
+    """A batch of filtered observations, with the level's directive included."""
+
+    vector: tf.Tensor  # float32 [B, n]: everything but images, discrete values one-hot
+    images: tuple[tf.Tensor, ...] = ()  # uint8 [B, height, width, channels] each
+
+
+class Transition(NamedTuple):
+    """A batch of one agent's actions and their results."""
+
+    observation: Features
+    action: tf.Tensor
+    reward: tf.Tensor
+    next_observation: Features
+    terminal: tf.Tensor  # true where nothing follows; a time limit is not terminal
+    annotations: Nest = ()  # what the agent's `annotate` returned when it acted
+
+
+class Rollout(NamedTuple):
+    """An on-policy agent's recent actions: `T` slots for each of `B` environments."""
+
+    transitions: Transition  # [T * B], time-major
+    valid: tf.Tensor  # [T, B]: rows that acted less often leave their last slots empty
+    continues: tf.Tensor  # [T, B]: the next slot carries on the same run
