@@ -1,0 +1,29 @@
+"""Observation, reward and action filters: Keras layers that travel with the export."""
+
+from tf_hrl.filters.action import ActionFilter, ActionRescale, BoxDiscretization
+from tf_hrl.filters.image import FrameStack, Greyscale, Resize
+from tf_hrl.filters.observation import (
+    ObservationClipping,
+    ObservationFilter,
+    ObservationNormalization,
+    ObservationRescale,
+    ObservationSelection,
+)
+from tf_hrl.filters.reward import RewardClipping, RewardFilter, RewardRescale
+
+__all__ = [
+    "ActionFilter",
+    "ActionRescale",
+    "BoxDiscretization",
+    "FrameStack",
+    "Greyscale",
+    "ObservationClipping",
+    "ObservationFilter",
+    "ObservationNormalization",
+    "ObservationRescale",
+    "ObservationSelection",
+    "Resize",
+    "RewardClipping",
+    "RewardFilter",
+    "RewardRescale",
+]

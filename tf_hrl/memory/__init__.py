@@ -1,0 +1,1 @@
+"""Replay and rollout storage, held in variables."""

@@ -1,0 +1,57 @@
+"""Stores each image frame once, however many observations and stacks it appears in."""
+
+import math
+
+import tensorflow as tf
+
+from tf_hrl.core.tensors import as_count
+from tf_hrl.core.variables import Stateful
+from tf_hrl.memory.ring import Ring
+
+
+class FrameStore(Stateful):
+    """The frames of one image entry, whose observations stack `depth` of them.
+
+    A transition that goes on from the previous one adds one frame. Any other adds its whole
+    first stack too. So transition `n` is the `depth + 1` frames that end at `ends[n]`.
+    """
+
+    def __init__(
+        self, rows: int, transitions: int, shape: tf.TensorShape, depth: int, keep_all: bool
+    ) -> None:
+        self._shape, self._depth = list(shape), depth
+        # The slack pays for first stacks. With very short episodes, fewer transitions are kept.
+        per_transition = depth + 1 if keep_all else 1.15
+        length = math.ceil(transitions * per_transition) + depth + 1
+        self.frames = Ring(rows, length, math.prod(shape) // depth, tf.uint8)
+        self.owners = Ring(rows, length, 1, tf.int64)  # the transition that added each frame
+        self.ends = Ring(rows, transitions, 1, tf.int64)
+        self._rows = tf.range(rows, dtype=tf.int64)
+
+    def append(self, image: tf.Tensor, next_image: tf.Tensor, mask: tf.Tensor) -> None:
+        """Adds a transition's two observations to each row in `mask`."""
+        same = tf.reduce_all(image == self._stack(self._rows, self.frames.count), axis=[1, 2, 3])
+        is_new = mask & ~(same & (self.frames.count > 0))
+        for frame in tf.split(image, self._depth, axis=3):
+            self._append_frame(frame, is_new)
+        self._append_frame(tf.split(next_image, self._depth, axis=3)[-1], mask)
+        self.ends.append(self.frames.count[:, None], mask)
+
+    def read(self, row: tf.Tensor, number: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The observation and next observation of each `row`'s transition `number`."""
+        end = self.ends.read(row, number)[:, 0]
+        return self._stack(row, end - 1), self._stack(row, end)
+
+    def oldest(self) -> tf.Tensor:
+        """For each row, the first transition whose frames are all still there."""
+        lost = self.frames.count - self.frames.length
+        return as_count(lost > 0) * self.owners.read(self._rows, lost + self._depth)[:, 0]
+
+    def _append_frame(self, frame: tf.Tensor, mask: tf.Tensor) -> None:
+        self.frames.append(tf.reshape(frame, [self.frames.rows, -1]), mask)
+        self.owners.append(self.ends.count[:, None], mask)
+
+    def _stack(self, row: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
+        shape = [row.shape[0], *self._shape[:2], -1]
+        numbers = (end - back for back in range(self._depth, 0, -1))
+        return tf.concat([tf.reshape(self.frames.read(row, n), shape) for n in numbers], axis=3)

@@ -1,0 +1,45 @@
+"""Turns features into one vector."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_hrl.core.tensors import as_float, flatten_rows
+from tf_hrl.core.transitions import Features
+from tf_hrl.tf_util import xavier_initializer
+
+# (filters, kernel, stride). The first stack is DQN's (Mnih et al., 2015); it needs 36 pixels.
+_LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_SMALL_IMAGE = ((16, 3, 1), (32, 3, 2))
+_LARGE_FROM_PIXELS = 36
+
+
+class Encoder(keras.layers.Layer):
+    """Joins the vector with a convolutional torso's output for each image."""
+
+    def __init__(self, example: Features, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.torsos = [_torso(min(image.shape[1:3])) for image in example.images]
+
+    def call(self, features: Features) -> tf.Tensor:
+        parts = [features.vector] if features.vector.shape[1] else []
+        for torso, image in zip(self.torsos, features.images, strict=True):
+            x = as_float(image) / 255.0
+            for convolution in torso:
+                x = convolution(x)
+            parts.append(flatten_rows(x))
+        return tf.concat(parts, axis=1)
+
+
+def _torso(pixels: int) -> list[keras.layers.Layer]:
+    large = pixels >= _LARGE_FROM_PIXELS
+    return [
+        keras.layers.Conv2D(
+            *shape,
+            padding="valid" if large else "same",
+            activation="relu",
+            kernel_initializer=xavier_initializer,
+        )
+        for shape in (_LARGE_IMAGE if large else _SMALL_IMAGE)
+    ]

@@ -1,0 +1,35 @@
+"""Several dense networks computed as one batched product."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_hrl.tf_util import xavier_initializer
+
+
+class Ensemble(keras.layers.Layer):
+    """`members` independent ReLU networks on the same input: [B, n] to [members, B, sizes[-1]]."""
+
+    def __init__(self, members: int, sizes: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.members, self.sizes = members, tuple(sizes)
+
+    def build(self, input_shape: Sequence[int]) -> None:
+        shapes = list(pairwise((input_shape[-1], *self.sizes)))
+        self.kernels = [self.add_weight((self.members, *s), self._xavier_each) for s in shapes]
+        self.biases = [self.add_weight((self.members, 1, s[1]), "zeros") for s in shapes]
+
+    def call(self, x: tf.Tensor, first_only: bool = False) -> tf.Tensor:
+        """With `first_only`, computes just member 0, and gives [B, sizes[-1]]."""
+        for depth, weights in enumerate(zip(self.kernels, self.biases, strict=True)):
+            kernel, bias = (w.value[0] if first_only else w.value for w in weights)
+            x = tf.matmul(tf.nn.relu(x) if depth else x, kernel) + bias
+        return x
+
+    @staticmethod
+    def _xavier_each(shape: Sequence[int], dtype: Any = None) -> tf.Tensor:
+        # Given the whole shape, Xavier would count the members into the fans.
+        return tf.stack([xavier_initializer(shape[1:], dtype) for _ in range(shape[0])])

@@ -1,0 +1,109 @@
+"""The networks of the built-in agents."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_hrl.core.transitions import Features
+from tf_hrl.networks.encoder import Encoder
+from tf_hrl.networks.ensemble import Ensemble
+from tf_hrl.tf_util import FCNet
+
+
+class Perceptron(keras.layers.Layer):
+    """Features to [B, sizes[-1]]. `output_scale` below 1 starts the outputs near zero."""
+
+    def __init__(
+        self,
+        example: Features,
+        sizes: Sequence[int],
+        activation: str = "relu",
+        output_scale: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.encoder, self.dense = Encoder(example), FCNet(list(sizes), activation)
+        self(example)
+        kernel = self.dense.weights[-2]
+        kernel.assign(kernel * output_scale)
+
+    def call(self, features: Features) -> tf.Tensor:
+        return self.dense(self.encoder(features))
+
+
+class Critics(keras.layers.Layer):
+    """Features and a continuous action to each critic's Q: [count, B]."""
+
+    def __init__(self, example: Features, count: int, hidden: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.encoder, self.ensemble = Encoder(example), Ensemble(count, (*hidden, 1))
+
+    def call(self, features: Features, action: tf.Tensor, first_only: bool = False) -> tf.Tensor:
+        x = tf.concat([self.encoder(features), action], axis=1)
+        return tf.squeeze(self.ensemble(x, first_only=first_only), axis=-1)
+
+
+class QHeads(keras.layers.Layer):
+    """Features to each head's Q for each action: [heads, B, actions].
+
+    Each head's gradient into whatever the heads share is multiplied by 1 / heads.
+    """
+
+    def __init__(
+        self,
+        example: Features,
+        heads: int,
+        actions: int,
+        hidden: Sequence[int],
+        separate: bool,
+        dueling: bool,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.heads, self.dueling, self.outputs = heads, dueling, actions + dueling
+        self.encoder = Encoder(example)
+        self.torso = FCNet(list(hidden), "relu") if hidden and not separate else None
+        self.ensemble = Ensemble(heads, (*(hidden if separate else ()), self.outputs))
+
+    def call(self, features: Features) -> tf.Tensor:
+        x = self.encoder(features)
+        if self.torso is not None:
+            x = tf.nn.relu(self.torso(x))
+        if self.heads > 1 and (self.torso is not None or features.images):
+            x = scale_gradient(x, 1.0 / self.heads)
+        q = self.ensemble(x)
+        if not self.dueling:
+            return q
+        value, advantage = q[:, :, :1], q[:, :, 1:]
+        return value + advantage - tf.reduce_mean(advantage, axis=2, keepdims=True)
+
+
+class PolicyAndValue(keras.layers.Layer):
+    """Features to a policy's means or logits, its log deviation if it has one, and the value."""
+
+    def __init__(
+        self,
+        example: Features,
+        outputs: int,
+        hidden: Sequence[int],
+        log_std: float | None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.policy = Perceptron(example, (*hidden, outputs), "tanh", output_scale=0.01)
+        self.value = Perceptron(example, (*hidden, 1), "tanh")
+        self.log_std: Any = None
+        if log_std is not None:
+            self.log_std = self.add_weight((outputs,), keras.initializers.Constant(log_std))
+
+    def call(self, features: Features) -> tuple[tf.Tensor, tf.Tensor | None, tf.Tensor]:
+        log_std = None if self.log_std is None else tf.identity(self.log_std.value)
+        return self.policy(features), log_std, self.value(features)[:, 0]
+
+
+def scale_gradient(x: tf.Tensor, factor: float) -> tf.Tensor:
+    """`x` itself, with the gradient through it multiplied by `factor`."""
+    held = tf.stop_gradient(x)
+    return held + factor * (x - held)
