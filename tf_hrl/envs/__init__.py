@@ -1,0 +1,20 @@
+"""Environments: STEVE's gymnasium wrappers, and tasks in pure TensorFlow.
+
+Importing this module registers the built-in tasks with gymnasium.
+"""
+
+from tf_hrl.envs.parameters import on_termination
+from tf_hrl.envs.tasks import register_tasks
+from tf_hrl.envs.tensor import TensorEnvironment
+from tf_hrl.envs.wrappers import CartPoleWrapper, GymWrapper, NoTimeLimitMujocoWrapper, get_env
+
+__all__ = [
+    "CartPoleWrapper",
+    "GymWrapper",
+    "NoTimeLimitMujocoWrapper",
+    "TensorEnvironment",
+    "get_env",
+    "on_termination",
+]
+
+register_tasks()

@@ -1,0 +1,57 @@
+"""Which environment to train on, and when its episodes end."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import tensorflow as tf
+
+from tf_hrl.cond_fn import env_restart, true_fn
+from tf_hrl.core.checks import check_count
+
+
+def on_termination(observation: Any, reward: tf.Tensor, terminated: tf.Tensor) -> tf.Tensor:
+    """A `success_fn` for tasks that terminate only at their goal."""
+    return terminated
+
+
+@dataclass(frozen=True)
+class EnvironmentParameters:
+    """The environment and its copies.
+
+    Attributes:
+        env: A gymnasium id, or a function or class that makes a `gymnasium.Env`, a `GymWrapper`
+            or a `TensorEnvironment`.
+        kwargs: Arguments for making it.
+        eval_kwargs: Further arguments for the evaluation copies. By default, the environment's own
+            `default_eval_kwargs`, where `kwargs` leaves them open.
+        num_envs: Copies that training steps together.
+        max_frames: Steps after which an episode is truncated. By default the environment's limit.
+        step_cond_fn: Whether a step is counted, and stored by the bottom level.
+        reset_episode_cond_fn: Whether to end the episode and leave the simulator as it is.
+        reset_env_cond_fn: Whether to reset the simulator, which ends the episode too.
+        end_goal: A fixed goal for the top level, in its goal space or that of the level below.
+        success_fn: `(observation, reward, terminated)` to a bool for each row, asked on an
+            episode's last step. By default `is_success` or `success` in the step's info.
+        max_eval_frames: Where evaluation cuts off an episode that has no limit of its own.
+        overlap: Whether gymnasium environments step on another thread while the agents learn.
+            Learning is then one step behind, and runs still repeat.
+    """
+
+    env: str | Callable[..., Any] | None = None
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    eval_kwargs: Mapping[str, Any] | None = None
+    num_envs: int = 1
+    max_frames: int | None = None
+    step_cond_fn: Callable[..., Any] = true_fn
+    reset_episode_cond_fn: Callable[..., Any] = env_restart
+    reset_env_cond_fn: Callable[..., Any] = env_restart
+    end_goal: Sequence[float] | None = None
+    success_fn: Callable[..., Any] | None = None
+    max_eval_frames: int = 10_000
+    overlap: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("num_envs", "max_frames", "max_eval_frames"):
+            if (value := getattr(self, name)) is not None or name != "max_frames":
+                object.__setattr__(self, name, check_count(f"EnvironmentParameters.{name}", value))

@@ -1,0 +1,25 @@
+"""The built-in tasks and their gymnasium ids."""
+
+from typing import Any
+
+import gymnasium
+
+from tf_hrl.envs.adapter import ENTRY_POINT
+from tf_hrl.envs.tasks.ant_registry import register_ant_tasks
+
+_TENSOR_TASKS: dict[str, tuple[str, dict[str, Any]]] = {
+    "PointMaze": ("point_maze:PointMaze", {}),
+    "PointMazeEval": ("point_maze:PointMaze", {"target": "far"}),
+    "DeepSea": ("deep_sea:DeepSea", {}),
+    "ExplorationChain": ("chain:ExplorationChain", {}),
+    "DecisionProcess": ("decision_process:DecisionProcess", {}),
+    "FourRooms": ("four_rooms:FourRooms", {}),
+}
+
+
+def register_tasks() -> None:
+    """Registers each task as `tf_hrl/<Name>-v0`."""
+    for name, (task, kwargs) in _TENSOR_TASKS.items():
+        kwargs = {"task": f"{__name__}.{task}", **kwargs}
+        gymnasium.register(f"tf_hrl/{name}-v0", ENTRY_POINT, kwargs=kwargs)
+    register_ant_tasks()
