@@ -1,0 +1,20 @@
+"""Learning algorithms. An agent does not know that hierarchies exist."""
+
+from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration
+from tf_hrl.agents.dqn import BootstrappedDQNAgent, DQNAgent
+from tf_hrl.agents.ppo import PPOAgent
+from tf_hrl.agents.random import RandomAgent
+from tf_hrl.agents.sac import SACAgent
+from tf_hrl.agents.td3 import TD3Agent
+
+__all__ = [
+    "Agent",
+    "AgentSpaces",
+    "BootstrappedDQNAgent",
+    "DQNAgent",
+    "Exploration",
+    "PPOAgent",
+    "RandomAgent",
+    "SACAgent",
+    "TD3Agent",
+]

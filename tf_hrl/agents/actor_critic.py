@@ -1,0 +1,63 @@
+"""What TD3 and SAC share: an ensemble of critics that regresses on one target."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_hrl.agents.agent import Agent, AgentSpaces
+from tf_hrl.agents.targets import regression_loss, td_target
+from tf_hrl.core.checks import check_count, check_positive, check_sizes
+from tf_hrl.core.transitions import Features, Transition
+from tf_hrl.networks.heads import Critics
+from tf_hrl.networks.network import Network
+
+
+class ActorCriticAgent(Agent):
+    """An off-policy agent with continuous actions."""
+
+    def __init__(
+        self,
+        spaces: AgentSpaces,
+        *,
+        hidden_sizes: Sequence[int],
+        critic_learning_rate: float,
+        num_critics: int,
+        huber_loss: bool,
+        tau: float,
+        discount: float,
+        batch_size: int,
+    ) -> None:
+        super().__init__(spaces, discount, batch_size)
+        self.require_continuous_actions()
+        self.hidden_sizes = check_sizes(self.setting("hidden_sizes"), hidden_sizes)
+        self.tau, self.huber_loss = check_positive(self.setting("tau"), tau, 1.0), huber_loss
+        count = check_count(self.setting("num_critics"), num_critics)
+        rate = check_positive(self.setting("critic_learning_rate"), critic_learning_rate)
+        example = spaces.example()
+        self.critics = Network(
+            Critics(example, count, self.hidden_sizes),
+            example,
+            tf.zeros([1, spaces.action_size]),
+            learning_rate=rate,
+            target=True,
+        )
+
+    def critic_net(self, observation: Features, action: tf.Tensor) -> tf.Tensor:
+        return self.spaces.values.confine(self.critics(observation, action, first_only=True))
+
+    def train_critics(
+        self, batch: Transition, next_action: tf.Tensor, bonus: Any = 0.0
+    ) -> dict[str, tf.Tensor]:
+        """One step towards r + discount * (the lowest target Q of `next_action` + `bonus`)."""
+        values = self.spaces.values
+        next_q = tf.reduce_min(self.critics.target(batch.next_observation, next_action), axis=0)
+        next_value = values.confine(next_q) + bonus
+        target = values.clip(td_target(batch.reward, batch.terminal, next_value, self.discount))
+
+        def loss_fn(critics: Any) -> tuple[tf.Tensor, tf.Tensor]:
+            q = values.confine(critics(batch.observation, batch.action))
+            return tf.reduce_mean(regression_loss(q - target, self.huber_loss)), q
+
+        loss, q = self.critics.minimize(loss_fn)
+        return {"loss": loss, "q": tf.reduce_mean(q)}

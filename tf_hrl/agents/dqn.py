@@ -1,0 +1,206 @@
+"""Bootstrapped DQN (Osband et al., 2016), and DQN as its one-headed case."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration
+from tf_hrl.agents.targets import regression_loss, td_target, value_of_action
+from tf_hrl.core.checks import check_count, check_positive, check_range, check_sizes
+from tf_hrl.core.random import Rng
+from tf_hrl.core.tensors import Nest, as_float
+from tf_hrl.core.transitions import Features, Transition
+from tf_hrl.networks.heads import QHeads
+from tf_hrl.networks.network import Network
+
+
+def vote(q: tf.Tensor) -> tf.Tensor:
+    """The action that most heads prefer, the lowest on a tie: [K, B, A] to [B]."""
+    actions = q.shape[2]
+    votes = tf.reduce_sum(tf.one_hot(tf.argmax(q, axis=2), actions), axis=0)
+    return tf.argmax(votes - tf.range(actions, dtype=tf.float32) / actions, axis=1)
+
+
+def argmax_with_random_ties(scores: tf.Tensor, rng: Rng) -> tf.Tensor:
+    """[B, A] to [B]."""
+    is_best = scores == tf.reduce_max(scores, axis=1, keepdims=True)
+    return tf.argmax(tf.where(is_best, rng.uniform(scores.shape), -1.0), axis=1)
+
+
+class BootstrappedDQNAgent(Agent):
+    """Several Q heads, each trained on its own share of the data; one drives each episode.
+
+    The defaults are Coach's.
+
+    Args:
+        spaces: Given by the level.
+        num_heads: K.
+        mask_probability: The chance that a head learns from a transition, drawn once for each.
+        prior_scale: The weight of a fixed random network added to each head (Osband et al., 2018).
+        separate_networks: Whether each head has all the dense layers to itself.
+        ucb_weight: If set, training maximises the heads' mean plus this times their deviation,
+            and evaluation their mean, in place of one head and a vote.
+        hidden_sizes: The ReLU layers before the heads.
+        double: Whether the online head picks the action that its target head values.
+        dueling: Whether each head is a value plus advantages.
+        huber_loss: Whether the loss is linear in errors beyond 1.
+        learning_rate: For Adam.
+        adam_epsilon: Adam's epsilon.
+        discount: Per action of this agent, however long the action lasts.
+        batch_size: Transitions per update.
+        target_update_period: Updates between copies to the target.
+        epsilon_start: The share of random actions at the start.
+        epsilon_end: That share from `epsilon_steps` on.
+        epsilon_steps: The number of this agent's actions over which epsilon falls linearly.
+    """
+
+    def __init__(
+        self,
+        spaces: AgentSpaces,
+        *,
+        num_heads: int = 10,
+        mask_probability: float = 1.0,
+        prior_scale: float = 0.0,
+        separate_networks: bool = False,
+        ucb_weight: float | None = None,
+        hidden_sizes: Sequence[int] = (256, 512),
+        double: bool = False,
+        dueling: bool = False,
+        huber_loss: bool = True,
+        learning_rate: float = 2.5e-4,
+        adam_epsilon: float = 1e-4,
+        discount: float = 0.99,
+        batch_size: int = 32,
+        target_update_period: int = 2500,
+        epsilon_start: float = 1.0,
+        epsilon_end: float = 0.01,
+        epsilon_steps: int = 1_000_000,
+    ) -> None:
+        super().__init__(spaces, discount, batch_size)
+        self.require_discrete_actions()
+        named = self.setting
+        self.num_heads = check_count(named("num_heads"), num_heads)
+        self.mask_probability = check_positive(named("mask_probability"), mask_probability, 1.0)
+        self.prior_scale = check_range(named("prior_scale"), prior_scale)
+        self.ucb_weight = ucb_weight and check_range(named("ucb_weight"), ucb_weight)
+        self.double, self.huber_loss = double, huber_loss
+        self.target_update_period = check_count(named("target_update_period"), target_update_period)
+        self.epsilon_start = check_range(named("epsilon_start"), epsilon_start, 0.0, 1.0)
+        self.epsilon_end = check_range(named("epsilon_end"), epsilon_end, 0.0, 1.0)
+        self.epsilon_steps = check_count(named("epsilon_steps"), epsilon_steps)
+        example, hidden = spaces.example(), check_sizes(named("hidden_sizes"), hidden_sizes)
+        shape = (self.num_heads, spaces.action_size, hidden, separate_networks, dueling)
+        self.network = Network(
+            QHeads(example, *shape),
+            example,
+            learning_rate=check_positive(named("learning_rate"), learning_rate),
+            target=True,
+            beta_2=0.99,
+            epsilon=check_positive(named("adam_epsilon"), adam_epsilon),
+        )
+        self.prior = Network(QHeads(example, *shape), example) if prior_scale else None
+
+    def q_values(self, observation: Features, network: Any = None) -> tf.Tensor:
+        """[K, B, A] from the online network or the one given, prior included."""
+        q = (network or self.network)(observation)
+        if self.prior is not None:
+            q += self.prior_scale * self.prior(observation)
+        return self.spaces.values.confine(q)
+
+    def epsilon(self, steps: tf.Tensor) -> tf.Tensor:
+        """The share of random actions after `steps` of them."""
+        progress = tf.minimum(as_float(steps) / self.epsilon_steps, 1.0)
+        return self.epsilon_start + progress * (self.epsilon_end - self.epsilon_start)
+
+    def begin_episode(self, rows: int, rng: Rng) -> Nest:
+        return rng.integers([rows], self.num_heads) if self.num_heads > 1 else ()
+
+    def annotate(self, observation: Features, action: tf.Tensor, rng: Rng) -> Nest:
+        if self.mask_probability == 1:
+            return ()
+        return rng.bernoulli([action.shape[0], self.num_heads], self.mask_probability)
+
+    def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
+        q = self.q_values(observation)
+        by_mean = self.ucb_weight is not None or self.num_heads == 1
+        if exploration is None:
+            return tf.argmax(tf.reduce_mean(q, axis=0), axis=1) if by_mean else vote(q)
+        if by_mean:
+            bonus = self.ucb_weight * tf.math.reduce_std(q, axis=0) if self.ucb_weight else 0.0
+            scores = tf.reduce_mean(q, axis=0) + bonus
+        else:
+            head = tf.one_hot(exploration.episode, self.num_heads, axis=0)
+            scores = tf.reduce_sum(q * head[:, :, None], axis=0)
+        # Equal scores make the choice below uniform.
+        is_random = exploration.rng.bernoulli([q.shape[1], 1], self.epsilon(exploration.steps))
+        return argmax_with_random_ties(tf.where(is_random, 0.0, scores), exploration.rng)
+
+    def critic_net(self, observation: Features, action: tf.Tensor) -> tf.Tensor:
+        return value_of_action(tf.reduce_mean(self.q_values(observation), axis=0), action)
+
+    def targets(self, batch: Transition) -> tf.Tensor:
+        """Each head's target for the action taken, from its own target head: [K, B]."""
+        next_q = self.q_values(batch.next_observation, self.network.target)
+        if self.double:
+            best = tf.argmax(self.q_values(batch.next_observation), axis=2)
+            next_value = value_of_action(next_q, best)
+        else:
+            next_value = tf.reduce_max(next_q, axis=2)
+        target = td_target(batch.reward, batch.terminal, next_value, self.discount)
+        return self.spaces.values.clip(target)
+
+    def learn_from_batch(self, batch: Transition, rng: Rng) -> dict[str, tf.Tensor]:
+        targets = self.targets(batch)
+        masks = 1.0 if self.mask_probability == 1 else tf.transpose(as_float(batch.annotations))
+
+        def loss_fn(network: Any) -> tuple[tf.Tensor, tf.Tensor]:
+            q = value_of_action(self.q_values(batch.observation, network), batch.action)
+            losses = masks * regression_loss(q - targets, self.huber_loss)
+            return tf.reduce_sum(losses) / losses.shape[1], q
+
+        loss, q = self.network.minimize(loss_fn)
+        is_due = self.network.optimizer.steps % self.target_update_period == 0
+        self.network.update_target(as_float(is_due))
+        return {"loss": loss, "q": tf.reduce_mean(q)}
+
+
+class DQNAgent(BootstrappedDQNAgent):
+    """DQN (Mnih et al., 2015), optionally Double and dueling.
+
+    The arguments mean what they do for `BootstrappedDQNAgent`.
+    """
+
+    def __init__(
+        self,
+        spaces: AgentSpaces,
+        *,
+        hidden_sizes: Sequence[int] = (256, 256),
+        double: bool = False,
+        dueling: bool = False,
+        huber_loss: bool = True,
+        learning_rate: float = 2.5e-4,
+        adam_epsilon: float = 1e-4,
+        discount: float = 0.99,
+        batch_size: int = 32,
+        target_update_period: int = 500,
+        epsilon_start: float = 1.0,
+        epsilon_end: float = 0.05,
+        epsilon_steps: int = 50_000,
+    ) -> None:
+        super().__init__(
+            spaces,
+            num_heads=1,
+            hidden_sizes=hidden_sizes,
+            double=double,
+            dueling=dueling,
+            huber_loss=huber_loss,
+            learning_rate=learning_rate,
+            adam_epsilon=adam_epsilon,
+            discount=discount,
+            batch_size=batch_size,
+            target_update_period=target_update_period,
+            epsilon_start=epsilon_start,
+            epsilon_end=epsilon_end,
+            epsilon_steps=epsilon_steps,
+        )

@@ -1,0 +1,173 @@
+"""Proximal policy optimisation (Schulman et al., 2017), with DeepMimic's Gaussian policy."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration
+from tf_hrl.agents.targets import (
+    clipped_surrogate,
+    generalized_advantages,
+    td_target,
+    value_of_action,
+)
+from tf_hrl.core.checks import check_count, check_positive, check_range, check_sizes
+from tf_hrl.core.random import Rng
+from tf_hrl.core.tensors import as_count, as_float
+from tf_hrl.core.transitions import Features, Rollout
+from tf_hrl.networks.heads import PolicyAndValue
+from tf_hrl.networks.network import Network
+from tf_hrl.tf_util import calc_bound_loss, calc_logp_gaussian
+
+_ADVANTAGE_CLIP = 5.0
+_VALUE_WEIGHT = 0.5
+
+
+class _Samples(NamedTuple):
+    observation: Features
+    action: tf.Tensor
+    old_logp: tf.Tensor
+    advantage: tf.Tensor
+    value_target: tf.Tensor
+
+
+class PPOAgent(Agent):
+    """PPO for continuous or discrete actions. Evaluation and the export take the likeliest one.
+
+    Args:
+        spaces: Given by the level.
+        hidden_sizes: The tanh layers of the policy and of the value network.
+        learning_rate: For Adam.
+        discount: Per action of this agent, however long the action lasts.
+        gae_lambda: The advantage estimator's lambda.
+        rollout_steps: It learns whenever one environment has taken this many of its actions.
+        epochs: Passes over each rollout.
+        batch_size: Samples per gradient step.
+        clip_ratio: How far the probability ratio may move from 1 and still earn more.
+        entropy_weight: The weight of the entropy bonus.
+        bound_weight: The weight of the loss that keeps a Gaussian's mean within the bounds.
+        initial_std: The Gaussian's deviation at the start, in half-ranges. It is learned.
+        max_gradient_norm: Longer gradients are scaled down to this.
+    """
+
+    def __init__(
+        self,
+        spaces: AgentSpaces,
+        *,
+        hidden_sizes: Sequence[int] = (64, 64),
+        learning_rate: float = 3e-4,
+        discount: float = 0.99,
+        gae_lambda: float = 0.95,
+        rollout_steps: int = 128,
+        epochs: int = 10,
+        batch_size: int = 256,
+        clip_ratio: float = 0.2,
+        entropy_weight: float = 0.0,
+        bound_weight: float = 1.0,
+        initial_std: float = 0.5,
+        max_gradient_norm: float = 0.5,
+    ) -> None:
+        super().__init__(spaces, discount, batch_size)
+        named = self.setting
+        self.gae_lambda = check_range(named("gae_lambda"), gae_lambda, 0.0, 1.0)
+        self.rollout_steps = check_count(named("rollout_steps"), rollout_steps)
+        self.epochs = check_count(named("epochs"), epochs)
+        self.clip_ratio = check_positive(named("clip_ratio"), clip_ratio)
+        self.entropy_weight = check_range(named("entropy_weight"), entropy_weight)
+        self.bound_weight = check_range(named("bound_weight"), bound_weight)
+        example, hidden = spaces.example(), check_sizes(named("hidden_sizes"), hidden_sizes)
+        log_std = math.log(check_positive(named("initial_std"), initial_std))
+        self.network = Network(
+            PolicyAndValue(
+                example, spaces.action_size, hidden, None if spaces.is_discrete else log_std
+            ),
+            example,
+            learning_rate=check_positive(named("learning_rate"), learning_rate),
+            epsilon=1e-5,
+            max_gradient_norm=check_positive(named("max_gradient_norm"), max_gradient_norm),
+        )
+
+    def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
+        output, log_std, _ = self.network(observation)
+        if self.spaces.is_discrete:
+            if exploration is not None:  # the Gumbel-max trick
+                output -= tf.math.log(-tf.math.log(exploration.rng.uniform(output.shape)))
+            return tf.argmax(output, axis=1)
+        if exploration is None:
+            return tf.clip_by_value(output, -1.0, 1.0)
+        # Not clipped, so that its density is the Gaussian's. The output filter clips it.
+        return output + tf.exp(log_std) * exploration.rng.normal(output.shape)
+
+    def annotate(self, observation: Features, action: tf.Tensor, rng: Rng) -> tf.Tensor:
+        output, log_std, _ = self.network(observation)
+        return self._logp_and_entropy(output, log_std, action)[0]
+
+    def critic_net(self, observation: Features, action: tf.Tensor) -> tf.Tensor:
+        """The state's value, whatever the action."""
+        return self.network(observation)[2]
+
+    def learn_from_batch(self, batch: Rollout, rng: Rng) -> dict[str, tf.Tensor]:
+        samples, valid = self._estimate(batch), tf.reshape(batch.valid, [-1])
+        slots = valid.shape[0]
+        size = min(self.batch_size, slots)
+        steps_per_epoch = math.ceil(slots / size)
+        # One shuffle per epoch, with the empty slots last. Each epoch cycles through the others.
+        keys = rng.uniform([self.epochs, slots]) + 2 * as_float(valid)
+        shuffles = tf.reshape(tf.math.top_k(keys, slots).indices, [-1])
+        count = tf.reduce_sum(as_count(valid))
+
+        def step(index: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            places = (index % steps_per_epoch * size + tf.range(size, dtype=tf.int64)) % count
+            chosen = tf.gather(shuffles, index // steps_per_epoch * slots + places)
+            minibatch = tf.nest.map_structure(lambda x: tf.gather(x, chosen), samples)
+            loss, entropy = self.network.minimize(lambda network: self._loss(network, minibatch))
+            return index + 1, totals + tf.stack([loss, entropy])
+
+        steps = self.epochs * steps_per_epoch
+        start = (tf.constant(0, tf.int64), tf.zeros([2]))
+        means = tf.while_loop(lambda index, _: index < steps, step, start)[1] / steps
+        value = tf.reduce_sum(samples.value_target * as_float(valid)) / as_float(count)
+        return {"loss": means[0], "entropy": means[1], "q": value}
+
+    def _estimate(self, rollout: Rollout) -> _Samples:
+        steps, valid = rollout.transitions, as_float(rollout.valid)
+        value = self.critic_net(steps.observation, steps.action)
+        next_value = self.critic_net(steps.next_observation, steps.action)
+        error = td_target(steps.reward, steps.terminal, next_value, self.discount) - value
+        advantage = generalized_advantages(
+            tf.reshape(error, valid.shape), rollout.continues, self.discount, self.gae_lambda
+        )
+        weights = valid / tf.reduce_sum(valid)
+        centred = advantage - tf.reduce_sum(weights * advantage)
+        standard = centred / (tf.sqrt(tf.reduce_sum(weights * centred**2)) + 1e-5)
+        return _Samples(
+            steps.observation,
+            steps.action,
+            steps.annotations,
+            tf.clip_by_value(tf.reshape(standard, [-1]), -_ADVANTAGE_CLIP, _ADVANTAGE_CLIP),
+            value + tf.reshape(advantage, [-1]),
+        )
+
+    def _loss(self, network: Any, samples: _Samples) -> tuple[tf.Tensor, tf.Tensor]:
+        output, log_std, value = network(samples.observation)
+        logp, entropy = self._logp_and_entropy(output, log_std, samples.action)
+        ratio = tf.exp(logp - samples.old_logp)
+        objective = clipped_surrogate(ratio, samples.advantage, self.clip_ratio)
+        loss = tf.reduce_mean(_VALUE_WEIGHT * tf.square(value - samples.value_target) - objective)
+        if self.entropy_weight:
+            loss -= self.entropy_weight * entropy
+        if not self.spaces.is_discrete:
+            loss += self.bound_weight * calc_bound_loss(output, -1.0, 1.0)
+        return loss, entropy
+
+    def _logp_and_entropy(
+        self, output: tf.Tensor, log_std: tf.Tensor, action: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        if self.spaces.is_discrete:
+            logs = tf.nn.log_softmax(output)
+            entropy = -tf.reduce_sum(tf.exp(logs) * logs) / output.shape[0]
+            return value_of_action(logs, action), entropy
+        entropy = tf.reduce_sum(log_std + 0.5 * math.log(2 * math.pi * math.e))
+        return calc_logp_gaussian(action, output, tf.exp(log_std)), entropy

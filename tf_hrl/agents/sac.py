@@ -1,0 +1,102 @@
+"""Soft actor-critic with a learned temperature (Haarnoja et al., 2018)."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_hrl.agents.actor_critic import ActorCriticAgent
+from tf_hrl.agents.agent import AgentSpaces, Exploration
+from tf_hrl.core.checks import check_positive
+from tf_hrl.core.random import Rng
+from tf_hrl.core.transitions import Features, Transition
+from tf_hrl.networks.adam import Adam
+from tf_hrl.networks.heads import Perceptron
+from tf_hrl.networks.network import Network
+from tf_hrl.tf_util import calc_logp_gaussian
+
+_LOG_STD_RANGE = (-10.0, 2.0)
+
+
+def squashed_gaussian(output: tf.Tensor, rng: Rng) -> tuple[tf.Tensor, tf.Tensor]:
+    """Draws tanh(N(mean, std)) and its log density from [mean, log std], [B, 2 * A]."""
+    mean, log_std = tf.split(output, 2, axis=1)
+    std = tf.exp(tf.clip_by_value(log_std, *_LOG_STD_RANGE))
+    deviation = std * rng.normal(mean.shape)
+    draw = mean + deviation
+    # log(1 - tanh(x)^2), in a form that stays finite for large x.
+    log_slope = 2 * (math.log(2) - draw - tf.nn.softplus(-2 * draw))
+    return tf.tanh(draw), calc_logp_gaussian(deviation, None, std) - tf.reduce_sum(log_slope, 1)
+
+
+class SACAgent(ActorCriticAgent):
+    """SAC. Evaluation and the export take the squashed mean.
+
+    Args:
+        spaces: Given by the level.
+        hidden_sizes: The ReLU layers of the actor and of each critic.
+        actor_learning_rate: For Adam; the temperature uses it too.
+        critic_learning_rate: For Adam.
+        discount: Per action of this agent, however long the action lasts.
+        batch_size: Transitions per update.
+        tau: How far the target critics move at each update.
+        initial_temperature: The weight of the entropy at the start.
+        target_entropy: What the temperature steers the entropy to; by default -1 per dimension.
+        num_critics: Targets and the actor take the lowest of this many.
+    """
+
+    def __init__(
+        self,
+        spaces: AgentSpaces,
+        *,
+        hidden_sizes: Sequence[int] = (256, 256),
+        actor_learning_rate: float = 3e-4,
+        critic_learning_rate: float = 1e-3,
+        discount: float = 0.99,
+        batch_size: int = 256,
+        tau: float = 0.005,
+        initial_temperature: float = 0.2,
+        target_entropy: float | None = None,
+        num_critics: int = 2,
+    ) -> None:
+        super().__init__(
+            spaces,
+            hidden_sizes=hidden_sizes,
+            critic_learning_rate=critic_learning_rate,
+            num_critics=num_critics,
+            huber_loss=False,
+            tau=tau,
+            discount=discount,
+            batch_size=batch_size,
+        )
+        rate = check_positive(self.setting("actor_learning_rate"), actor_learning_rate)
+        example, sizes = spaces.example(), (*self.hidden_sizes, 2 * spaces.action_size)
+        self.actor = Network(
+            Perceptron(example, sizes, output_scale=0.1), example, learning_rate=rate
+        )
+        self.target_entropy = -spaces.action_size if target_entropy is None else target_entropy
+        temperature = check_positive(self.setting("initial_temperature"), initial_temperature)
+        self.log_temperature = tf.Variable([math.log(temperature)], trainable=False)
+        self.temperature_optimizer = Adam(1, rate)
+
+    def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
+        output = self.actor(observation)
+        if exploration is None:
+            return tf.tanh(output[:, : self.spaces.action_size])
+        return squashed_gaussian(output, exploration.rng)[0]
+
+    def learn_from_batch(self, batch: Transition, rng: Rng) -> dict[str, tf.Tensor]:
+        temperature = tf.exp(self.log_temperature[0])
+        next_action, next_logp = squashed_gaussian(self.actor(batch.next_observation), rng)
+        figures = self.train_critics(batch, next_action, bonus=-temperature * next_logp)
+
+        def loss_fn(actor: Any) -> tuple[tf.Tensor, tf.Tensor]:
+            action, logp = squashed_gaussian(actor(batch.observation), rng)
+            q = tf.reduce_min(self.critics(batch.observation, action), axis=0)
+            return tf.reduce_mean(temperature * logp - self.spaces.values.confine(q)), logp
+
+        entropy = -tf.reduce_mean(self.actor.minimize(loss_fn)[1])
+        self.temperature_optimizer.step(self.log_temperature, entropy[None] - self.target_entropy)
+        self.critics.update_target(self.tau)
+        return figures | {"entropy": entropy, "temperature": temperature}

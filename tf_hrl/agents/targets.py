@@ -1,0 +1,71 @@
+"""Learning targets and losses, as pure batched functions."""
+
+import math
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tf_hrl.core.tensors import as_float
+
+_INITIAL_SHORTFALL = 0.067  # how far below its upper bound Levy's critic starts
+
+
+class ValueRange(NamedTuple):
+    """Bounds on Q. Targets are clipped to them; with `squash` the critic cannot leave them."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    squash: bool = False
+
+    def clip(self, target: tf.Tensor) -> tf.Tensor:
+        """`target` within the bounds."""
+        return target if self == ValueRange() else tf.clip_by_value(target, self.low, self.high)
+
+    def confine(self, output: tf.Tensor) -> tf.Tensor:
+        """A critic's raw output as Q (Levy et al., 2019)."""
+        if not self.squash:
+            return output
+        width = self.high - self.low
+        offset = math.log(max(width / _INITIAL_SHORTFALL - 1, 1))
+        return self.low + width * tf.sigmoid(output + offset)
+
+
+def td_target(
+    reward: tf.Tensor, terminal: tf.Tensor, next_value: tf.Tensor, discount: float
+) -> tf.Tensor:
+    """r + discount * V(s'), or just r after a terminal step. [B], [B], [..., B] to [..., B]."""
+    return reward + discount * tf.where(terminal, 0.0, next_value)
+
+
+def value_of_action(q: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+    """Q(s, a) from Q(s, .): [..., B, A] and [..., B] to [..., B]."""
+    return tf.reduce_sum(q * tf.one_hot(action, q.shape[-1]), axis=-1)
+
+
+def regression_loss(error: tf.Tensor, huber: bool) -> tf.Tensor:
+    """Half the square of each error; with `huber`, linear beyond 1."""
+    if not huber:
+        return 0.5 * tf.square(error)
+    slope = tf.stop_gradient(tf.clip_by_value(error, -1.0, 1.0))
+    return slope * (error - 0.5 * slope)
+
+
+def generalized_advantages(
+    td_error: tf.Tensor, continues: tf.Tensor, discount: float, gae_lambda: float
+) -> tf.Tensor:
+    """A_t = error_t + discount * lambda * continues_t * A_{t+1}, all [T, B] (Schulman, 2016).
+
+    Each pass doubles the number of steps summed, so there are log T passes and no loop to compile.
+    """
+    advantage, weight = td_error, discount * gae_lambda * as_float(continues)
+    for span in (2**power for power in range(math.ceil(math.log2(td_error.shape[0])))):
+        later_advantage, later_weight = (
+            tf.pad(x[span:], [[0, span], [0, 0]]) for x in (advantage, weight)
+        )
+        advantage, weight = advantage + weight * later_advantage, weight * later_weight
+    return advantage
+
+
+def clipped_surrogate(ratio: tf.Tensor, advantage: tf.Tensor, clip: float) -> tf.Tensor:
+    """PPO's objective for each sample (Schulman et al., 2017)."""
+    return tf.minimum(ratio * advantage, tf.clip_by_value(ratio, 1 - clip, 1 + clip) * advantage)

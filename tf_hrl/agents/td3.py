@@ -1,0 +1,128 @@
+"""TD3 (Fujimoto, van Hoof and Meger, 2018)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_hrl.agents.actor_critic import ActorCriticAgent
+from tf_hrl.agents.agent import AgentSpaces, Exploration
+from tf_hrl.core.checks import check_count, check_positive, check_range, check_vector
+from tf_hrl.core.random import Rng
+from tf_hrl.core.tensors import select
+from tf_hrl.core.transitions import Features, Transition
+from tf_hrl.networks.heads import Perceptron
+from tf_hrl.networks.network import Network
+from tf_hrl.tf_util import calc_bound_loss
+
+_TANH_SATURATES_AT = 2.0
+
+
+class TD3Agent(ActorCriticAgent):
+    """TD3. With `num_critics=1`, `policy_delay=1` and `target_noise=0` it is DDPG.
+
+    Args:
+        spaces: Given by the level.
+        hidden_sizes: The ReLU layers of the actor and of each critic.
+        actor_learning_rate: For Adam.
+        critic_learning_rate: For Adam.
+        discount: Per action of this agent, however long the action lasts.
+        batch_size: Transitions per update.
+        tau: How far the targets move at each update of the actor. 1 does without targets.
+        exploration_noise: Gaussian deviation in half-ranges: one number, or one per dimension.
+        random_action_share: The share of training actions that are uniformly random.
+        target_noise: The deviation of the noise on the target's action, in half-ranges.
+        target_noise_clip: The bound on that noise.
+        policy_delay: Updates of the critics per update of the actor.
+        num_critics: The target takes the lowest of this many.
+        huber_loss: Whether the critics' loss is linear in errors beyond 1.
+        saturation_penalty: The weight of a loss that keeps the actor's tanh able to learn.
+    """
+
+    def __init__(
+        self,
+        spaces: AgentSpaces,
+        *,
+        hidden_sizes: Sequence[int] = (256, 256),
+        actor_learning_rate: float = 3e-4,
+        critic_learning_rate: float = 1e-3,
+        discount: float = 0.99,
+        batch_size: int = 256,
+        tau: float = 0.005,
+        exploration_noise: float | Sequence[float] = 0.1,
+        random_action_share: float = 0.0,
+        target_noise: float | Sequence[float] = 0.2,
+        target_noise_clip: float | Sequence[float] = 0.5,
+        policy_delay: int = 2,
+        num_critics: int = 2,
+        huber_loss: bool = False,
+        saturation_penalty: float = 0.0,
+    ) -> None:
+        super().__init__(
+            spaces,
+            hidden_sizes=hidden_sizes,
+            critic_learning_rate=critic_learning_rate,
+            num_critics=num_critics,
+            huber_loss=huber_loss,
+            tau=tau,
+            discount=discount,
+            batch_size=batch_size,
+        )
+        self.exploration_noise = self._per_dimension("exploration_noise", exploration_noise)
+        self.target_noise = self._per_dimension("target_noise", target_noise)
+        self.target_noise_clip = self._per_dimension("target_noise_clip", target_noise_clip)
+        self.random_action_share = check_range(
+            self.setting("random_action_share"), random_action_share, 0.0, 1.0
+        )
+        self.policy_delay = check_count(self.setting("policy_delay"), policy_delay)
+        self.saturation_penalty = check_range(
+            self.setting("saturation_penalty"), saturation_penalty
+        )
+        example = spaces.example()
+        self.actor = Network(
+            Perceptron(example, (*self.hidden_sizes, spaces.action_size), output_scale=0.1),
+            example,
+            learning_rate=check_positive(self.setting("actor_learning_rate"), actor_learning_rate),
+            target=True,
+        )
+
+    def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
+        action = tf.tanh(self.actor(observation))
+        if exploration is None:
+            return action
+        rng, rows = exploration.rng, action.shape[0]
+        action = tf.clip_by_value(action + self.exploration_noise * rng.normal(action.shape), -1, 1)
+        if not self.random_action_share:
+            return action
+        is_random = rng.bernoulli([rows], self.random_action_share)
+        return select(is_random, self.spaces.random_actions(rows, rng), action)
+
+    def learn_from_batch(self, batch: Transition, rng: Rng) -> dict[str, tf.Tensor]:
+        noise = self.target_noise * rng.normal(batch.action.shape)
+        noise = tf.clip_by_value(noise, -self.target_noise_clip, self.target_noise_clip)
+        next_action = tf.tanh(self.actor.target(batch.next_observation)) + noise
+        figures = self.train_critics(batch, tf.clip_by_value(next_action, -1, 1))
+        if self.policy_delay == 1:
+            self._train_actor(batch.observation)
+        else:
+            is_due = self.critics.optimizer.steps % self.policy_delay == 0
+            tf.cond(is_due, lambda: self._train_actor(batch.observation), lambda: None)
+        return figures
+
+    def _train_actor(self, observation: Features) -> None:
+        def loss_fn(actor: Any) -> tuple[tf.Tensor, None]:
+            unsquashed = actor(observation)
+            loss = -tf.reduce_mean(self.critic_net(observation, tf.tanh(unsquashed)))
+            if self.saturation_penalty:
+                excess = calc_bound_loss(unsquashed, -_TANH_SATURATES_AT, _TANH_SATURATES_AT)
+                loss += self.saturation_penalty * excess
+            return loss, None
+
+        self.actor.minimize(loss_fn)
+        self.actor.update_target(self.tau)
+        self.critics.update_target(self.tau)
+
+    def _per_dimension(self, parameter: str, value: float | Sequence[float]) -> Any:
+        vector = check_vector(self.setting(parameter), value, self.spaces.action_size)
+        check_range(self.setting(parameter), float(vector.min()))
+        return vector
