@@ -1,0 +1,28 @@
+"""The graph managers, which train a stack of levels on a schedule, and their parameters."""
+
+from tf_hrl.core.steps import EnvironmentEpisodes, EnvironmentSteps, TrainingSteps
+from tf_hrl.envs.parameters import EnvironmentParameters
+from tf_hrl.graph.callback import Callback
+from tf_hrl.graph.managers import BasicRLGraphManager, HRLGraphManager
+from tf_hrl.graph.parameters import (
+    PresetValidationParameters,
+    ScheduleParameters,
+    TaskParameters,
+    VisualizationParameters,
+)
+from tf_hrl.hierarchy.parameters import AgentParameters
+
+__all__ = [
+    "AgentParameters",
+    "BasicRLGraphManager",
+    "Callback",
+    "EnvironmentEpisodes",
+    "EnvironmentParameters",
+    "EnvironmentSteps",
+    "HRLGraphManager",
+    "PresetValidationParameters",
+    "ScheduleParameters",
+    "TaskParameters",
+    "TrainingSteps",
+    "VisualizationParameters",
+]

@@ -1,0 +1,74 @@
+"""Builds the stack of levels, bottom up."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.envs.batch import BatchedEnvironment
+from tf_hrl.envs.factory import make_batch
+from tf_hrl.envs.parameters import EnvironmentParameters
+from tf_hrl.hierarchy.goal_bounds import ROLLOUT_ROWS, estimate_bounds, random_rollout
+from tf_hrl.hierarchy.goals import GoalSpace
+from tf_hrl.hierarchy.level import LevelManager, naming_level
+from tf_hrl.hierarchy.parameters import AgentParameters
+from tf_hrl.hierarchy.skills import SkillLevel, Skills
+
+Bounds = dict[str, tuple[list[float], list[float]]]
+
+
+def level_name(index: int) -> str:
+    """The name, and gin scope, of the level at this depth."""
+    return f"level_{index}"
+
+
+def complete_goal_spaces(
+    agents: Sequence[AgentParameters],
+    limits: Sequence[int | None],
+    env: BatchedEnvironment,
+    env_params: EnvironmentParameters,
+    seed: int,
+) -> tuple[list[AgentParameters], Bounds]:
+    """The levels' parameters with bounds on every goal space, and the bounds that are estimates."""
+    completed, estimated, rollout = list(agents), {}, None
+    for index, parameters in enumerate(agents):
+        if not isinstance(parameters.in_action_space, GoalSpace):
+            continue
+        with naming_level(level_name(index)):
+            goals = parameters.in_action_space.fitted(env)
+        if goals.space is not None:
+            continue
+        if rollout is None:
+            separate = make_batch(env_params, ROLLOUT_ROWS)
+            rollout = random_rollout(separate, seed)
+            separate.close()
+        spans: Any = limits[index:]
+        run_length = None if index == 0 or None in spans else math.prod(spans)
+        bounded = copy.copy(parameters.in_action_space)
+        bounded.low, bounded.high = estimate_bounds(goals, rollout, run_length)
+        estimated[level_name(index)] = (bounded.low, bounded.high)
+        completed[index] = replace(parameters, in_action_space=bounded)
+    if env_params.end_goal is not None and len(agents) > 1 and agents[0].in_action_space is None:
+        completed[0] = replace(agents[0], in_action_space=completed[1].in_action_space)
+    return completed, estimated
+
+
+def build_levels(
+    agents: Sequence[AgentParameters], limits: Sequence[int | None], env: BatchedEnvironment
+) -> list[LevelManager]:
+    """Each level on the one below it, so that it takes its action space from there. Top first."""
+    if agents[0].end_run_cond_fn is not None or isinstance(agents[0].in_action_space, Skills):
+        raise UsageError(
+            f"{level_name(0)}: Only a level below the top can have Skills or an end_run_cond_fn. "
+            "Bind them in that level's scope."
+        )
+    levels: list[LevelManager] = []
+    for index in reversed(range(len(agents))):
+        kind = SkillLevel if isinstance(agents[index].in_action_space, Skills) else LevelManager
+        below = levels[0] if levels else env
+        levels.insert(
+            0, kind(agents[index], below, env, limits[index], index > 0, level_name(index))
+        )
+    return levels

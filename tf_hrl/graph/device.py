@@ -1,0 +1,29 @@
+"""Chooses the device."""
+
+import re
+from contextlib import suppress
+
+import tensorflow as tf
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.tf_util import disable_gpu
+
+
+def choose_device(wanted: str) -> str:
+    """TensorFlow's name for 'auto', 'cpu', 'gpu' or 'gpu:N'."""
+    match = re.fullmatch(r"auto|(cpu|gpu)(?::(\d+))?", wanted.lower())
+    if match is None:
+        raise UsageError(f"The device must be auto, cpu, gpu or gpu:N, not {wanted!r}.")
+    if match[1] == "cpu":
+        disable_gpu()
+    for gpu in tf.config.get_visible_devices("GPU"):
+        with suppress(RuntimeError, ValueError):  # already in use, or set up by the user
+            tf.config.experimental.set_memory_growth(gpu, True)
+    kind = (match[1] or ("gpu" if tf.config.list_logical_devices("GPU") else "cpu")).upper()
+    found, index = len(tf.config.list_logical_devices(kind)), int(match[2] or 0)
+    if index >= found:
+        raise UsageError(
+            f"The device {wanted!r} is not there: TensorFlow sees {found} {kind}s. Use --device "
+            "cpu, or install the gpu extra and check the driver."
+        )
+    return f"{kind}:{index}"

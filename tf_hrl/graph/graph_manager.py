@@ -1,0 +1,295 @@
+"""Runs a stack of levels through Coach's phases."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.random import derive_seed
+from tf_hrl.core.steps import EnvironmentEpisodes, EnvironmentSteps, StepUnit, as_step_unit
+from tf_hrl.core.variables import load_variables
+from tf_hrl.envs.factory import make_batch
+from tf_hrl.envs.parameters import EnvironmentParameters
+from tf_hrl.graph.building import build_levels, complete_goal_spaces
+from tf_hrl.graph.callback import Callback
+from tf_hrl.graph.collector import Collector
+from tf_hrl.graph.device import choose_device
+from tf_hrl.graph.evaluation import Evaluator
+from tf_hrl.graph.figures import as_line
+from tf_hrl.graph.parameters import (
+    PresetValidationParameters,
+    ScheduleParameters,
+    TaskParameters,
+    VisualizationParameters,
+)
+from tf_hrl.graph.players import StackPlayer
+from tf_hrl.graph.snapshot import Arrays, restore_snapshot, take_snapshot, weight_variables
+from tf_hrl.hierarchy.parameters import AgentParameters
+from tf_hrl.hierarchy.policy import Policy
+from tf_hrl.hierarchy.stepping import Stack
+
+Line = dict[str, Any]
+
+
+@dataclass
+class _Place:
+    """Where `improve` stands, beyond what the counters say."""
+
+    started: int = 0
+    period_end: int = 0  # the count at which the period under way ends; 0 between periods
+    evaluated_at: int = -1  # in real steps
+    met_mark: int = 0
+
+
+class GraphManager:
+    """The phases, the schedule and the counters of a stack of any depth."""
+
+    def __init__(
+        self,
+        agents_params: Sequence[AgentParameters],
+        limits: Sequence[int | None],
+        env_params: EnvironmentParameters | None,
+        schedule_params: ScheduleParameters | None,
+        vis_params: VisualizationParameters | None,
+        preset_validation_params: PresetValidationParameters | None,
+        check_goals_every_step: bool = False,
+    ) -> None:
+        self.agents_params, self.steps_limits = tuple(agents_params), tuple(limits)
+        self.env_params = env_params or EnvironmentParameters()
+        self.schedule_params: Any = schedule_params or ScheduleParameters()
+        self.vis_params = vis_params or VisualizationParameters()
+        self.preset_validation_params = preset_validation_params or PresetValidationParameters()
+        self.check_goals_every_step = check_goals_every_step
+        self.seconds: dict[str, float] = defaultdict(float)
+        self.notes: list[str] = []
+        self._collector: Collector | None = None
+        self._evaluators: dict[StepUnit, Evaluator] = {}
+        self._place = _Place()
+        self._callbacks: Sequence[Callback] = ()
+        self._max_steps: float = math.inf
+        self._stop_asked = self._compiled = False
+
+    def create_graph(self, task_parameters: TaskParameters | None = None) -> Self:
+        """Makes the environments and the levels, and refuses whatever does not fit."""
+        self.task_parameters = task = task_parameters or TaskParameters()
+        self.device = choose_device(task.device)
+        with self._doing("build"):
+            env = make_batch(self.env_params, self.env_params.num_envs)
+            agents, self.estimated_bounds = complete_goal_spaces(
+                self.agents_params, self.steps_limits, env, self.env_params, task.seed
+            )
+            keras.utils.set_random_seed(task.seed % 2**32)
+            self.levels = build_levels(agents, self.steps_limits, env)
+            stack = Stack(self.levels, self.env_params.end_goal, self.check_goals_every_step)
+            self.policy = Policy(stack)
+            self._collector = Collector(stack, self.env_params, task.seed, task.eager)
+            self._place, self._compiled, self._evaluators, self.notes = _Place(), False, {}, []
+            if self.schedule_params.evaluation_steps.num_steps:
+                self._evaluator(self.schedule_params.evaluation_steps)
+        return self
+
+    @property
+    def collector(self) -> Collector:
+        """The state of training. Asking for it builds the graph if that has not been done."""
+        return self._collector or self.create_graph().collector
+
+    @property
+    def env_steps(self) -> int:
+        """The real steps of heatup and training, over all environments."""
+        return self.collector.env_steps
+
+    def planned_steps(self, max_steps: int | None = None) -> int | None:
+        """About how many real steps `improve` will take in all, if the schedule tells."""
+        schedule = self.schedule_params
+        lengths = [x for x in (schedule.heatup_steps, schedule.improve_steps) if x.num_steps]
+        if max_steps is None and all(isinstance(x, EnvironmentSteps) for x in lengths):
+            return sum(x.num_steps for x in lengths)
+        return max_steps
+
+    def heatup(self, steps: StepUnit | int) -> bool:
+        """Acts at random and stores, without learning. Returns whether it got to the end."""
+        return self._play(as_step_unit("steps", steps), heatup=True)
+
+    def train_and_act(self, steps: StepUnit | int) -> bool:
+        """Acts, stores and learns. Returns whether it got to the end."""
+        return self._play(as_step_unit("steps", steps), heatup=False)
+
+    def evaluate(self, steps: StepUnit | int) -> Line | None:
+        """Plays whole episodes, changing nothing. Returns None if it plays none or is stopped."""
+        length, env_steps = as_step_unit("steps", steps), self.env_steps
+        if length.num_steps == 0:
+            return None
+        seed = derive_seed(self.task_parameters.seed, "evaluation", env_steps)
+        with self._doing("evaluate"):
+            figures = self._evaluator(length).run(seed, env_steps, lambda: self._stop_asked)
+        return figures and {"phase": "eval", "env_steps": env_steps} | figures
+
+    def improve(self, callbacks: Sequence[Callback] = (), max_steps: int | None = None) -> bool:
+        """Heats up, then alternates training and evaluation, from wherever the graph stands.
+
+        `max_steps`, in real steps and heatup included, takes the place of `improve_steps`. Returns
+        True at the end, or False if `stop` was called.
+        """
+        self._callbacks, self._max_steps = callbacks, math.inf if max_steps is None else max_steps
+        try:
+            if self.heatup(self._remaining(self.schedule_params.heatup_steps, heatup=True)):
+                while self._has_period_left() and self._run_period():
+                    pass
+            return not self._stop_asked and self._finish()
+        finally:
+            self._callbacks, self._max_steps, self._stop_asked = (), math.inf, False
+
+    def stop(self) -> None:
+        """Makes `improve` return within about a second. Safe to call from a signal handler."""
+        self._stop_asked = True
+
+    def get_weights(self) -> Arrays:
+        """The variables of every level's agent and filters."""
+        return {name: v.numpy() for name, v in weight_variables(self.collector.stack).items()}
+
+    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
+        """The inverse of `get_weights`."""
+        load_variables(weight_variables(self.collector.stack), weights)
+
+    def get_state(self) -> Arrays:
+        """Everything that an exact resume needs."""
+        place = {f"place/{name}": np.array(x) for name, x in asdict(self._place).items()}
+        return take_snapshot(self.collector) | place
+
+    def set_state(self, state: Mapping[str, np.ndarray]) -> list[str]:
+        """The inverse of `get_state`. Returns what the user should be told."""
+        collector = self.collector
+        self._place = _Place(**{name: int(state[f"place/{name}"]) for name in asdict(self._place)})
+        with self._doing("build"):
+            return restore_snapshot(collector, state, bool(self._place.started))
+
+    def close(self) -> None:
+        """Frees the environments."""
+        for owner in filter(None, (self._collector, *self._evaluators.values())):
+            owner.env.close()
+
+    def _has_period_left(self) -> bool:
+        if self._place.met_mark and self.task_parameters.apply_stop_condition:
+            return False
+        if self._place.period_end or self._max_steps < math.inf:
+            return True
+        return self._remaining(self.schedule_params.improve_steps).num_steps > 0
+
+    def _run_period(self) -> bool:
+        place, period = self._place, self.schedule_params.steps_between_evaluation_periods
+        if not place.period_end:
+            if self.env_steps >= self._max_steps:
+                return False
+            place.period_end = self.collector.count(type(period), heatup=False) + period.num_steps
+        if not self.train_and_act(self._remaining(type(period)(place.period_end))):
+            return False
+        line = self.evaluate(self.schedule_params.evaluation_steps)
+        if line is None and self._stop_asked:
+            return False
+        place.period_end, place.evaluated_at = 0, self.env_steps
+        if line is not None:
+            place.met_mark = int(self.preset_validation_params.passes(line))
+            self._report(line)
+            self._tell_progress()
+        return True
+
+    def _finish(self) -> bool:
+        for callback in self._callbacks:
+            callback.on_finish(self)
+        if (
+            self.env_steps
+            and self._steps_to_next_line(self.env_steps - self.collector.env.rows) > 1
+        ):
+            self._report(self._training_line())
+        if self._place.evaluated_at != self.env_steps:
+            line = self.evaluate(self.schedule_params.evaluation_steps)
+            if line is not None:
+                self._report(line)
+        return not self._stop_asked
+
+    def _play(self, length: StepUnit, heatup: bool) -> bool:
+        collector, unit = self.collector, type(length)
+        end = unit(collector.count(unit, heatup) + length.num_steps)
+        while collector.count(unit, heatup) < end.num_steps:
+            before = self.env_steps
+            if self._stop_asked or before >= self._max_steps:
+                return False
+            self._prepare(end, heatup)
+            to_line = self._steps_to_next_line(before)
+            allowed = math.ceil(min(to_line, (self._max_steps - before) / collector.env.rows))
+            with self._doing("heatup" if heatup else "train"):
+                collector.run(end, heatup, allowed)
+            if self.env_steps == before + to_line * collector.env.rows:
+                line = self._training_line()
+                collector.reset_figures()
+                self._report(line)
+            self._tell_progress()
+        return True
+
+    def _prepare(self, end: StepUnit, heatup: bool) -> None:
+        with self._doing("compile"):
+            if not self._place.started:
+                self.collector.start(heatup)
+                self._place.started = 1
+            if not self._compiled:
+                self.collector.run(end, heatup, 0)
+                self._compiled = True
+
+    def _steps_to_next_line(self, env_steps: int) -> int:
+        """In batched steps."""
+        every = self.vis_params.log_every_steps
+        return math.ceil((every - env_steps % every) / self.collector.env.rows)
+
+    def _remaining(self, total: StepUnit, heatup: bool = False) -> StepUnit:
+        return type(total)(max(total.num_steps - self.collector.count(type(total), heatup), 0))
+
+    def _training_line(self) -> Line:
+        episodes = sum(self.collector.count(EnvironmentEpisodes, x) for x in (False, True))
+        figures = as_line(self.collector.figures(), [level.name for level in self.levels])
+        return {"phase": "train", "env_steps": self.env_steps, "episodes": episodes} | figures
+
+    def _evaluator(self, length: StepUnit) -> Evaluator:
+        if length not in self._evaluators:
+            player, eager = StackPlayer(self.collector.stack), self.task_parameters.eager
+            env = self._evaluators.setdefault(
+                length, Evaluator(player, self.env_params, length, eager)
+            ).env
+            trained_on = self.collector.env
+            if (env.observation_spec, env.action_spec) != (
+                trained_on.observation_spec,
+                trained_on.action_spec,
+            ):
+                raise UsageError(
+                    "EnvironmentParameters.eval_kwargs changes the shape of the observations or "
+                    "actions. Evaluation needs those of training."
+                )
+            if env.max_frames is None:
+                self.notes.append(
+                    "The environment has no time limit, so evaluation cuts an episode off after "
+                    f"{self.env_params.max_eval_frames:,} steps. EnvironmentParameters."
+                    "max_eval_frames sets that."
+                )
+        return self._evaluators[length]
+
+    def _report(self, line: Line) -> None:
+        for callback in self._callbacks:
+            callback.on_metrics(self, line)
+
+    def _tell_progress(self) -> None:
+        for callback in self._callbacks:
+            callback.on_progress(self)
+
+    @contextmanager
+    def _doing(self, activity: str) -> Iterator[None]:
+        start = time.perf_counter()
+        with tf.device(self.device):
+            yield
+        self.seconds[activity] += time.perf_counter() - start

@@ -1,0 +1,107 @@
+"""The compiled loop that training and evaluation run in."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from tf_hrl.core.errors import NonFiniteError
+from tf_hrl.core.tensors import as_count, compiled, flatten_rows
+from tf_hrl.core.variables import counter
+from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep
+
+_SECONDS_PER_CALL = 0.5
+_MAX_GROWTH = 4
+
+
+class Loop:
+    """Alternates the environment's step and `react`, which gives the next command and a go-ahead.
+
+    With `xla` the whole loop is one XLA program. Otherwise it is a graph loop, and `react` compiles
+    what it can. Python gets control back about twice a second; no result depends on when.
+    """
+
+    def __init__(
+        self,
+        env: BatchedEnvironment,
+        first_command: Callable[[], Command],
+        react: Callable[..., tuple[Command, tf.Tensor]],
+        *,
+        eager: bool,
+        xla: bool,
+        meanwhile: Callable[..., tf.Tensor] | None = None,
+    ) -> None:
+        self._env, self._first_command = env, first_command
+        self._react, self._meanwhile = react, meanwhile
+        self._steps_per_call = 1
+        self.program = compiled(self._loop, eager, xla)
+
+    def run(self, max_steps: int | None, *arguments: tf.Tensor) -> tuple[int, bool]:
+        """Takes some batched steps. Returns how many, and whether `react` wants to go on."""
+        asked = min(self._steps_per_call, self._steps_per_call if max_steps is None else max_steps)
+        start = time.perf_counter()
+        with self._env.own_errors():
+            taken, go_on = (
+                x.numpy() for x in self.program(tf.constant(asked, tf.int64), *arguments)
+            )
+        if taken:
+            fitting = int(taken * _SECONDS_PER_CALL / (time.perf_counter() - start))
+            self._steps_per_call = max(1, min(fitting, _MAX_GROWTH * max(self._steps_per_call, 8)))
+        return int(taken), bool(go_on)
+
+    def _loop(self, max_steps: tf.Tensor, *arguments: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        meanwhile = partial(self._meanwhile, *arguments) if self._meanwhile else None
+
+        def body(taken: tf.Tensor, _: tf.Tensor, command: Command) -> tuple[Any, ...]:
+            command, go_on = self._react(self._env.step(command, meanwhile), *arguments)
+            return taken + 1, go_on, command
+
+        start = (tf.constant(0, tf.int64), tf.constant(True), self._first_command())
+        taken, go_on, _ = tf.while_loop(
+            lambda taken, go_on, _: (taken < max_steps) & go_on, body, start, parallel_iterations=1
+        )
+        return taken, go_on
+
+
+class FiniteGuard:
+    """Notices the first NaN or infinity that passes between the agents and the environment."""
+
+    _WHAT = ("gave an observation", "gave a reward", "was given an action")
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._fault = counter()  # 0, or the place of the fault counted from the end
+        self._rows = 1
+
+    def check(self, step: EnvStep, command: Command) -> tf.Tensor:
+        """Whether all is finite."""
+        observed = [*step.observation.values(), *step.next_observation.values()]
+        faults = tf.concat([_not_finite(x) for x in (observed, [step.reward], [command.action])], 0)
+        self._rows = step.reward.shape[0]
+        codes = tf.range(faults.shape[0], 0, -1, dtype=tf.int64)
+        first = tf.reduce_max(as_count(faults) * codes)
+        self._fault.assign(first)
+        return first == 0
+
+    def blames_environment(self) -> bool:
+        """Whether the last check found fault with an observation or a reward."""
+        return int(self._fault.numpy()) > self._rows
+
+    def raise_if_tripped(self, env_steps: int) -> None:
+        """Says what was not finite, if anything."""
+        if code := int(self._fault.numpy()):
+            what, row = divmod(len(self._WHAT) * self._rows - code, self._rows)
+            fix = "Lower the learning rates" if what == 2 else "Check its dynamics and its inputs"
+            raise NonFiniteError(
+                f"{self._name} environment {row} {self._WHAT[what]} with NaN or infinity at step "
+                f"{env_steps:,}. {fix}."
+            )
+
+
+def _not_finite(tensors: list[tf.Tensor]) -> tf.Tensor:
+    floats = [flatten_rows(x) for x in tensors if x.dtype.is_floating]
+    if not floats:
+        return tf.zeros(tensors[0].shape[:1], tf.bool)
+    return ~tf.reduce_all(tf.math.is_finite(tf.concat(floats, axis=1)), axis=1)

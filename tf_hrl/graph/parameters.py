@@ -1,0 +1,130 @@
+"""The settings of a graph, besides its levels and its environment."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from tf_hrl.core.checks import check_count
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.steps import (
+    EnvironmentEpisodes,
+    EnvironmentSteps,
+    StepUnit,
+    TrainingSteps,
+    as_step_unit,
+)
+
+
+@dataclass(frozen=True)
+class ScheduleParameters:
+    """The lengths of the phases, each in a step unit. A plain number means real steps.
+
+    Attributes:
+        heatup_steps: Random actions that are stored before any learning.
+        improve_steps: The whole of training. It is rounded up to whole periods.
+        steps_between_evaluation_periods: One period of training.
+        evaluation_steps: One evaluation, which always plays whole episodes. 0 turns it off.
+    """
+
+    heatup_steps: StepUnit | int = EnvironmentSteps(0)
+    improve_steps: StepUnit | int = TrainingSteps(10**10)
+    steps_between_evaluation_periods: StepUnit | int = EnvironmentEpisodes(50)
+    evaluation_steps: StepUnit | int = EnvironmentEpisodes(5)
+
+    def __post_init__(self) -> None:
+        for name in (field.name for field in fields(self)):
+            length = as_step_unit(f"ScheduleParameters.{name}", getattr(self, name))
+            object.__setattr__(self, name, length)
+            if name == "steps_between_evaluation_periods":
+                check_count(f"ScheduleParameters.{name}", length.num_steps)
+
+
+@dataclass(frozen=True)
+class VisualizationParameters:
+    """What a run shows of itself.
+
+    Attributes:
+        log_every_steps: Real steps between the lines of training metrics.
+        tensorboard: Whether to write the metrics for TensorBoard too.
+        dump_gifs: Whether to record an episode as a GIF after each new best evaluation.
+        dump_mp4: The same as an MP4.
+    """
+
+    log_every_steps: int = 5000
+    tensorboard: bool = True
+    dump_gifs: bool = False
+    dump_mp4: bool = False
+
+    def __post_init__(self) -> None:
+        every = check_count("VisualizationParameters.log_every_steps", self.log_every_steps)
+        object.__setattr__(self, "log_every_steps", every)
+
+
+@dataclass(frozen=True)
+class TaskParameters:
+    """How and where a graph runs.
+
+    Attributes:
+        seed: Decides the initial weights and every random draw.
+        device: 'auto' (a GPU if there is one), 'cpu', 'gpu' or 'gpu:N'.
+        eager: Whether to run the same code without compiling it, for debugging.
+        apply_stop_condition: Whether training ends at the first evaluation that meets the mark.
+    """
+
+    seed: int = 0
+    device: str = "auto"
+    eager: bool = False
+    apply_stop_condition: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "seed", check_count("The seed", self.seed, minimum=0))
+
+
+@dataclass(frozen=True)
+class PresetValidationParameters:
+    """The mark that a config should meet. It also says which evaluation is the best.
+
+    Attributes:
+        metric: 'return_mean', 'success_rate', or a level's figure such as 'level_1/reach_rate'.
+        threshold: The least that passes. None means that there is no mark.
+        episodes: The fresh episodes on which the exported policy is judged.
+        max_steps: The real steps allowed. By default the schedule's.
+    """
+
+    metric: str = "return_mean"
+    threshold: float | None = None
+    episodes: int = 50
+    max_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.metric not in ("return_mean", "success_rate") and not self.metric.startswith(
+            "level_"
+        ):
+            raise UsageError(
+                "PresetValidationParameters.metric must be 'return_mean', 'success_rate' or a "
+                f"level's figure such as 'level_1/reach_rate', not {self.metric!r}."
+            )
+        for name in ("episodes", "max_steps"):
+            if (value := getattr(self, name)) is not None:
+                count = check_count(f"PresetValidationParameters.{name}", value)
+                object.__setattr__(self, name, count)
+
+    def value(self, line: Mapping[str, Any]) -> float | None:
+        """The metric in an evaluation's line, if it is there."""
+        owner, _, figure = self.metric.rpartition("/")
+        holders = [x for x in line.get("levels", ()) if x["name"] == owner] if owner else [line]
+        return holders[0].get(figure) if holders else None
+
+    def score(self, line: Mapping[str, Any]) -> tuple[float, ...]:
+        """Ranks evaluations: by the metric, and then by the return."""
+        values = (self.value(line), line.get("return_mean"))
+        return tuple(-math.inf if value is None else value for value in values)
+
+    def passes(self, line: Mapping[str, Any]) -> bool:
+        """Whether an evaluation meets the mark."""
+        value = self.value(line)
+        if self.threshold is None or value is None:
+            return False
+        # Rewards are float32, so a perfect return may fall a few bits short of its true value.
+        return value >= self.threshold or math.isclose(value, self.threshold, rel_tol=1e-6)

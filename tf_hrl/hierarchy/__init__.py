@@ -1,0 +1,25 @@
+"""Levels, the directives that pass between them, and relabellers."""
+
+from tf_hrl.hierarchy.correction import OffPolicyCorrection
+from tf_hrl.hierarchy.goals import GoalList, GoalSpace
+from tf_hrl.hierarchy.hindsight import BoundedQ, HindsightActions, HindsightGoals, SubgoalTesting
+from tf_hrl.hierarchy.level import LevelManager
+from tf_hrl.hierarchy.policy import Policy
+from tf_hrl.hierarchy.relabeller import Relabeller
+from tf_hrl.hierarchy.skills import LevelSkill, Skill, Skills
+
+__all__ = [
+    "BoundedQ",
+    "GoalList",
+    "GoalSpace",
+    "HindsightActions",
+    "HindsightGoals",
+    "LevelManager",
+    "LevelSkill",
+    "OffPolicyCorrection",
+    "Policy",
+    "Relabeller",
+    "Skill",
+    "Skills",
+    "SubgoalTesting",
+]

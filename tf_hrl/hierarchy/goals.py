@@ -1,0 +1,193 @@
+"""Goals: part of the observation as a level's directive."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+
+from tf_hrl.core.checks import check_choice, check_range, check_vector
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.spaces import ACHIEVED_GOAL, bounds, box, find_leaf, is_goal_dict, join, pick
+from tf_hrl.core.tensors import Nest, as_float, flatten_rows, zeros
+from tf_hrl.envs.batch import BatchedEnvironment
+from tf_hrl.filters.observation import check_indices
+from tf_hrl.hierarchy.directives import DirectiveSpace
+
+Vector = float | Sequence[float]
+
+_REWARDS = ("distance", "sparse", "reached", "environment")
+_DEFAULT_THRESHOLD = 0.05  # of each dimension's range
+
+
+class GoalSpace(DirectiveSpace):
+    """A box of goals over some elements of the raw observation.
+
+    A subclass may write its own `achieved`, `distance`, `reached` or `goal_reward`.
+
+    Args:
+        indices: The elements of the entry `key`. By default all of them.
+        low: The lowest directive. By default an absolute goal takes the observation space's, and
+            other bounds are estimated from a random rollout.
+        high: The highest directive.
+        relative: Whether a directive is a displacement from where it is given. The agent then
+            sees what is left of it, which is HIRO's goal transition.
+        key: The entry of a nested observation ('a/b' when deeper). By default `achieved_goal` if
+            there is one and no `indices` are given, and otherwise the main entry.
+        reward: What the level learns from: 'distance' (minus it), 'sparse' (0 at the goal, else
+            -1), 'reached' (1 at the goal, else 0) or 'environment' (the real reward).
+        threshold: The goal is reached within this distance or, given a list, within these in every
+            dimension. By default 5% of each dimension's range.
+        stop_at_goal: Whether reaching the goal is terminal for the level and ends its run.
+        periods: For each dimension its period if it is an angle, else 0.
+    """
+
+    has_goal = True
+
+    def __init__(
+        self,
+        indices: Sequence[int] | None = None,
+        low: Vector | None = None,
+        high: Vector | None = None,
+        relative: bool = False,
+        key: str | None = None,
+        reward: str = "distance",
+        threshold: Vector | None = None,
+        stop_at_goal: bool = False,
+        periods: Sequence[float] | None = None,
+    ) -> None:
+        check_choice("GoalSpace.reward", reward, _REWARDS)
+        self.indices, self.key, self.relative, self.periods = indices, key, relative, periods
+        self.low: Any = low
+        self.high: Any = high
+        self.threshold: Any = threshold
+        self.reward, self.stop_at_goal = reward, stop_at_goal
+
+    def fitted(self, env: BatchedEnvironment) -> Self:
+        """A copy fitted to `env`. Its `space` is None if the bounds still have to be estimated."""
+        goals = super().fitted(env)
+        goals._locate(env)
+        goals._set_bounds()
+        return goals
+
+    def achieved(self, observation: Nest) -> tf.Tensor:
+        x = flatten_rows(pick(observation, self.leaf.path))
+        return x if self.indices is None else tf.gather(x, self._elements, axis=1)
+
+    def target(self, directive: tf.Tensor, achieved: tf.Tensor) -> tf.Tensor:
+        return achieved + directive if self.relative else directive
+
+    def directive(self, target: tf.Tensor, achieved: tf.Tensor) -> tf.Tensor:
+        """The directive that, given at `achieved`, aims at `target`."""
+        return self._gap(achieved, target) if self.relative else target
+
+    def encode(self, target: tf.Tensor, achieved: tf.Tensor) -> list[tf.Tensor]:
+        centre = (self.space.low + self.space.high) / 2
+        return [(self.directive(target, achieved) - centre) / self.half_width]
+
+    def distance(self, achieved: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+        return tf.sqrt(tf.reduce_sum(tf.square(self._gap(achieved, target)), axis=1))
+
+    def reached(self, achieved: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+        if np.ndim(self._tolerance) == 0:
+            return self.distance(achieved, target) <= self._tolerance
+        return tf.reduce_all(tf.abs(self._gap(achieved, target)) <= self._tolerance, axis=1)
+
+    def goal_reward(self, achieved: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+        """The level's reward for an action that ends at `achieved`."""
+        if self.reward == "distance":
+            return -self.distance(achieved, target)
+        return as_float(self.reached(achieved, target)) - (self.reward == "sparse")
+
+    def score(
+        self, achieved: tf.Tensor, target: tf.Tensor, reward: tf.Tensor, terminal: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        if self.reward != "environment":
+            reward = self.goal_reward(achieved, target)
+        return reward, terminal | self.reached(achieved, target) if self.stop_at_goal else terminal
+
+    def known_bounds(self) -> list[np.ndarray]:
+        """The low and high that are given or declared, and infinite where they are neither."""
+        known = [np.full(self.size, sign * np.inf, np.float32) for sign in (-1, 1)]
+        if not self.relative and type(self).achieved is GoalSpace.achieved:
+            known = [np.ravel(bound)[self._elements] for bound in bounds(self.leaf.space)]
+        given = {"GoalSpace.low": self.low, "GoalSpace.high": self.high}
+        return [
+            declared if value is None else check_vector(name, value, self.size)
+            for declared, (name, value) in zip(known, given.items(), strict=True)
+        ]
+
+    def _locate(self, env: BatchedEnvironment) -> None:
+        space, kind = env.observation_space, type(self).__name__
+        self.is_achieved_goal = self.key is None and self.indices is None and is_goal_dict(space)
+        name = ACHIEVED_GOAL if self.is_achieved_goal else find_leaf(space, self.key, f"{kind}.key")
+        self.leaf = env.leaves[name]
+        count = int(np.prod(self.leaf.shape))
+        if self.indices is not None and len(self.indices) == 0:
+            raise UsageError(f"{kind}.indices is empty. List some, or use None for all.")
+        self._elements = np.arange(count) if self.indices is None else np.array(self.indices)
+        check_indices(f"{kind}.indices", self._elements, count)
+        self._elements %= count
+        self.size = self.achieved(join(space, zeros(env.observation_spec, 1))).shape[1]
+        self._periods = check_vector(f"{kind}.periods", self.periods or 0, self.size)
+        self._tolerance: Any = self.threshold
+        if np.ndim(self.threshold) > 0:
+            self._tolerance = check_vector(f"{kind}.threshold", self.threshold, self.size)
+        if self.threshold is not None:
+            check_range(f"{kind}.threshold", float(np.min(self.threshold)))
+
+    def _set_bounds(self) -> None:
+        low, high = self.known_bounds()
+        if (low >= high).any():
+            raise UsageError(
+                f"GoalSpace.low {low.tolist()} must be below GoalSpace.high {high.tolist()} in "
+                "every dimension."
+            )
+        self.space = box(low, high) if np.isfinite([low, high]).all() else None
+        self.half_width = (high - low) / 2
+        if self.threshold is None:
+            self._tolerance = _DEFAULT_THRESHOLD * (high - low)
+
+    def _gap(self, achieved: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+        gap = target - achieved
+        if not self._periods.any():
+            return gap
+        return gap - self._periods * tf.round(gap / np.where(self._periods, self._periods, 1))
+
+
+class GoalList(GoalSpace):
+    """A list of goals, from which a discrete manager picks one, as in h-DQN.
+
+    The agent sees the choice one-hot. The other arguments mean what they do for `GoalSpace`.
+    """
+
+    def __init__(
+        self,
+        goals: Sequence[Vector] = (),
+        indices: Sequence[int] | None = None,
+        key: str | None = None,
+        reward: str = "reached",
+        threshold: Vector = 0.0,
+        stop_at_goal: bool = True,
+    ) -> None:
+        super().__init__(
+            indices, key=key, reward=reward, threshold=threshold, stop_at_goal=stop_at_goal
+        )
+        if len(goals) == 0:
+            raise UsageError("GoalList.goals is empty. List the goals to choose from.")
+        self.goals = goals
+
+    def target(self, directive: tf.Tensor, achieved: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self._table, directive)
+
+    def directive(self, target: tf.Tensor, achieved: tf.Tensor) -> tf.Tensor:
+        return tf.argmin(tf.reduce_sum(tf.square(target[:, None] - self._table), axis=2), axis=1)
+
+    def encode(self, target: tf.Tensor, achieved: tf.Tensor) -> list[tf.Tensor]:
+        return [tf.one_hot(self.directive(target, achieved), len(self._table))]
+
+    def _set_bounds(self) -> None:
+        name = "Each entry of GoalList.goals"
+        self._table = np.stack([check_vector(name, goal, self.size) for goal in self.goals])
+        self.space = spaces.Discrete(len(self._table))

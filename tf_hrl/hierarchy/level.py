@@ -1,0 +1,253 @@
+"""One level of a hierarchy."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tf_hrl.agents.agent import Agent, AgentSpaces
+from tf_hrl.agents.targets import ValueRange
+from tf_hrl.core.checks import check_count
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.spaces import DESIRED_GOAL, is_goal_dict, join
+from tf_hrl.core.steps import EnvironmentSteps, StepUnit
+from tf_hrl.core.tensors import Nest, Observation, select, spec, specs_of, zeros
+from tf_hrl.core.transitions import Features
+from tf_hrl.core.variables import load_variables, named_variables
+from tf_hrl.envs.batch import BatchedEnvironment
+from tf_hrl.envs.factory import as_batch
+from tf_hrl.filters.observation import ObservationRescale
+from tf_hrl.filters.pipelines import InputPipeline, OutputPipeline
+from tf_hrl.hierarchy.directives import DirectiveSpace, EnvironmentGoal
+from tf_hrl.hierarchy.parameters import AgentParameters
+from tf_hrl.hierarchy.relabeller import Relabeller
+from tf_hrl.memory.memory import Experience
+
+
+class Situation(NamedTuple):
+    """What a level knows when it may have to act."""
+
+    observation: Observation
+    target: tf.Tensor
+    achieved: tf.Tensor
+    due: tf.Tensor  # the rows whose last action is complete; the others' choices are dropped
+    new_run: tf.Tensor
+    restart: tf.Tensor  # the rows where the agent's own episode begins
+    carry: Nest  # the state of its filters, or of its skills
+
+
+class Choice(NamedTuple):
+    """What a level chose."""
+
+    view: Observation  # the observation as memory holds it
+    action: Any  # the agent's own
+    output: tf.Tensor  # for the level below, or the environment
+    carry: Nest
+
+
+Chooser = Callable[[Features, Situation], tf.Tensor]
+
+
+class LevelManager:
+    """Holds one agent and the thing below it, and looks like an environment to the level above.
+
+    Args:
+        agents: The level's `AgentParameters`, alone or as the one entry of a list or dict.
+        environment: The level below, or the real environment.
+        real_environment: The one true environment. By default it is found below.
+        steps_limit: The most actions of this level in one run, or None for no limit.
+        should_reset_agent_state_after_time_limit_passes: Whether each run is an episode to the
+            agent and its filters. It is set on every level but the top.
+        name: How messages, logs and gin scopes name the level.
+    """
+
+    agent: Any = None
+
+    def __init__(
+        self,
+        agents: AgentParameters | Sequence[AgentParameters] | Mapping[str, AgentParameters],
+        environment: Any,
+        real_environment: Any = None,
+        steps_limit: EnvironmentSteps | int | None = 1,
+        should_reset_agent_state_after_time_limit_passes: bool = False,
+        name: str = "level_0",
+    ) -> None:
+        self.name, self.environment = name, environment
+        self.below = environment if isinstance(environment, LevelManager) else None
+        if real_environment is None:
+            real_environment = self.below.real_environment if self.below else environment
+        self.real_environment: BatchedEnvironment = as_batch(real_environment)
+        self.should_reset_agent_state_after_time_limit_passes = (
+            should_reset_agent_state_after_time_limit_passes
+        )
+        self.relabellers: list[Relabeller] = []
+        with naming_level(name):
+            self.parameters = only_agent(agents)
+            self.steps_limit = check_limit(steps_limit)
+            self.in_action_space = self._fit_directives()
+            self._build(self.below.action_space if self.below else environment.action_space)
+
+    @property
+    def action_space(self) -> Any:
+        """What the level above may tell this one."""
+        if self.in_action_space.space is None:
+            raise UsageError(
+                f"{self.name} accepts no directives, so no level can stand above it. Give it an "
+                "in_action_space, such as a GoalSpace with `low` and `high`."
+            )
+        return self.in_action_space.space
+
+    @property
+    def learns(self) -> bool:
+        """Whether training changes this level."""
+        return self.agent is not None and self.agent.learns and not self.parameters.frozen
+
+    @property
+    def scores_on_host(self) -> bool:
+        """Whether its rewards come from a gymnasium environment's `compute_reward`."""
+        is_env_goal = isinstance(self.in_action_space, EnvironmentGoal)
+        return is_env_goal and not self.real_environment.in_graph
+
+    def variables(self) -> dict[str, tf.Variable]:
+        """The agent's and the filters' variables, by the names under which they are saved."""
+        return named_variables({"agent": self.agent, "input": self.input, "output": self.output})
+
+    def achieved(self, observation: Observation) -> tf.Tensor:
+        """Where the observation lies in this level's goal space."""
+        nested = join(self.real_environment.observation_space, observation)
+        return self.in_action_space.achieved(nested)
+
+    def features(self, view: Observation, target: tf.Tensor, achieved: tf.Tensor) -> Features:
+        """The agent's input."""
+        return self.input.features(view, self.in_action_space.encode(target, achieved))
+
+    def choose(self, situation: Situation, chooser: Chooser | None = None) -> Choice:
+        """An action for every row: the agent's best, or the one that training's `chooser` gives."""
+        view, carry = self.input.view(situation.observation, situation.carry, situation.restart)
+        features = self.features(view, situation.target, situation.achieved)
+        action = chooser(features, situation) if chooser else self.agent.act(features, None)
+        action = tf.cast(action, self.agent.spaces.action_spec.dtype)
+        return Choice(view, action, self.output(action), carry)
+
+    def with_target(self, experience: Experience, target: tf.Tensor, mask: tf.Tensor) -> Experience:
+        """`experience` as if the rows in `mask` had been aiming at `target`."""
+        changed = experience._replace(target=target)
+        goals = self.in_action_space
+        if isinstance(goals, EnvironmentGoal) and DESIRED_GOAL in experience.observation:
+            desired = {DESIRED_GOAL: goals.as_observed(target)}
+            changed = changed._replace(
+                observation=experience.observation | desired,
+                next_observation=experience.next_observation | desired,
+            )
+        return select(mask, changed, experience)
+
+    def _fit_directives(self) -> DirectiveSpace:
+        env, given = self.real_environment, self.parameters.in_action_space
+        if given is not None:
+            _check_type("in_action_space", given, DirectiveSpace)
+            return given.fitted(env)
+        for relabeller in self.parameters.relabellers:
+            _check_type("Each of relabellers", relabeller, Relabeller)
+            if relabeller.changes_goals and is_goal_dict(env.observation_space):
+                if env.declared("compute_reward") is None:
+                    raise UsageError(
+                        f"{type(relabeller).__name__} needs the environment's compute_reward. "
+                        "Add it, or give this level a GoalSpace as its in_action_space."
+                    )
+                return EnvironmentGoal(env)
+        return DirectiveSpace()
+
+    def _build(self, action_space: Any) -> None:
+        self._build_filters(action_space)
+        for template in self.parameters.relabellers:
+            _check_type("Each of relabellers", template, Relabeller)
+            self.relabellers.append(copy.copy(template))
+            self.relabellers[-1].build(self)
+        self._build_agent()
+        if self.parameters.initial_weights is not None:
+            try:
+                load_variables(self.variables(), self.parameters.initial_weights)
+            except UsageError as error:
+                raise UsageError(
+                    f"The loaded level does not fit here. {error} It needs the observations, "
+                    "goals and actions that it was trained with."
+                ) from None
+
+    def _build_filters(self, action_space: Any) -> None:
+        env, parameters = self.real_environment, self.parameters
+        inputs, outputs = parameters.input_filter, parameters.output_filter
+        if inputs is None:
+            inputs = env.declared("default_input_filter", [ObservationRescale()])
+        if outputs is None:
+            outputs = [] if self.below else env.declared("default_output_filter", [])
+        # A level with directives of its own does not see the task's goal.
+        hidden = [DESIRED_GOAL] if parameters.in_action_space is not None else []
+        self.input = InputPipeline(env.observation_space, inputs, hidden)
+        self.output = OutputPipeline(action_space, outputs)
+        self.carry_spec = self.input.state_spec
+
+    def _build_agent(self) -> None:
+        make_agent = self.parameters.agent
+        if not callable(make_agent):
+            raise UsageError(
+                f"AgentParameters.agent must be an agent class such as @TD3Agent, without (), "
+                f"not {make_agent!r}."
+            )
+        goal = zeros(spec(self.in_action_space.size), 1)
+        if self.parameters.in_action_space is not None:
+            _ = self.action_space  # refuses a goal space without bounds
+        observation = specs_of(self.features(zeros(self.input.view_spec, 1), goal, goal))
+        values = next((r.value_range for r in self.relabellers if r.value_range), ValueRange())
+        self.agent = make_agent(AgentSpaces(observation, self.output.agent_space, values))
+        _check_type("What AgentParameters.agent makes", self.agent, Agent)
+        self.agent.name = self.name.replace("level", "agent")
+        if self.relabellers and self.learns and self.agent.rollout_steps is not None:
+            raise UsageError(
+                f"{type(self.relabellers[0]).__name__} needs an off-policy learner, and "
+                f"{type(self.agent).__name__} is on-policy. Set this level's relabellers to [], or "
+                "use TD3Agent, SACAgent or a DQN."
+            )
+
+
+def check_limit(limit: object) -> int | None:
+    """A step limit as a count of at least 1, or None."""
+    if isinstance(limit, StepUnit) and not isinstance(limit, EnvironmentSteps):
+        raise UsageError(f"A step limit is a number or EnvironmentSteps, not {limit}.")
+    count = limit.num_steps if isinstance(limit, EnvironmentSteps) else limit
+    return (
+        None
+        if count is None
+        else check_count("The limit in consecutive_steps_to_run_each_level", count)
+    )
+
+
+@contextmanager
+def naming_level(name: str) -> Iterator[None]:
+    """Puts the level's name before the message of any refusal."""
+    try:
+        yield
+    except UsageError as error:
+        if not str(error).startswith("level_"):
+            error.args = (f"{name}: {error}",)
+        raise
+
+
+def only_agent(agents: Any) -> AgentParameters:
+    """The one `AgentParameters` of a level."""
+    entries = list(agents.values()) if isinstance(agents, Mapping) else agents
+    if isinstance(entries, Sequence):
+        if len(entries) != 1:
+            raise UsageError(f"A level holds one agent, not {len(entries)}. Make a level for each.")
+        entries = entries[0]
+    _check_type("A level's agent", entries, AgentParameters)
+    return entries
+
+
+def _check_type(what: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise UsageError(
+            f"{what} must be an instance of {kind.__name__}, not {value!r}. In gin, end the "
+            "reference with ()."
+        )

@@ -1,0 +1,49 @@
+"""The settings of one level."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tf_hrl.agents.agent import Agent
+from tf_hrl.core.checks import check_count, check_range
+from tf_hrl.filters.action import ActionFilter
+from tf_hrl.filters.observation import ObservationFilter
+from tf_hrl.filters.reward import RewardFilter
+from tf_hrl.hierarchy.directives import DirectiveSpace
+from tf_hrl.hierarchy.relabeller import Relabeller
+
+
+@dataclass(frozen=True)
+class AgentParameters:
+    """One level: its agent and all that surrounds it. Building a graph changes none of these.
+
+    Attributes:
+        agent: An `Agent` class, or a function from `AgentSpaces` to an agent.
+        input_filter: Observation and reward filters, in order. By default the environment's
+            `default_input_filter`, or else `ObservationRescale`.
+        output_filter: Action filters, the first nearest to the level below. By default the bottom
+            level takes the environment's `default_output_filter`.
+        in_action_space: The directives that the level accepts. Every level but the top needs it.
+        relabellers: What edits each sampled batch, in order.
+        memory_size: How many actions the replay holds, over all environments.
+        updates_per_step: Updates for each of the level's own actions. Fractions are kept exactly.
+        end_run_cond_fn: A `cond_fn` predicate that ends a run, asked after each of its actions.
+        frozen: Whether the level only acts, without noise, and never changes.
+        initial_weights: Weights and filter statistics to start from. `load_level` sets them.
+    """
+
+    agent: Callable[..., Agent] | None = None
+    input_filter: Sequence[ObservationFilter | RewardFilter] | None = None
+    output_filter: Sequence[ActionFilter] | None = None
+    in_action_space: DirectiveSpace | None = None
+    relabellers: Sequence[Relabeller] = ()
+    memory_size: int = 200_000
+    updates_per_step: float = 1.0
+    end_run_cond_fn: Callable[..., Any] | None = None
+    frozen: bool = False
+    initial_weights: Mapping[str, Any] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        size = check_count("AgentParameters.memory_size", self.memory_size)
+        object.__setattr__(self, "memory_size", size)
+        check_range("AgentParameters.updates_per_step", self.updates_per_step, 0.0, 1e6)

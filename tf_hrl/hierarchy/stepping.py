@@ -1,0 +1,203 @@
+"""The stepping rule: Coach's recursion over levels, as masks over a batch of environments.
+
+On each real step, `advance` finds what the new observation has completed, bottom up, and `decide`
+lets those levels choose again, top down. Training, evaluation and the export all call these two.
+A state of zeros is the start of an episode.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tf_hrl.core.checks import check_vector
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.spaces import DESIRED_GOAL, leaf_of
+from tf_hrl.core.tensors import Nest, Observation, as_count, clear, flatten_rows, select, spec
+from tf_hrl.hierarchy.conditions import BoundAgent
+from tf_hrl.hierarchy.level import Choice, Chooser, LevelManager, Situation
+
+
+class RunHistory(NamedTuple):
+    """What a level's `end_run_cond_fn` is told."""
+
+    output: tf.Tensor  # its last action
+    real_steps: tf.Tensor  # in this run
+    finished_runs: tf.Tensor  # in this episode
+
+
+class LevelState(NamedTuple):
+    """One level's state in each row."""
+
+    target: tf.Tensor  # the directive in force
+    clock: tf.Tensor  # its completed actions in this run; at the top, in this graph step
+    acting: tf.Tensor  # an action is under way
+    running: tf.Tensor  # a run is under way; at the top, an episode
+    carry: Nest
+    history: Nest  # a RunHistory, if the level has a predicate
+
+
+class Outcome(NamedTuple):
+    """What one real step meant to one level."""
+
+    completed: tf.Tensor  # its action is complete
+    ended: tf.Tensor  # its run is over; at the top, the episode
+    out_of_actions: tf.Tensor  # it has used up its limit
+    reached: tf.Tensor
+    achieved: tf.Tensor
+    actions: tf.Tensor  # how many it has completed in this run
+
+
+class Decision(NamedTuple):
+    """What one level faced and chose."""
+
+    situation: Situation
+    choice: Choice
+
+
+States = tuple[LevelState, ...]
+
+
+class Stack:
+    """Levels, top first, and the rule by which they take turns.
+
+    With `check_goals_every_step`, as in Levy's code, a level that stops at goals checks its own on
+    every real step, and meeting it also ends the runs below.
+    """
+
+    def __init__(
+        self,
+        levels: Sequence[LevelManager],
+        end_goal: Sequence[float] | None = None,
+        check_goals_every_step: bool = False,
+    ) -> None:
+        self.levels, self.check_goals_every_step = list(levels), check_goals_every_step
+        self.env = self.levels[0].real_environment
+        self.state_spec: States = tuple(_state_spec(level) for level in self.levels)
+        self._end_goal = self._check_end_goal(end_goal)
+
+    def advance(
+        self, states: States, observation: Observation, episode_over: tf.Tensor
+    ) -> tuple[States, list[Outcome]]:
+        """Takes in the result of a real step. The caller clears the rows whose episode is over."""
+        achieved = [level.achieved(observation) for level in self.levels]
+        reached, cut_short = [], [episode_over]
+        for level, state, point in zip(self.levels, states, achieved, strict=True):
+            reached.append(level.in_action_space.reached(point, state.target))
+            at_once = self.check_goals_every_step and level.in_action_space.stop_at_goal
+            cut_short.append(cut_short[-1] | reached[-1] if at_once else cut_short[-1])
+
+        new_states: list[LevelState] = []
+        outcomes: list[Outcome] = []
+        completed = states[-1].acting
+        for index, level in reversed(list(enumerate(self.levels))):
+            state = states[index]
+            clock = state.clock + as_count(completed)
+            out_of_actions = clock >= (level.steps_limit or tf.int64.max)
+            ended, history = episode_over, state.history
+            if index > 0:
+                ends = out_of_actions | cut_short[index + 1]
+                if level.in_action_space.stop_at_goal:
+                    ends |= reached[index]
+                ended, history = _ask_predicate(level, state, observation, episode_over, ends)
+                ended &= completed
+                history = _close_run(history, ended)
+            state = state._replace(
+                clock=clear(ended | out_of_actions, clock),
+                acting=state.acting & ~completed,
+                running=state.running & ~ended,
+                history=history,
+            )
+            outcome = (completed, ended, out_of_actions, reached[index], achieved[index], clock)
+            new_states.insert(0, state)
+            outcomes.insert(0, Outcome(*outcome))
+            completed = ended
+        return tuple(new_states), outcomes
+
+    def decide(
+        self, states: States, observation: Observation, choosers: Sequence[Chooser] | None = None
+    ) -> tuple[States, list[Decision]]:
+        """Starts new actions and runs. The last decision's output is the environment's action."""
+        new_states: list[LevelState] = []
+        decisions: list[Decision] = []
+        for index, (level, state) in enumerate(zip(self.levels, states, strict=True)):
+            achieved, due, new_run = level.achieved(observation), ~state.acting, ~state.running
+            if decisions:
+                given = level.in_action_space.target(decisions[-1].choice.output, achieved)
+                target = select(new_run, given, state.target)
+            else:
+                target = self._top_target(observation, state)
+            per_run = level.should_reset_agent_state_after_time_limit_passes
+            restart = new_run if per_run else ~states[0].running
+            situation = Situation(observation, target, achieved, due, new_run, restart, state.carry)
+            choice = level.choose(situation, choosers[index] if choosers else None)
+            history = state.history
+            if history:
+                history = history._replace(output=select(due, choice.output, history.output))
+            carry, yes = select(due, choice.carry, state.carry), tf.ones_like(due)
+            new_states.append(LevelState(target, state.clock, yes, yes, carry, history))
+            decisions.append(Decision(situation, choice))
+        return tuple(new_states), decisions
+
+    def _top_target(self, observation: Observation, state: LevelState) -> tf.Tensor:
+        if self._end_goal is not None:
+            return tf.zeros_like(state.target) + self._end_goal
+        return flatten_rows(observation[DESIRED_GOAL]) if state.target.shape[1] else state.target
+
+    def _check_end_goal(self, end_goal: Sequence[float] | None) -> np.ndarray | None:
+        top = self.levels[0]
+        size, desired = top.in_action_space.size, self.env.observation_spec.get(DESIRED_GOAL)
+        if end_goal is not None and top.parameters.in_action_space is not None:
+            return check_vector("EnvironmentParameters.end_goal", end_goal, size)
+        if end_goal is not None:
+            raise UsageError(
+                f"{top.name}: EnvironmentParameters.end_goal needs a goal space to lie in. Give "
+                "this level a GoalSpace as its in_action_space."
+            )
+        if size and (desired is None or desired.shape.num_elements() != size):
+            raise UsageError(
+                f"{top.name}: The top level has an in_action_space, but nothing gives it a goal of "
+                f"{size} values. Set EnvironmentParameters.end_goal, use an environment with such "
+                "a desired_goal, or bind in_action_space for the lower levels only."
+            )
+        return None
+
+
+def ends_graph_step(top: Outcome) -> tf.Tensor:
+    """Where the top level's run, which is one step of the graph, is complete."""
+    return top.ended | top.out_of_actions
+
+
+def _state_spec(level: LevelManager) -> LevelState:
+    count, flag = spec(dtype=tf.int64), spec(dtype=tf.bool)
+    history: Nest = ()
+    if level.parameters.end_run_cond_fn is not None:
+        output = leaf_of(level.environment.action_space)
+        history = RunHistory(spec(*output.shape, dtype=output.dtype), count, count)
+    target = spec(level.in_action_space.size)
+    return LevelState(target, count, flag, flag, level.carry_spec, history)
+
+
+def _ask_predicate(
+    level: LevelManager,
+    state: LevelState,
+    observation: Observation,
+    episode_over: tf.Tensor,
+    ends: tf.Tensor,
+) -> tuple[tf.Tensor, Nest]:
+    predicate = level.parameters.end_run_cond_fn
+    if predicate is None:
+        return ends, ()
+    output, steps, runs = state.history
+    steps += as_count(state.running)
+    agent = BoundAgent(level, observation, state.target, state.carry)
+    answer = agent.ask(predicate, output, episode_over, steps, runs)
+    return ends | answer, RunHistory(output, steps, runs)
+
+
+def _close_run(history: Nest, ended: tf.Tensor) -> Nest:
+    if not history:
+        return ()
+    output, steps, runs = history
+    return RunHistory(output, clear(ended, steps), runs + as_count(ended))
