@@ -15,6 +15,7 @@ from tf_hrl.runs.process import quiet_tensorflow
 COMMANDS = (
     "train",
     "export",
+    "serve",
 )
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 

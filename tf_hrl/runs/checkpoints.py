@@ -102,7 +102,7 @@ class Checkpoints:
 
     def last_whole(self) -> tuple[Checkpoint | None, list[Path]]:
         """The newest checkpoint that can be read, and the damaged ones that are newer."""
-        damaged = []
+        damaged: list[Path] = []
         for path in self.paths().values():
             try:
                 return read_checkpoint(path), damaged

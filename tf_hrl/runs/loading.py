@@ -5,11 +5,13 @@ from pathlib import Path
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.graph import AgentParameters, EnvironmentParameters, PresetValidationParameters
+from tf_hrl.graph.building import level_name
+from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.runs.checkpoints import Arrays, Checkpoints
 from tf_hrl.runs.config.building import Builder
 from tf_hrl.runs.config.resolving import plan_config
 from tf_hrl.runs.folder import RunFolder
-from tf_hrl.runs.settings import GraphManager, TrainSettings
+from tf_hrl.runs.settings import TrainSettings
 from tf_hrl.runs.sources import prefer_copies
 from tf_hrl.runs.stored_config import read_stored
 
@@ -43,7 +45,7 @@ def load_level(
         frozen: Whether the weights stay as they are. If not, the level goes on learning.
     """
     settings = load_settings(root_dir)
-    levels = {f"level_{i}": each for i, each in enumerate(settings.graph_manager.agents_params)}
+    levels = {level_name(i): each for i, each in enumerate(settings.graph_manager.agents_params)}
     if level not in levels:
         raise UsageError(f"{root_dir} has no level '{level}'. It has {', '.join(levels)}.")
     weights, _ = load_weights(root_dir, settings.export)
@@ -54,7 +56,7 @@ def load_level(
 
 def load_task(
     root_dir: str | Path,
-) -> tuple[EnvironmentParameters, PresetValidationParameters | None]:
+) -> tuple[EnvironmentParameters, PresetValidationParameters]:
     """A run's environment and its pass mark. No graph is built."""
     graph = load_settings(root_dir).graph_manager
     return graph.env_params, graph.preset_validation_params

@@ -1,13 +1,12 @@
 """The callback that keeps a run: its metrics, its best weights and its checkpoints."""
 
-import collections
 import contextlib
 import json
 import time
 from collections.abc import Iterator
 from typing import Any
 
-from tf_hrl.graph import Callback, PresetValidationParameters
+from tf_hrl.graph import Callback
 from tf_hrl.runs.checkpoints import Arrays, Checkpoint, Checkpoints
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.metrics import Line, MetricsLog, to_json
@@ -40,10 +39,11 @@ class Recorder(Callback):
         self._checkpoints = Checkpoints(folder.checkpoints)
         self._planned_steps = planned_steps
         self._origin = started - (restored.wall_seconds if restored else 0)
-        self._seconds = collections.Counter(restored.seconds if restored else {})
+        self._seconds = dict(restored.seconds) if restored else {}
         self._best_weights = restored.best_weights if restored else {}
         self.best_line = restored.best_line if restored else None
         self._metrics = MetricsLog(folder.metrics, restored.metrics if restored else [])
+        self._finished = False
         self._tensorboard = None
         if graph.vis_params.tensorboard:
             lines = map(json.loads, self._metrics.lines)
@@ -58,21 +58,23 @@ class Recorder(Callback):
     @property
     def seconds(self) -> dict[str, float]:
         """Where the time went, over every process that took part in the run."""
-        spent = self._seconds + collections.Counter(self._graph.seconds)
-        return {activity: round(seconds, 3) for activity, seconds in spent.items()}
+        spent = self._seconds, self._graph.seconds
+        return {
+            key: round(sum(part.get(key, 0) for part in spent), 3) for key in spent[0] | spent[1]
+        }
 
     @contextlib.contextmanager
     def timing(self, activity: str) -> Iterator[None]:
         start = time.monotonic()
         yield
-        self._seconds[activity] += time.monotonic() - start
+        self._seconds[activity] = self._seconds.get(activity, 0) + time.monotonic() - start
 
     def on_metrics(self, graph: Any, line: Line) -> None:
         line = to_json(line) | {"wall_seconds": self.wall_seconds}
         self._metrics.append(line)
         if self._tensorboard:
             self._tensorboard.append(line)
-        score = (graph.preset_validation_params or PresetValidationParameters()).score
+        score = graph.preset_validation_params.score
         if line["phase"] == "eval" and (not self.best_line or score(line) >= score(self.best_line)):
             self.best_line, self._best_weights = line, graph.get_weights()
 
@@ -80,23 +82,29 @@ class Recorder(Callback):
         steps = graph.env_steps - self._saved_steps
         share = steps / max(self._planned_steps or 1, graph.env_steps)
         if steps and checkpoint_is_due(share, time.monotonic() - self._saved_at, self._last_cost):
-            self.save_checkpoint()
+            self._save_checkpoint()
 
     def on_finish(self, graph: Any) -> None:
-        self.save_checkpoint(finished=True)
+        self._finished = True
+        self._save_checkpoint()
 
-    def save_checkpoint(self, finished: bool = False) -> None:
+    def on_stop(self) -> None:
+        """Saves a stopped run, unless it was closing: those lines belong in no checkpoint."""
+        if not self._finished:
+            self._save_checkpoint()
+
+    def _save_checkpoint(self) -> None:
         start = time.monotonic()
         with self.timing("checkpoint"):
-            self._checkpoints.save(self._snapshot(self._graph.get_state(), finished))
+            self._checkpoints.save(self._snapshot(self._graph.get_state()))
         self._saved_steps, self._saved_at = self._graph.env_steps, time.monotonic()
         self._last_cost = self._saved_at - start
 
     def save_final_weights(self) -> None:
         """Counts in the closing evaluation, which comes after the last checkpoint."""
-        self._checkpoints.save_weights(self._snapshot({}, finished=True))
+        self._checkpoints.save_weights(self._snapshot({}))
 
-    def _snapshot(self, state: Arrays, finished: bool) -> Checkpoint:
+    def _snapshot(self, state: Arrays) -> Checkpoint:
         return Checkpoint(
             env_steps=self._graph.env_steps,
             state=state,
@@ -106,5 +114,5 @@ class Recorder(Callback):
             metrics=self._metrics.lines,
             wall_seconds=self.wall_seconds,
             seconds=self.seconds,
-            finished=finished,
+            finished=self._finished,
         )

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.graph import BasicRLGraphManager, HRLGraphManager, TaskParameters
+from tf_hrl.graph import TaskParameters
+from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.runs.process import DEFAULT_THREADS
-
-GraphManager = HRLGraphManager | BasicRLGraphManager
 
 
 @dataclasses.dataclass(frozen=True)

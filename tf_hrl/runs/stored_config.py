@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from tf_hrl.core.errors import UsageError
+from tf_hrl.graph.building import level_name
 from tf_hrl.runs.config.building import Builder
 from tf_hrl.runs.config.reading import read_config
 from tf_hrl.runs.config.resolving import Call, Plan, plan_config
@@ -54,7 +55,7 @@ def write_stored(folder: RunFolder, plan: Plan, added: list[Binding]) -> None:
 def bounds_as_bindings(graph: Any, builder: Builder) -> list[Binding]:
     """Bindings that give each goal space the bounds that the graph estimated for it."""
     bindings = []
-    levels = {f"level_{i}": parameters for i, parameters in enumerate(graph.agents_params)}
+    levels = {level_name(i): parameters for i, parameters in enumerate(graph.agents_params)}
     spaces = {name: builder.call_that_made(each.in_action_space) for name, each in levels.items()}
     scopes = [space.scope for space in spaces.values() if space]
     for name, bounds in graph.estimated_bounds.items():

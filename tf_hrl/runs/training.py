@@ -177,8 +177,11 @@ class _Run:
             if finished:
                 outcome = Outcome(policy=self._export(recorder))
             else:
-                recorder.save_checkpoint()
-                print(f"Stopped with a checkpoint at step {graph.env_steps:,}. Rerun to resume.")
+                recorder.on_stop()
+                print(
+                    f"Stopped, with a checkpoint at step {graph.env_steps:,}. The same command "
+                    "resumes the run, and `export` makes a policy of it as it is."
+                )
                 outcome = Outcome(signal=signals[0] if signals else None)
             self.record |= {
                 "finished": finished,

@@ -108,12 +108,10 @@ def _require_arguments(call: Call) -> None:
     if not missing:
         return
     name = scoped(call.scope, call.configurable.name)
-    advice = f"Add a line {name}.{missing[0]} = ..."
-    if call.configurable.name == "EnvironmentParameters":
-        advice = f"Give --env, or add a line {name}.{missing[0]} = ..."
-    elif not call.configurable.name.endswith("Parameters"):
-        advice += f" An agent, a condition or a factory is called later: write @{name} without ()."
-    raise call.location.error(f"{call} needs a value for {', '.join(missing)}. {advice}")
+    raise call.location.error(
+        f"{call} needs a value for {', '.join(missing)}. Bind {name}.{missing[0]} or, if it is an "
+        f"agent or a condition, which are called later, write @{name} without ()."
+    )
 
 
 def _is_built_in(target: Callable[..., Any]) -> bool:

@@ -128,7 +128,7 @@ class Registry:
 
     def folders_imported_from(self) -> list[str]:
         """The config's own folders from which the process has imported a module so far."""
-        origins = set()
+        origins: set[str] = set()
         for name, module in list(sys.modules.items()):
             file = getattr(module, "__dict__", {}).get("__file__")
             if file and name.partition(".")[0] not in ("tf_hrl", "__main__", "__mp_main__"):

@@ -51,7 +51,7 @@ def conform(value: Any, annotation: Any) -> Any:
     if not _is_checkable(kind):
         return value
     if issubclass(kind, os.PathLike) and isinstance(value, str) and not inspect.isabstract(kind):
-        return kind(value)  # type: ignore[call-arg]
+        return kind(value)
     return _require(isinstance(value, kind), value)
 
 
