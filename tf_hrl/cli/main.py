@@ -11,9 +11,11 @@ from collections.abc import Sequence
 import tf_hrl
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.runs.process import quiet_tensorflow
+from tf_hrl.runs.signals import exit_status, exiting_on_sigterm
 
 COMMANDS = (
     "train",
+    "evaluate",
     "export",
     "serve",
 )
@@ -25,7 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     quiet_tensorflow()
     try:
-        return args.run(args)
+        with exiting_on_sigterm():
+            return args.run(args)
     except UsageError as error:
         if isinstance(error, UserEnvironmentError) and error.__cause__:
             traceback.print_exception(error.__cause__)
@@ -42,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
-        return 128 + signal.SIGINT
+        return exit_status(signal.SIGINT)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from tf_hrl.core.errors import UsageError
 from tf_hrl.runs.config.presets import presets
 from tf_hrl.runs.process import import_tensorflow
+from tf_hrl.runs.signals import exit_status
 
 if TYPE_CHECKING:
     from tf_hrl.runs.config.statements import Config
@@ -69,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
     from tf_hrl.runs.training import train
 
     outcome = train(config, folder, args.device, args.eager, started=started)
-    return 128 + outcome.signal if outcome.signal else 0
+    return exit_status(outcome.signal) if outcome.signal else 0
 
 
 def read_arguments(args: argparse.Namespace) -> "Config":

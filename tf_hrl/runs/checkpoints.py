@@ -110,17 +110,19 @@ class Checkpoints:
                 damaged.append(path)
         return None, damaged
 
+    def latest_weights(self) -> Path:
+        """The file with the best and the last weights so far."""
+        for path in (self.weights_path, *self.paths().values()):
+            if path.exists():
+                return path
+        raise UsageError(f"{self.folder} has no checkpoint yet. Train the run first.")
+
     def weights(self, which: str | int) -> tuple[Arrays, int]:
         """The weights of "best", "last" or a step, and the step that they are from."""
         paths = self.paths()
+        path: Path | None
         if which in ("best", "last"):
-            path = (
-                self.weights_path
-                if self.weights_path.exists()
-                else next(iter(paths.values()), None)
-            )
-            if path is None:
-                raise UsageError(f"{self.folder} has no checkpoint yet. Train the run first.")
+            path = self.latest_weights()
         elif not isinstance(which, int) or (path := paths.get(which)) is None:
             choices = ", ".join(["best", "last", *map(str, paths)])
             raise UsageError(f"{self.folder} has no checkpoint {which}. Choose from {choices}.")

@@ -35,7 +35,7 @@ class Progress(Callback):
         )
         self._planned_steps = planned_steps
         self._evaluation = ""
-        self._last_printed = (env_steps, time.monotonic())
+        self._last_printed: tuple[int, float] | None = None
 
     def on_metrics(self, graph: Any, line: Line) -> None:
         if line["phase"] == "eval":
@@ -44,6 +44,10 @@ class Progress(Callback):
     def on_progress(self, graph: Any) -> None:
         steps = graph.env_steps
         total = self._planned_steps and max(self._planned_steps, steps)
+        if self._last_printed is None:  # The clock starts here, so compiling skews no estimate.
+            self._last_printed = (steps, time.monotonic())
+            self._bar.initial = self._bar.n = self._bar.last_print_n = steps
+            self._bar.unpause()
         if not self._bar.disable:
             self._bar.total = total
             self._bar.set_postfix_str(self._evaluation, refresh=False)

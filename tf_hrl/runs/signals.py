@@ -1,12 +1,20 @@
-"""Ctrl-C and SIGTERM as a request to stop, which training honours at its next checkpoint."""
+"""Ctrl-C and SIGTERM: a request to stop during training, and a clean exit at other times."""
 
 import contextlib
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from contextlib import AbstractContextManager
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+def exit_status(signal_number: int) -> int:
+    return 128 + signal_number
+
+
+def exiting_on_sigterm() -> AbstractContextManager[None]:
+    """Makes SIGTERM unwind the stack, as Ctrl-C does, so that nothing half-made stays."""
+    return _handling([signal.SIGTERM], lambda number: sys.exit(exit_status(number)))
 
 
 @contextlib.contextmanager
@@ -14,14 +22,21 @@ def stopping_on_signals(stop: Callable[[], None]) -> Iterator[list[int]]:
     """Calls `stop` on either signal, and yields the list of the signals received."""
     received: list[int] = []
 
-    def handle(number: int, frame: Any) -> None:
+    def handle(number: int) -> None:
         received.append(number)
         stop()
 
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, handle) for number in _STOP_SIGNALS if in_main_thread}
-    try:
+    with _handling([signal.SIGINT, signal.SIGTERM], handle):
         yield received
+
+
+@contextlib.contextmanager
+def _handling(numbers: list[signal.Signals], handle: Callable[[int], None]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
+    previous = {each: signal.signal(each, lambda number, _: handle(number)) for each in numbers}
+    try:
+        yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

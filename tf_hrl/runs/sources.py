@@ -6,7 +6,8 @@ import shutil
 from pathlib import Path
 
 from tf_hrl.runs.checkpoints import Checkpoints
-from tf_hrl.runs.config.resolving import Call, Plan
+from tf_hrl.runs.config.calls import Call
+from tf_hrl.runs.config.resolving import Plan
 from tf_hrl.runs.folder import RunFolder
 
 
@@ -38,7 +39,8 @@ def keep_copies(plan: Plan, folder: RunFolder) -> None:
         if source.root.resolve() == copy.root.resolve():
             continue
         copy.checkpoints.mkdir(parents=True, exist_ok=True)
-        shutil.copy(Checkpoints(source.checkpoints).weights_path, copy.checkpoints)
+        weights = Checkpoints(source.checkpoints).latest_weights()
+        shutil.copy(weights, Checkpoints(copy.checkpoints).weights_path)
         if source.sources.exists():
             shutil.copytree(source.sources, copy.sources, dirs_exist_ok=True)
         shutil.copy(source.config, copy.config)

@@ -9,9 +9,9 @@ from typing import Any
 import gin
 
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
-from tf_hrl.runs.config.resolving import Call, Plan
-from tf_hrl.runs.config.statements import Binding, map_leaves, scoped, to_gin
-from tf_hrl.runs.config.type_checks import WrongTypeError, conform, describe
+from tf_hrl.runs.config.calls import Call, checked_argument
+from tf_hrl.runs.config.resolving import Plan
+from tf_hrl.runs.config.statements import Binding, map_leaves, scoped
 
 
 class Builder:
@@ -48,7 +48,10 @@ class Builder:
 
     def _make(self, call: Call) -> Any:
         target = call.configurable.target
-        arguments = {name: self._argument(call, name) for name in call.arguments}
+        arguments = {
+            name: checked_argument(call, name, self.build(value), self._plan.registry)
+            for name, value in call.arguments.items()
+        }
         if not call.called:
             return functools.partial(target, **arguments) if arguments else target
         _require_arguments(call)
@@ -59,43 +62,12 @@ class Builder:
                 raise  # The user's own code failed, and they need its traceback.
             message = _message(error)
             named = [each for each in call.bindings.values() if _names(message, each)]
+            named += [
+                each for each in self._plan.used if each.setting in message.rstrip(".").split()
+            ]
             raise UsageError(message + (_lines(named) or f"\n  in {call.location}")) from None
         self._made.append((made, call))
         return made
-
-    def _argument(self, call: Call, name: str) -> Any:
-        written = call.arguments[name]
-        value = self.build(written)
-        parameter = call.configurable.parameters.get(name)
-        if parameter is None or name not in call.bindings or value is parameter.default:
-            return value
-        if parameter.annotation is Any and type(parameter.default) is int:
-            return int(value) if isinstance(value, float) and value.is_integer() else value
-        try:
-            return conform(value, parameter.annotation)
-        except WrongTypeError:
-            binding = call.bindings[name]
-            raise binding.location.error(
-                f"{binding.target} must be {describe(parameter.annotation)}, not "
-                f"{to_gin(written)}.{self._type_hint(written, value, parameter.annotation)}"
-            ) from None
-
-    def _type_hint(self, written: Any, value: Any, annotation: Any) -> str:
-        with contextlib.suppress(WrongTypeError):
-            conform([value], annotation)
-            return f" Write [{to_gin(written)}]."
-        for item in written if isinstance(written, list | tuple) else [written]:
-            if isinstance(item, Call) and not item.called and "@" not in describe(annotation):
-                return f" To call it, write {item}()."
-            if isinstance(item, Call) and item.called and "@" in describe(annotation):
-                return " Remove the (): it is called later."
-            if isinstance(item, str):
-                with contextlib.suppress(UsageError):
-                    name = item.lstrip("@").removesuffix("()")
-                    self._plan.registry.find(name.rpartition("/")[2], self._plan.root.location)
-                    call = "" if "@" in describe(annotation) else "()"
-                    return f" Write @{name}{call}, without quotes."
-        return ""
 
 
 def _require_arguments(call: Call) -> None:

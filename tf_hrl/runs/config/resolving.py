@@ -1,11 +1,11 @@
 """Works out which calls a config asks for, and refuses the bindings that none of them uses."""
 
-import dataclasses
 import typing
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tf_hrl.core.errors import UsageError
+from tf_hrl.runs.config.calls import Call, checked_argument, holds_calls
 from tf_hrl.runs.config.registry import Configurable, Registry, built_ins
 from tf_hrl.runs.config.statements import (
     UNBOUND,
@@ -19,21 +19,6 @@ from tf_hrl.runs.config.statements import (
 )
 
 _ROOT = Reference("", "tf_hrl.runs.train", called=True)
-
-
-@dataclasses.dataclass(eq=False)
-class Call:
-    """A configurable in a scope, with its arguments, in which references are Calls too."""
-
-    configurable: Configurable
-    scope: str
-    called: bool
-    location: Location
-    arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
-    bindings: dict[str, Binding] = dataclasses.field(default_factory=dict)
-
-    def __repr__(self) -> str:
-        return repr(Reference(self.scope, self.configurable.name, self.called))
 
 
 class Plan:
@@ -134,6 +119,11 @@ def plan_config(config: Config) -> Plan:
             "The config names nothing to train. Include a preset, or add the line "
             "train.graph_manager = @HRLGraphManager() or = @BasicRLGraphManager()."
         )
+    # First, because a name in quotes also leaves that name's bindings unused.
+    for call in plan.calls:
+        for name, value in call.arguments.items():
+            if not holds_calls(value):
+                checked_argument(call, name, value, registry)
     unused = plan.unused
     for end in config.file_ends:
         # What a file used, until something after it overrode a binding, is no mistake.
