@@ -85,7 +85,8 @@ class HostBatch(BatchedEnvironment):
         except Exception:
             if self._error is None:
                 raise
-            raise self._error from self._error.__cause__
+            # When eager, TensorFlow has wiped the cause on the way here.
+            raise self._error from self._error.__cause__ or self._error.__context__
 
     def close(self) -> None:
         self._thread.shutdown()
