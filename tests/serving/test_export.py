@@ -63,3 +63,14 @@ def test_an_operation_without_a_tflite_builtin_is_named_and_no_version_appears(t
     with pytest.raises(UsageError, match="Dawsn"):
         export_policy(Exotic(), tmp_path, tflite=True)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_full_disk_is_an_os_error_and_no_version_appears(tmp_path, monkeypatch):
+    def save(*arguments):
+        raise tf.errors.ResourceExhaustedError(None, None, "No space left on device")
+
+    monkeypatch.setattr(tf.saved_model, "save", save)
+    with pytest.raises(OSError, match="No space left") as caught:
+        export_policy(Counter(), tmp_path)
+    assert caught.value.filename == str(tmp_path)
+    assert list(tmp_path.iterdir()) == []

@@ -7,7 +7,6 @@ import logging
 import signal
 from pathlib import Path
 
-from tf_hrl.runs.process import quiet_tensorflow
 from tf_hrl.serving.settings import ServerSettings
 from tf_hrl.serving.versions import find_policy_dir
 
@@ -30,7 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     settings = ServerSettings(**{each.name: getattr(args, each.name) for each in _SETTINGS})
     policy_dir = find_policy_dir(args.model_dir)
-    quiet_tensorflow()
     _log_to_stderr()
     return asyncio.run(_serve_until_signal(policy_dir, settings))
 

@@ -1,8 +1,9 @@
 """Writes a hierarchy as one SavedModel."""
 
+import errno
 import json
+import os
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,20 +23,46 @@ def export_policy(policy: "Policy", policy_dir: str | Path, tflite: bool = False
 
     The version appears whole or not at all. With `tflite` it also holds `policy.tflite`.
     """
-    signatures = _trace_signatures(policy)
+    step = trace_step(policy)
+    signatures = {"serving_default": step, "initial_state": _trace_initial_state(policy)}
     with versions.staging_folder(Path(policy_dir)) as staging:
         with tempfile.TemporaryDirectory() as scratch:
             asset = Path(scratch, description.FILE_NAME)
-            asset.write_text(json.dumps(_describe(policy, signatures), indent=2) + "\n")
+            asset.write_text(json.dumps(_describe(policy, step), indent=2) + "\n")
             root = tf.Module()
             root.description = tf.saved_model.Asset(asset)
             # tf.Module does not see Keras variables, so list those that the trace read.
-            root.weights = list(signatures["serving_default"].variables)
-            options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-            tf.saved_model.save(root, str(staging), signatures, options)
+            root.weights = list(step.variables)
+            _save(root, signatures, staging)
         if tflite:
             write_tflite(staging)
         return versions.publish(staging)
+
+
+def trace_step(policy: "Policy") -> Any:
+    """The signature `serving_default`, as a concrete function of the policy's live variables."""
+
+    @tf.function(autograph=False)
+    def step(is_first: tf.Tensor, state: tf.Tensor, **observation: tf.Tensor) -> dict:
+        return policy.step(observation, is_first, state)
+
+    return step.get_concrete_function(**_input_specs(policy))
+
+
+def _save(root: tf.Module, signatures: dict[str, Any], folder: Path) -> None:
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    try:
+        tf.saved_model.save(root, str(folder), signatures, options)
+    except tf.errors.ResourceExhaustedError as error:  # TensorFlow's name for a full disk
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder.parent)) from error
+
+
+def _trace_initial_state(policy: "Policy") -> Any:
+    @tf.function(autograph=False)
+    def initial_state(batch_size: tf.Tensor) -> dict:
+        return {"state": tf.zeros([batch_size, policy.state_size])}
+
+    return initial_state.get_concrete_function(tf.TensorSpec([], tf.int32, "batch_size"))
 
 
 def _input_specs(policy: "Policy") -> dict[str, tf.TensorSpec]:
@@ -48,24 +75,7 @@ def _input_specs(policy: "Policy") -> dict[str, tf.TensorSpec]:
     return specs
 
 
-def _trace_signatures(policy: "Policy") -> dict[str, Any]:
-    @tf.function
-    def step(is_first: tf.Tensor, state: tf.Tensor, **observation: tf.Tensor) -> dict:
-        return policy.step(observation, is_first, state)
-
-    @tf.function
-    def initial_state(batch_size: tf.Tensor) -> dict:
-        return {"state": tf.zeros([batch_size, policy.state_size])}
-
-    batch_size = tf.TensorSpec([], tf.int32, "batch_size")
-    return {
-        "serving_default": step.get_concrete_function(**_input_specs(policy)),
-        "initial_state": initial_state.get_concrete_function(batch_size=batch_size),
-    }
-
-
-def _describe(policy: "Policy", signatures: Mapping[str, Any]) -> dict[str, Any]:
-    step = signatures["serving_default"]
+def _describe(policy: "Policy", step: Any) -> dict[str, Any]:
     inputs = {name: _describe_tensor(spec) for name, spec in _input_specs(policy).items()}
     for name, leaf in leaves(policy.observation_space).items():
         inputs[name]["path"] = list(leaf.path)

@@ -39,10 +39,7 @@ def check_names(specs: Mapping[str, TensorSpec], values: Mapping[str, Any]) -> N
 
 
 def _to_array(name: str, spec: TensorSpec, value: Any) -> np.ndarray:
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        raise _wrong_shape(name, spec, "uneven or too deeply nested lists") from None
+    array = value if isinstance(value, np.ndarray) else _from_json(name, spec, value)
     if (
         array.ndim != len(spec.shape)
         or array.shape[1:] != spec.shape[1:]
@@ -64,6 +61,15 @@ def _to_array(name: str, spec: TensorSpec, value: Any) -> np.ndarray:
         limits = np.iinfo(spec.dtype)
         raise UsageError(f"{name!r} must hold whole numbers from {limits.min} to {limits.max}.")
     return converted
+
+
+def _from_json(name: str, spec: TensorSpec, value: Any) -> np.ndarray:
+    # As objects first: NumPy would otherwise pad every entry to the length of the longest string.
+    entries = np.array(value, object)
+    kinds = set(map(type, entries.ravel()))
+    if list in kinds:
+        raise _wrong_shape(name, spec, "uneven or too deeply nested lists")
+    return np.array(value) if kinds <= {bool, int, float} else entries
 
 
 def _wrong_shape(name: str, spec: TensorSpec, actual: str) -> UsageError:

@@ -1,0 +1,184 @@
+"""A tf-agents policy inside a hierarchy: as a skill, or as a frozen level."""
+
+import functools
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+from tf_agents.policies import TFPolicy
+
+from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.spaces import Leaf, bounds, input_name, is_image, leaf_of, leaves, split
+from tf_hrl.core.tensors import Nest, Observation, Packer, batch_size_of, flatten_rows
+from tf_hrl.core.transitions import Features
+from tf_hrl.filters import ActionRescale
+from tf_hrl.hierarchy import GoalList, GoalSpace, Skill
+from tf_hrl.hierarchy.parameters import AgentParameters
+from tf_hrl.tfagents.actor import Actor
+
+
+class PolicySkill(Skill):
+    """A tf-agents policy as one of a level's `Skills`. Each run of it is an episode to the policy.
+
+    Args:
+        policy: A TFPolicy, or the folder that a PolicySaver wrote. It may have state. It reads the
+            environment's raw observation, or just the entries that its spec names.
+    """
+
+    def __init__(self, policy: TFPolicy | str | Path) -> None:
+        self._actor = Actor(policy)
+        self._packer = Packer(self._actor.state_spec)
+        self.state_size, self.variables = self._packer.width, self._actor.variables
+
+    def build(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        self._observation_space = observation_space
+        offered = {name: leaf.shape for name, leaf in leaves(observation_space).items()}
+        for name, leaf in leaves(self._actor.observation_space).items():
+            if offered.get(name) != leaf.shape:
+                raise UsageError(
+                    f"PolicySkill's policy reads {name} of shape {leaf.shape}, but the environment "
+                    f"gives {offered}. Use a policy for this environment."
+                )
+        own = self._actor.action_space
+        if (own.shape, _count(own)) != (action_space.shape, _count(action_space)):
+            raise UsageError(
+                f"PolicySkill's policy acts in {own}, but the level must act in {action_space}. "
+                "Use a policy for this environment."
+            )
+
+    def act(
+        self, observation: Nest, is_first: tf.Tensor, state: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        entries = split(self._observation_space, observation)
+        action, following = self._actor.act(entries, is_first, self._packer.unpack(state))
+        return action, self._packer.pack(following) if self.state_size else state
+
+
+def policy_level(
+    policy: TFPolicy | str | Path,
+    in_action_space: GoalSpace | None = None,
+    goal_key: str = "desired_goal",
+) -> AgentParameters:
+    """A tf-agents policy without state as a frozen level, at any depth.
+
+    The policy reads the raw observation, and its actions go unscaled to whatever lies below.
+
+    Args:
+        policy: A TFPolicy, or the folder that a PolicySaver wrote.
+        in_action_space: Below the top, the goals that the policy was trained for, with their `low`
+            and `high`. The task's own `desired_goal` is then hidden from it.
+        goal_key: The entry of the policy's observation that takes the goal. A policy whose
+            observation is one vector gets the goal at the end of it.
+    """
+    actor = Actor(policy)
+    if tf.nest.flatten(actor.state_spec):
+        raise UsageError(
+            "policy_level takes a policy without state. Use this one as a PolicySkill."
+        )
+    goal_bounds = None
+    if in_action_space is not None and not isinstance(in_action_space, GoalList):
+        goal_bounds = [getattr(in_action_space, end, 0) for end in ("low", "high")]
+        if any(np.ndim(bound) != 1 for bound in goal_bounds):
+            raise UsageError(
+                "policy_level.in_action_space must be a GoalSpace with lists for `low` and `high`, "
+                "or a GoalList. Give the range of goals that the policy was trained for."
+            )
+    goal_name = None if in_action_space is None else input_name((goal_key,))
+    return AgentParameters(
+        functools.partial(_PolicyAgent, actor=actor, goal_name=goal_name, goal_bounds=goal_bounds),
+        input_filter=[],
+        output_filter=[] if _count(actor.action_space) else [_Unscaled()],
+        in_action_space=in_action_space,
+        frozen=True,
+    )
+
+
+class _Unscaled(ActionRescale):
+    """Only clips, since the policy already acts in the units of the space below."""
+
+    def prepare(self, space: Any) -> spaces.Box:
+        agent_space = super().prepare(space)
+        self.centre, self.half_width = np.zeros_like(self.centre), np.ones_like(self.half_width)
+        return agent_space
+
+
+class _PolicyAgent(Agent):
+    """Rebuilds the policy's observation from a level's unfiltered features."""
+
+    learns = False
+
+    def __init__(
+        self, spaces: AgentSpaces, actor: Actor, goal_name: str | None, goal_bounds: Any
+    ) -> None:
+        super().__init__(spaces)
+        self.variables, self._actor = actor.variables, actor
+        entries = leaves(actor.observation_space)
+        self._images = [name for name, leaf in entries.items() if is_image(leaf.space)]
+        # A level's features hold the entries in order of name, and then its goal.
+        names = sorted(entries.keys() - self._images, key=lambda name: (name == goal_name, name))
+        self._columns = {name: entries[name] for name in names}
+        self._check_fit()
+        self._scale, self._offset = self._unscale_goal(goal_bounds)
+
+    def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
+        is_first = tf.zeros([batch_size_of(observation)], tf.bool)
+        action, _ = self._actor.act(self._rebuild(observation), is_first, self._actor.state_spec)
+        if not self.spaces.is_discrete:
+            return flatten_rows(action)
+        low, high = (np.ravel(bound) for bound in bounds(self._actor.action_space))
+        strides = np.cumprod([1, *(high - low + 1)[:0:-1]])[::-1].astype(np.float32)
+        return tf.cast(tf.reduce_sum((flatten_rows(action) - low) * strides, axis=1), tf.int64)
+
+    def _rebuild(self, features: Features) -> Observation:
+        entries = dict(zip(self._images, features.images, strict=True))
+        vector, start = self._offset + self._scale * features.vector, 0
+        for name, leaf in self._columns.items():
+            entries[name] = vector[:, start : start + _width(leaf)]
+            start += _width(leaf)
+            if isinstance(leaf.space, spaces.Discrete):
+                entries[name] = tf.argmax(entries[name], axis=1) + leaf.space.start
+        return entries
+
+    def _check_fit(self) -> None:
+        features, own = self.spaces.observation, self._actor.action_space
+        wanted = (sum(map(_width, self._columns.values())), len(self._images))
+        offered = (features.vector.shape[0], len(features.images))
+        if wanted != offered:
+            raise UsageError(
+                f"policy_level's policy reads {wanted[0]} values and {wanted[1]} images, but the "
+                f"observation and the goal make {offered[0]} and {offered[1]}. Use a policy that "
+                "was trained on them."
+            )
+        size = _count(own) or math.prod(leaf_of(own).shape)
+        if (size, bool(_count(own))) != (self.spaces.action_size, self.spaces.is_discrete):
+            kind = "choices" if self.spaces.is_discrete else "continuous values"
+            raise UsageError(
+                f"policy_level's policy acts in {own}, but what lies below it takes "
+                f"{self.spaces.action_size} {kind}. Use a policy that was trained for that."
+            )
+
+    def _unscale_goal(self, goal_bounds: Any) -> tuple[np.ndarray, np.ndarray]:
+        """A level hands its agent the goal within [-1, 1]; this takes it back to real units."""
+        width = self.spaces.observation.vector.shape[0]
+        scale, offset = np.ones(width, np.float32), np.zeros(width, np.float32)
+        if goal_bounds is not None:
+            low, high = map(np.asarray, goal_bounds)
+            scale[-low.size :], offset[-low.size :] = (high - low) / 2, (high + low) / 2
+        return scale, offset
+
+
+def _width(leaf: Leaf) -> int:
+    """The columns that an entry takes in a level's features, where a category is one-hot."""
+    return _count(leaf.space) or math.prod(leaf.shape)
+
+
+def _count(space: spaces.Space) -> int:
+    """The number of values in a discrete space, or 0 for a box."""
+    if isinstance(space, spaces.Box):
+        return 0
+    low, high = bounds(space)
+    return int(np.prod(high - low + 1))

@@ -1,0 +1,92 @@
+"""A gymnasium environment as a tf-agents PyEnvironment."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from tf_agents.environments import PyEnvironment
+from tf_agents.trajectories import StepType, TimeStep
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.envs import GymWrapper, get_env
+from tf_hrl.tfagents.specs import conform, in_space, spec_of
+
+
+class GymnasiumPyEnvironment(PyEnvironment):
+    """Steps a `GymWrapper`. A time limit ends an episode with discount 1, a terminal with 0."""
+
+    def __init__(self, wrapper: GymWrapper, seed: int | None) -> None:
+        super().__init__(handle_auto_reset=True)
+        self.wrapper = wrapper
+        self._next_seed = seed
+        self._observation_spec = spec_of(wrapper.observation_space)
+        self._action_spec = spec_of(wrapper.action_space)
+
+    def observation_spec(self) -> Any:
+        return self._observation_spec
+
+    def action_spec(self) -> Any:
+        return self._action_spec
+
+    def seed(self, seed: int) -> None:
+        """Seeds the next reset, and with it those that follow."""
+        self._next_seed = seed
+
+    def get_info(self) -> dict[str, Any]:
+        return self.wrapper.info
+
+    def render(self, mode: str = "rgb_array") -> Any:
+        """Gymnasium fixes the mode when an environment is made, so `mode` must be that one."""
+        if self.wrapper.internal_env.render_mode != mode:
+            raise UsageError(f"To render, make the environment with render_mode={mode!r}.")
+        return self.wrapper.internal_env.render()
+
+    def close(self) -> None:
+        self.wrapper.close()
+
+    def new_episode(self) -> TimeStep:
+        """Starts an episode from the simulator as it is."""
+        observation = self.current_time_step().observation
+        if self.wrapper.internal_env.has_wrapper_attr("new_episode"):
+            renewed = self.wrapper.internal_env.get_wrapper_attr("new_episode")()
+            observation = self.wrapper.preprocess_obs(renewed)
+        self._current_time_step = self._time_step(StepType.FIRST, observation)
+        return self._current_time_step
+
+    def _reset(self) -> TimeStep:
+        seed, self._next_seed = self._next_seed, None
+        observation = self.wrapper.reset() if seed is None else self.wrapper.reset(seed=seed)
+        return self._time_step(StepType.FIRST, observation)
+
+    def _step(self, action: Any) -> TimeStep:
+        action = in_space(self.wrapper.action_space, action)
+        observation, reward, terminated, is_last = self.wrapper.step(action)
+        step_type = StepType.LAST if is_last else StepType.MID
+        return self._time_step(step_type, observation, reward, 1.0 - terminated)
+
+    def _time_step(
+        self, step_type: np.ndarray, observation: Any, reward: float = 0.0, discount: float = 1.0
+    ) -> TimeStep:
+        return TimeStep(
+            step_type,
+            np.asarray(reward, np.float32).reshape(()),
+            np.asarray(discount, np.float32),
+            conform(self._observation_spec, observation),
+        )
+
+
+def to_py_environment(
+    env: str | gymnasium.Env | GymWrapper,
+    max_frames: int | None = None,
+    seed: int | None = None,
+    **make_kwargs: Any,
+) -> GymnasiumPyEnvironment:
+    """Makes a PyEnvironment of a gymnasium id, a gymnasium environment or one of our wrappers.
+
+    `max_frames` and `make_kwargs` are as in `get_env`. `seed` seeds the first reset.
+    """
+    if not isinstance(env, GymWrapper):
+        env = get_env(env, max_frames, **make_kwargs)
+    elif max_frames is not None or make_kwargs:
+        raise UsageError("The wrapper is already made. Give max_frames and other arguments to it.")
+    return GymnasiumPyEnvironment(env, seed)
