@@ -21,6 +21,10 @@ def select(mask: tf.Tensor, chosen: Nest, other: Nest) -> Nest:
     """Takes the rows where `mask` is true from `chosen` and the rest from `other`."""
 
     def select_rows(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+        if a is b:
+            return a
+        if a.dtype == tf.uint8:  # TFLite cannot select bytes
+            return tf.cast(select_rows(tf.cast(a, tf.int32), tf.cast(b, tf.int32)), tf.uint8)
         return tf.where(tf.reshape(mask, [-1] + [1] * (len(a.shape) - 1)), a, b)
 
     return tf.nest.map_structure(select_rows, chosen, other)

@@ -30,7 +30,9 @@ class NestVariable(Stateful):
     def read(self) -> Nest:
         """The current value."""
         return tf.nest.map_structure(
-            lambda part, x: x if part is None else tf.cast(part, x.dtype), self.parts, self._initial
+            lambda part, x: x if part is None else tf.cast(part.read_value(), x.dtype),
+            self.parts,
+            self._initial,
         )
 
     def write(self, value: Nest) -> None:

@@ -1,6 +1,7 @@
 """Seeds, clocks and resets of gymnasium environments, and the record that restores them."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ class Episodes:
 
     def __init__(self, group: WrapperGroup, max_frames: int | None) -> None:
         self._group, self._max_frames = group, max_frames
-        self._rows = np.arange(len(group.members))
+        self._rows: Any = np.arange(len(group.members))
         self._seed = 0
         self._resets = np.zeros(len(self._rows), np.int64)
         self._clock = np.zeros(len(self._rows), np.int64)
@@ -44,7 +45,7 @@ class Episodes:
                 record.append(taken)
         self.observation = {name: x.copy() for name, x in reached.items()}
         resets = terminated | truncated | reset_env
-        for row in np.flatnonzero(resets | end_episode):
+        for row in np.flatnonzero(resets | end_episode).tolist():
             if resets[row]:
                 self._put(row, self._reset_row(row))
             else:

@@ -54,12 +54,11 @@ class InputPipeline(Stateful):
     @property
     def image_depths(self) -> dict[str, int]:
         """For each image in a view, how many frames it stacks."""
-        last = {name: (self.early[name] or [None])[-1] for name in self._names}
-        return {
-            name: f.frames if isinstance(f, FrameStack) else 1
-            for name, f in last.items()
-            if self.view_spec[name].dtype == tf.uint8
-        }
+        depths = {name: 1 for name, row in self.view_spec.items() if row.dtype == tf.uint8}
+        for name in depths:
+            if self.early[name] and isinstance(last := self.early[name][-1], FrameStack):
+                depths[name] = last.frames
+        return depths
 
     def view(
         self, observation: Observation, state: Nest, restart: tf.Tensor

@@ -93,8 +93,9 @@ class Collector(Stateful):
 
     def reset_figures(self) -> None:
         """Starts the means of the next line of metrics."""
-        for owner in (self, *self.trainers.values()):
-            owner.tally.reset()
+        self.tally.reset()
+        for trainer in self.trainers.values():
+            trainer.tally.reset()
 
     def start(self, heatup: bool) -> None:
         """Resets the environments and chooses the first actions."""

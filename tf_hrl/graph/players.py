@@ -7,6 +7,7 @@ import tensorflow as tf
 from tf_hrl.core.tensors import Nest, Observation, as_float, clear, select, spec
 from tf_hrl.envs.batch import EnvStep
 from tf_hrl.graph.figures import Figures, bound_figures, goal_figures
+from tf_hrl.hierarchy.directives import Move
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.stepping import LevelState, Outcome, Stack, ends_graph_step
 
@@ -48,7 +49,8 @@ class ExportPlayer:
 class _Ledger(NamedTuple):
     """Sums a level's discounted returns without keeping its rewards."""
 
-    reward: tf.Tensor  # of the action under way
+    start: tf.Tensor  # where the action under way began, in the level's goal space
+    reward: tf.Tensor  # of that action
     weight: tf.Tensor  # 1 + discount + ..., one term for each action of the run so far
 
 
@@ -59,17 +61,20 @@ class StackPlayer:
         self._stack = stack
         self.level_names = [level.name for level in stack.levels]
         self._valued = [index for index, level in enumerate(stack.levels) if _has_critic(level)]
-        self.state_spec = (stack.state_spec, [_Ledger(spec(), spec()) for _ in self._valued])
+        ledgers = [_Ledger(stack.state_spec[i].target, spec(), spec()) for i in self._valued]
+        self.state_spec = (stack.state_spec, ledgers)
 
     def act(self, state: Nest, observation: Observation) -> tuple[Nest, tf.Tensor, Figures]:
-        levels, ledgers = self._stack.levels, state[1]
+        levels, ledgers = self._stack.levels, []
         states, decisions = self._stack.decide(state[0], observation)
         figures = bound_figures(levels, decisions)
-        for index in self._valued:
+        for index, ledger in zip(self._valued, state[1], strict=True):
             level, (situation, choice) = levels[index], decisions[index]
             features = level.features(choice.view, situation.target, situation.achieved)
             q = level.agent.critic_net(features, choice.action)
             figures[f"{level.name}/q"] = (q, situation.due)
+            start = select(situation.due, situation.achieved, ledger.start)
+            ledgers.append(ledger._replace(start=start))
         return (states, ledgers), decisions[-1].choice.output, figures
 
     def observe(
@@ -101,15 +106,14 @@ def _settle(
     Where a limit cuts the run off, the critic stands in for the rest, as it does in training.
     """
     agent, total = level.agent, ledger.reward + step.reward
-    reward, terminal = level.in_action_space.score(
-        outcome.achieved, state.target, total, step.terminated
-    )
+    move = Move(ledger.start, outcome.achieved, state.target)
+    reward, terminal = level.in_action_space.score(move, total, step.terminated)
     view, _ = level.input.view(step.observation, state.carry, tf.zeros_like(terminal))
     features = level.features(view, state.target, outcome.achieved)
     rest = agent.critic_net(features, agent.act(features, None)) * as_float(
         outcome.ended & ~terminal
     )
     weight = 1 + agent.discount * ledger.weight
-    settled = _Ledger(tf.zeros_like(total), clear(outcome.ended | terminal, weight))
-    ledger = select(outcome.completed, settled, _Ledger(total, ledger.weight))
+    settled = _Ledger(ledger.start, tf.zeros_like(total), clear(outcome.ended | terminal, weight))
+    ledger = select(outcome.completed, settled, ledger._replace(reward=total))
     return ledger, weight * (level.input.reward(reward) + agent.discount * rest)

@@ -1,6 +1,6 @@
 """HIRO's off-policy correction (Nachum et al., 2018)."""
 
-from typing import Any
+from typing import cast
 
 import tensorflow as tf
 
@@ -31,7 +31,7 @@ class OffPolicyCorrection(Relabeller):
     def build(self, level: LevelManager) -> None:
         super().build(level)
         self._goals = self.goals_below(level)
-        self._worker: Any = level.below
+        self._worker = cast(LevelManager, level.below)
         if self._worker.steps_limit is None:
             raise UsageError(
                 f"OffPolicyCorrection stores whole runs of {self._worker.name}, so that level "

@@ -1,13 +1,21 @@
 """What a level can be told to do."""
 
 import copy
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
 from tf_hrl.core.spaces import ACHIEVED_GOAL, DESIRED_GOAL, pick
 from tf_hrl.core.tensors import Nest, batch_size_of, flatten_rows
 from tf_hrl.envs.batch import BatchedEnvironment
+
+
+class Move(NamedTuple):
+    """One action in the space of targets: where it began and ended, and what it aimed at."""
+
+    start: tf.Tensor
+    end: tf.Tensor
+    target: tf.Tensor
 
 
 class DirectiveSpace:
@@ -51,9 +59,9 @@ class DirectiveSpace:
         return tf.zeros([batch_size_of(achieved)], tf.bool)
 
     def score(
-        self, achieved: tf.Tensor, target: tf.Tensor, reward: tf.Tensor, terminal: tf.Tensor
+        self, move: Move, reward: tf.Tensor, terminal: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The level's reward and terminal flag on arriving at `achieved`, given the real ones."""
+        """The level's reward and terminal flag for an action, given the real ones."""
         return reward, terminal
 
 
@@ -76,7 +84,7 @@ class EnvironmentGoal(DirectiveSpace):
         return tf.cast(tf.reshape(target, [-1, *leaf.shape]), leaf.dtype)
 
     def score(
-        self, achieved: tf.Tensor, target: tf.Tensor, reward: tf.Tensor, terminal: tf.Tensor
+        self, move: Move, reward: tf.Tensor, terminal: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        reward, ends = self._env.compute_reward(*map(self.as_observed, (achieved, target)))
+        reward, ends = self._env.compute_reward(*map(self.as_observed, (move.end, move.target)))
         return reward, terminal if ends is None else ends

@@ -27,7 +27,7 @@ class Explorer(Stateful):
         self._tested_by = above if above is not None and above.tests else None
         shares = [r.test_share for r in level.relabellers] if level.learns else []
         self._test_share = max(shares, default=0.0)
-        self.tests = bool(self._test_share or self._tested_by)
+        self.tests: bool = bool(self._test_share or self._tested_by)
         self.actions = counter()
         held = _Held((), (), tf.zeros([rows], tf.bool) if self.tests else ())
         if self._explores:

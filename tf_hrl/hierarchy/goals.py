@@ -13,11 +13,11 @@ from tf_hrl.core.spaces import ACHIEVED_GOAL, bounds, box, find_leaf, is_goal_di
 from tf_hrl.core.tensors import Nest, as_float, flatten_rows, zeros
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.filters.observation import check_indices
-from tf_hrl.hierarchy.directives import DirectiveSpace
+from tf_hrl.hierarchy.directives import DirectiveSpace, Move
 
 Vector = float | Sequence[float]
 
-_REWARDS = ("distance", "sparse", "reached", "environment")
+_REWARDS = ("distance", "progress", "sparse", "reached", "environment")
 _DEFAULT_THRESHOLD = 0.05  # of each dimension's range
 
 
@@ -35,8 +35,9 @@ class GoalSpace(DirectiveSpace):
             sees what is left of it, which is HIRO's goal transition.
         key: The entry of a nested observation ('a/b' when deeper). By default `achieved_goal` if
             there is one and no `indices` are given, and otherwise the main entry.
-        reward: What the level learns from: 'distance' (minus it), 'sparse' (0 at the goal, else
-            -1), 'reached' (1 at the goal, else 0) or 'environment' (the real reward).
+        reward: What the level learns from: 'distance' (minus it), 'progress' (how much it
+            shrank), 'sparse' (0 at the goal, else -1), 'reached' (1 at the goal, else 0) or
+            'environment' (the real reward).
         threshold: The goal is reached within this distance or, given a list, within these in every
             dimension. By default 5% of each dimension's range.
         stop_at_goal: Whether reaching the goal is terminal for the level and ends its run.
@@ -94,18 +95,22 @@ class GoalSpace(DirectiveSpace):
             return self.distance(achieved, target) <= self._tolerance
         return tf.reduce_all(tf.abs(self._gap(achieved, target)) <= self._tolerance, axis=1)
 
-    def goal_reward(self, achieved: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
-        """The level's reward for an action that ends at `achieved`."""
+    def goal_reward(self, start: tf.Tensor, end: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+        """The level's reward for an action that leads from `start` to `end`."""
         if self.reward == "distance":
-            return -self.distance(achieved, target)
-        return as_float(self.reached(achieved, target)) - (self.reward == "sparse")
+            return -self.distance(end, target)
+        if self.reward == "progress":
+            return self.distance(start, target) - self.distance(end, target)
+        return as_float(self.reached(end, target)) - (self.reward == "sparse")
 
     def score(
-        self, achieved: tf.Tensor, target: tf.Tensor, reward: tf.Tensor, terminal: tf.Tensor
+        self, move: Move, reward: tf.Tensor, terminal: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         if self.reward != "environment":
-            reward = self.goal_reward(achieved, target)
-        return reward, terminal | self.reached(achieved, target) if self.stop_at_goal else terminal
+            reward = self.goal_reward(*move)
+        if self.stop_at_goal:
+            terminal |= self.reached(move.end, move.target)
+        return reward, terminal
 
     def known_bounds(self) -> list[np.ndarray]:
         """The low and high that are given or declared, and infinite where they are neither."""

@@ -186,7 +186,7 @@ class LevelManager:
         hidden = [DESIRED_GOAL] if parameters.in_action_space is not None else []
         self.input = InputPipeline(env.observation_space, inputs, hidden)
         self.output = OutputPipeline(action_space, outputs)
-        self.carry_spec = self.input.state_spec
+        self.carry_spec: Nest = self.input.state_spec
 
     def _build_agent(self) -> None:
         make_agent = self.parameters.agent

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tf_hrl.core.tensors import Nest, Observation, clear, select, spec, specs_of, zeros
+from tf_hrl.core.tensors import Nest, Observation, select, spec, specs_of, zeros
 from tf_hrl.core.variables import NestVariable, Stateful
 from tf_hrl.envs.batch import EnvStep
 from tf_hrl.hierarchy.explorer import Explorer
@@ -38,8 +38,9 @@ class Recorder(Stateful):
         if self._below is not None:
             lower_goal = spec(self._below.in_action_space.size)
             if any(relabeller.needs_segment for relabeller in level.relabellers):
+                limit: Any = self._below.steps_limit
                 segment = tf.nest.map_structure(
-                    lambda s: spec(self._below.steps_limit, *s.shape, dtype=s.dtype),
+                    lambda s: spec(limit, *s.shape, dtype=s.dtype),
                     Segment(
                         self._below.input.view_spec,
                         lower_goal,
@@ -63,15 +64,15 @@ class Recorder(Stateful):
         if self._below is not None and lower is not None:
             achieved_below = lower[1].situation.achieved
             segment = segment and _extend(segment, *lower)
-        new = (choice.view, choice.action, situation.achieved, achieved_below)
-        self.in_flight.write(
-            _InFlight(
-                *select(situation.due, new, tuple(held[: len(new)])),
-                reward=clear(situation.due, held.reward),
-                starts_run=held.starts_run | situation.new_run,
-                segment=segment,
-            )
+        held = held._replace(starts_run=held.starts_run | situation.new_run, segment=segment)
+        begun = held._replace(
+            observation=choice.view,
+            action=choice.action,
+            achieved=situation.achieved,
+            achieved_below=achieved_below,
+            reward=tf.zeros_like(held.reward),
         )
+        self.in_flight.write(select(situation.due, begun, held))
 
     def finish(
         self, step: EnvStep, state: LevelState, outcomes: list[Outcome], kept: tf.Tensor

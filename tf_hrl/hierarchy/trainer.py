@@ -10,7 +10,7 @@ from tf_hrl.core.tally import Tally
 from tf_hrl.core.tensors import as_count, as_float, compiled, flatten_rows, repeat, select
 from tf_hrl.core.transitions import Rollout, Transition
 from tf_hrl.core.variables import Stateful, counter
-from tf_hrl.hierarchy.directives import EnvironmentGoal
+from tf_hrl.hierarchy.directives import EnvironmentGoal, Move
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.relabeller import Draw
 from tf_hrl.memory.memory import Experience, Memory
@@ -69,7 +69,8 @@ class Trainer(Stateful):
     def score(self, experience: Experience, stored: Experience) -> Experience:
         """The batch with the level's own rewards and terminal flags for the environment's."""
         goals, real = self.level.in_action_space, (experience.reward, experience.terminal)
-        own = goals.score(experience.next_achieved, experience.target, *real)
+        move = Move(experience.achieved, experience.next_achieved, experience.target)
+        own = goals.score(move, *real)
         if isinstance(goals, EnvironmentGoal) and self.level.below is None:
             # A real step's reward may hold more than compute_reward knows, such as action costs.
             own = select(_differs(experience.target, stored.target), own, real)
