@@ -18,6 +18,8 @@ COMMANDS = (
     "evaluate",
     "export",
     "serve",
+    "sweep",
+    "presets",
 )
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 

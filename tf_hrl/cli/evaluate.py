@@ -1,0 +1,55 @@
+"""Play an exported policy on fresh episodes. The last line of output is JSON."""
+
+import argparse
+import dataclasses
+import json
+from typing import Any
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.runs.process import DEFAULT_THREADS, import_tensorflow, use_threads
+from tf_hrl.serving.versions import find_version
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--root_dir", metavar="DIR", help="a run's folder: its latest export")
+    source.add_argument("--model_dir", metavar="DIR", help="an export; needs --env")
+    parser.add_argument("--env", metavar="ID", help="a gymnasium id (default: the run's)")
+    parser.add_argument(
+        "--episodes", type=int, metavar="N", help="default: those of the run's mark, or 50"
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="picks the episodes")
+
+
+def run(args: argparse.Namespace) -> int:
+    from tf_hrl.core.checks import check_count
+
+    if args.model_dir is not None and args.env is None:
+        raise UsageError("--model_dir needs --env, the environment to play, such as Pendulum-v1.")
+    if args.episodes is not None:
+        check_count("--episodes", args.episodes)
+    version = find_version(args.model_dir if args.root_dir is None else args.root_dir)
+    import_tensorflow()
+    use_threads(DEFAULT_THREADS)
+
+    from tf_hrl.runs.judging import judge_export
+
+    env_params, mark = _task(args)
+    figures = judge_export(version, env_params, args.episodes or mark.episodes, args.seed)
+    print(f"Played {figures['episodes']} episodes with {version}")
+    if figures.get("cut_off_share"):
+        print(f"Episodes that had not ended were cut off at {env_params.max_eval_frames:,} steps.")
+    print(json.dumps(figures))
+    return 0
+
+
+def _task(args: argparse.Namespace) -> tuple[Any, Any]:
+    from tf_hrl.graph import EnvironmentParameters, PresetValidationParameters
+    from tf_hrl.runs.loading import load_task
+
+    if args.root_dir is None:
+        return EnvironmentParameters(args.env), PresetValidationParameters()
+    env_params, mark = load_task(args.root_dir)
+    if args.env not in (None, env_params.env):
+        env_params = dataclasses.replace(env_params, env=args.env, kwargs={}, eval_kwargs=None)
+    return env_params, mark
