@@ -63,7 +63,8 @@ def kill_during(moment: str, process: subprocess.Popen, folder: RunFolder) -> bo
     else:
         wait_until(lambda: partial_files(folder) - leftovers, process)
     process.kill()
-    process.wait()
+    if process.wait() >= 0:
+        sys.exit(f"The run had ended by itself, with status {process.returncode}.")
     if newest_step(folder) < step:
         sys.exit(f"The checkpoint at step {step} was lost.")
     return bool(partial_files(folder) - leftovers)
