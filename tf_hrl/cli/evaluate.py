@@ -3,6 +3,8 @@
 import argparse
 import dataclasses
 import json
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from tf_hrl.core.errors import UsageError
@@ -19,6 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--episodes", type=int, metavar="N", help="default: those of the run's mark, or 50"
     )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="picks the episodes")
+    parser.add_argument(
+        "--video", type=_video_file, metavar="FILE", help="also record an episode as .gif or .mp4"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -39,8 +44,35 @@ def run(args: argparse.Namespace) -> int:
     print(f"Played {figures['episodes']} episodes with {version}")
     if figures.get("cut_off_share"):
         print(f"Episodes that had not ended were cut off at {env_params.max_eval_frames:,} steps.")
+    if args.video:
+        _record(args, version, env_params)
     print(json.dumps(figures))
     return 0
+
+
+def _video_file(text: str) -> Path:
+    path = Path(text).expanduser()
+    if path.suffix.lower() not in (".gif", ".mp4"):
+        raise argparse.ArgumentTypeError(
+            f"the name must end in .gif or .mp4, and '{text}' does not"
+        )
+    if path.is_dir() or any(parent.is_file() for parent in path.parents):
+        raise argparse.ArgumentTypeError(f"'{text}' is a folder, or lies in a file")
+    return path
+
+
+def _record(args: argparse.Namespace, version: Path, env_params: Any) -> None:
+    from tf_hrl.runs.loading import load_settings
+    from tf_hrl.runs.playback import Playback
+    from tf_hrl.runs.video import check_drawable, record_video
+    from tf_hrl.serving import load_policy
+
+    policy = load_policy(version)
+    levels = load_settings(args.root_dir).graph_manager.agents_params if args.root_dir else None
+    with closing(Playback.for_drawing(env_params, levels)) as playback:
+        check_drawable(playback)
+        record_video(args.video, playback, policy, args.seed)
+    print(f"Recorded an episode in {args.video}")
 
 
 def _task(args: argparse.Namespace) -> tuple[Any, Any]:

@@ -1,0 +1,154 @@
+"""Plays one episode at a time from Python, for pictures of it."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from tf_hrl.core.random import derive_seed
+from tf_hrl.core.spaces import ACHIEVED_GOAL, is_goal_dict, join, leaves, split
+from tf_hrl.core.tensors import compiled
+from tf_hrl.envs.adapter import GymnasiumAdapter
+from tf_hrl.envs.factory import as_batch, evaluation_kwargs, make_one
+from tf_hrl.envs.parameters import EnvironmentParameters
+from tf_hrl.envs.tasks.layouts import Layout
+from tf_hrl.envs.tensor import TensorEnvironment
+from tf_hrl.envs.wrappers import get_env
+from tf_hrl.hierarchy.parameters import AgentParameters
+from tf_hrl.hierarchy.policy import Policy
+
+
+class Actor(Protocol):
+    """What `load_policy` gives."""
+
+    directives: dict[str, np.ndarray]
+
+    def act(self, observation: Any, is_first: Any = False) -> Any: ...
+
+
+class LiveActor:
+    """The same for levels that are still training. It only reads their weights."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._space, self._step = policy.observation_space, compiled(policy.step, xla=False)
+        self._state = tf.zeros([1, policy.state_size])
+        self.directives: dict[str, np.ndarray] = {}
+
+    def act(self, observation: Any, is_first: Any = False) -> Any:
+        inputs = _as_batch_of_one(self._space, observation)
+        outputs = self._step(inputs, tf.constant([is_first]), self._state)
+        self._state = outputs.pop("state")
+        self.directives = {name: x.numpy()[0] for name, x in outputs.items()}
+        return self.directives.pop("action")
+
+
+class Moment(NamedTuple):
+    """An observation, and the lower levels' targets in the plane, by the level's number."""
+
+    observation: Any
+    subgoals: dict[int, np.ndarray]
+
+
+class Playback:
+    """One copy of the evaluation environment, and what is known of its geometry.
+
+    Without the levels' parameters, every directive of two or more numbers is taken for a point.
+    """
+
+    def __init__(
+        self, parameters: EnvironmentParameters, levels: Sequence[AgentParameters] | None = None
+    ) -> None:
+        made = make_one(parameters, evaluation_kwargs(parameters))
+        if isinstance(made, TensorEnvironment):
+            task, task.max_frames = made, parameters.max_frames or made.max_frames
+            made = get_env(GymnasiumAdapter(lambda: task))
+        self.env = made
+        self._batch = as_batch(made)
+        self._most_steps = made.max_frames or parameters.max_eval_frames
+        layout = self._batch.declared("layout")
+        self.layout = layout if isinstance(layout, Layout) else None
+        self._goal_spaces = None if levels is None else _plane_goals(levels, self._batch)
+
+    @classmethod
+    def for_drawing(
+        cls, parameters: EnvironmentParameters, levels: Sequence[AgentParameters] | None = None
+    ) -> "Playback":
+        """One whose environment renders RGB arrays, if it can."""
+        playback = cls(parameters, levels)
+        simulator = playback.env.internal_env.unwrapped
+        if "rgb_array" not in simulator.metadata.get("render_modes", ()):
+            return playback
+        if isinstance(parameters.env, str) and not isinstance(simulator, GymnasiumAdapter):
+            playback.close()  # Some simulators set their renderer up only when they are made.
+            kwargs = evaluation_kwargs(parameters) | {"render_mode": "rgb_array"}
+            return cls(dataclasses.replace(parameters, eval_kwargs=kwargs), levels)
+        simulator.render_mode = "rgb_array"
+        return playback
+
+    def position(self, observation: Any) -> np.ndarray | None:
+        """The first two numbers of the achieved goal, of a maze's observation, or of a goal."""
+        space = self.env.observation_space
+        if is_goal_dict(space):
+            point = np.ravel(split(space, observation)[ACHIEVED_GOAL])
+        elif self._goal_spaces:
+            point = self._achieved(max(self._goal_spaces), observation)
+        else:
+            point = np.ravel(observation) if self.layout else np.empty(0)
+        return point[:2].astype(float) if len(point) >= 2 else None
+
+    def target(self, observation: Any) -> np.ndarray | None:
+        """Where the task wants the position to be, if it says."""
+        if is_goal_dict(self.env.observation_space):
+            return np.ravel(observation["desired_goal"])[:2]
+        return self._batch.declared("target") if self.layout else None
+
+    def episode(self, actor: Actor, seed: int, number: int = 0) -> Iterator[Moment]:
+        """Every moment of one episode, its last included. Each waits for the simulator's step."""
+        observation = self.env.reset(derive_seed(seed, "playback", number) % 2**32)
+        drawn, subgoals = self._levels_in_plane(observation), {}
+        for step in range(self._most_steps):
+            action = actor.act(observation, is_first=step == 0)
+            subgoals = {
+                level: directive[:2]
+                for name, directive in sorted(actor.directives.items())
+                for level in [int(name.rpartition("_")[2])]
+                if np.size(directive) >= 2 and (drawn is None or level in drawn)
+            }
+            yield Moment(observation, subgoals)
+            observation, _, _, over = self.env.step(action)
+            if over:
+                break
+        yield Moment(observation, subgoals)
+
+    def close(self) -> None:
+        self._batch.close()
+
+    def _levels_in_plane(self, observation: Any) -> list[int] | None:
+        if self._goal_spaces is None:
+            return None
+        position = self.position(observation)
+        return [
+            level
+            for level in self._goal_spaces
+            if position is not None
+            and np.allclose(self._achieved(level, observation)[:2], position)
+        ]
+
+    def _achieved(self, level: int, observation: Any) -> np.ndarray:
+        space = self.env.observation_space
+        nested = join(space, _as_batch_of_one(space, observation))
+        return np.asarray((self._goal_spaces or {})[level].achieved(nested))[0]
+
+
+def _plane_goals(levels: Sequence[AgentParameters], env: Any) -> dict[int, Any]:
+    """The goal spaces of two or more dimensions, by their level's number."""
+    spaces = {number: level.in_action_space for number, level in enumerate(levels) if number}
+    fitted: dict[int, Any] = {n: x.fitted(env) for n, x in spaces.items() if x and x.has_goal}
+    return {number: space for number, space in fitted.items() if space.size >= 2}
+
+
+def _as_batch_of_one(space: Any, observation: Any) -> dict[str, tf.Tensor]:
+    flat = split(space, observation)
+    return {n: tf.constant(np.asarray(flat[n], x.dtype)[None]) for n, x in leaves(space).items()}
