@@ -1,0 +1,161 @@
+"""Runs every tuned preset and its flat baseline on seeds 0 to 4, for the table in docs/results.md.
+
+It can be stopped and started again. Only what is missing is run, and a preset whose bindings have
+changed starts afresh in a folder of its own.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.runs.files import write_text
+from tf_hrl.runs.preset_headers import Preset, read_presets
+from tf_hrl.runs.sweep import pool
+from tf_hrl.runs.sweep.summary import Summary
+from tf_hrl.runs.sweep.trials import Trial, Variant, fingerprint, parse_seeds, trials_of
+from tf_hrl.runs.tables import MISSING, duration, markdown_table, number
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+BEGIN, END = "<!-- results:begin -->", "<!-- results:end -->"
+HEADING = [
+    "Preset",
+    "Mark",
+    "Met",
+    "Seeds 0 to 4",
+    "Interquartile mean [95%]",
+    "Steps to mark",
+    "Time to mark",
+    "Steps",
+    "Wall",
+    "CPU",
+]
+SEEDS = range(5)
+NO_REPORT = {"train.report": False}
+
+
+def variants_of(preset: Preset, presets: dict[str, Preset]) -> list[Variant]:
+    """The preset, and then its baseline, which is held to the preset's mark if it has none."""
+    own = Variant(preset.name, [str(preset.path)], overrides=NO_REPORT)
+    if preset.baseline is None:
+        return [own]
+    if preset.baseline not in presets:
+        raise UsageError(f"{preset.path} has the baseline {preset.baseline}, which is no preset.")
+    baseline, mark = presets[preset.baseline], []
+    if not baseline.is_tuned and "/" not in preset.mark.metric:
+        mark = [
+            str(binding)
+            for binding in own.config().bindings
+            if binding.name == "PresetValidationParameters" and binding.parameter != "max_steps"
+        ]
+    return [own, Variant(baseline.name, [str(baseline.path)], mark, overrides=NO_REPORT)]
+
+
+def trials(variant: Variant, seeds: Sequence[int], root: Path) -> list[Trial]:
+    return trials_of(variant, seeds, root / f"{variant.label}-{fingerprint(variant.config())}")
+
+
+def row(summary: Summary, is_baseline: bool) -> list[str]:
+    values = {
+        x["seed"]: "failed" if "error" in x else number(x["value"]).replace(",", "")
+        for x in summary.results
+    }
+    has_mark = summary.mark.threshold is not None
+    return [
+        f"flat: `{summary.label}`" if is_baseline else f"**`{summary.label}`**",
+        f"`{summary.mark}`" if has_mark else f"none; `{summary.mark.metric}`",
+        f"{summary.passes} of {len(summary.results)}" if has_mark else MISSING,
+        ", ".join(values.get(seed, "not run") for seed in SEEDS),
+        summary.central_value(),
+        number(summary.median("steps_to_mark")),
+        duration(summary.median("seconds_to_mark")),
+        number(summary.median("env_steps")),
+        duration(summary.median("wall_seconds")),
+        duration(summary.median("cpu_seconds")),
+    ]
+
+
+def bsuite_row(summary: Summary) -> list[str]:
+    episodes = [result.get("bsuite_episode") for result in summary.results]
+    return [
+        f"`{summary.label}`",
+        f"{sum(each is not None for each in episodes)} of {len(episodes)}",
+        ", ".join("never" if each is None else str(each) for each in episodes),
+        ", ".join(number(result.get("bad_episode_share")) for result in summary.results),
+    ]
+
+
+def tables(presets: dict[str, Preset], root: Path) -> str:
+    """Whatever has finished, for the presets as they are now."""
+    rows, bsuite, missing = [], {}, []
+    baselines = {preset.baseline for preset in presets.values()}
+    for preset in presets.values():
+        if not preset.is_tuned or (preset.name in baselines and not preset.baseline):
+            continue
+        for place, variant in enumerate(variants_of(preset, presets)):
+            summary = Summary.of(trials(variant, SEEDS, root))
+            if summary.results:
+                rows.append(row(summary, is_baseline=place > 0))
+            else:
+                missing.append(f"`{variant.label}`")
+            if summary.has_bsuite_rule:
+                bsuite[variant.label] = bsuite_row(summary)
+    parts = [markdown_table([HEADING, *rows])]
+    if missing:
+        parts.append(f"Not run: {', '.join(dict.fromkeys(missing))}.")
+    if bsuite:
+        heading = ["Preset", "bsuite's rule met", "At episode", "Last share of bad episodes"]
+        parts.append(markdown_table([heading, *bsuite.values()]))
+    return "\n\n".join(parts)
+
+
+def around_markers(page: Path) -> tuple[str, str]:
+    text = page.read_text(encoding="utf-8") if page.exists() else f"# Results\n\n{BEGIN}{END}\n"
+    before, _, rest = text.partition(BEGIN)
+    if END not in rest:
+        raise UsageError(f"{page} needs the lines {BEGIN} and {END} around its table.")
+    return before, rest.partition(END)[2]
+
+
+def run(args: argparse.Namespace) -> int:
+    presets, signal = read_presets(), None
+    if unknown := [name for name in args.presets if name not in presets]:
+        raise UsageError(f"{unknown[0]} is no preset. They are {', '.join(presets)}.")
+    around_markers(args.page)  # Refused now, rather than after hours.
+    if not args.table_only:
+        chosen = [presets[x] for x in args.presets] or [x for x in presets.values() if x.is_tuned]
+        wanted = {
+            trial.root: trial
+            for seed in parse_seeds(args.seeds)
+            for preset in chosen
+            for variant in variants_of(preset, presets)[: 1 if args.no_baselines else 2]
+            for trial in trials(variant, [seed], args.root_dir)
+        }
+        signal = pool.run_trials(list(wanted.values()), max(args.jobs, 1))
+    text = tables(read_presets(), args.root_dir)
+    before, after = around_markers(args.page)
+    write_text(args.page, f"{before}{BEGIN}\n{text}\n{END}{after}")
+    print(f"\n{text}\n\nWrote {args.page}")
+    return 128 + signal if signal else 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("presets", nargs="*", help="run only these; the table still holds all that has finished")
+    add("--seeds", nargs="+", default=["0-4"], help="run only these of the seeds")
+    add("--jobs", type=int, default=pool.available_cores(), help="runs at a time")
+    add("--no_baselines", action="store_true", help="run the presets without their baselines")
+    add("--table_only", action="store_true", help="run nothing, and write the table")
+    add("--root_dir", type=Path, default=REPOSITORY / "runs" / "results")
+    add("--page", type=Path, default=REPOSITORY / "docs" / "results.md")
+    try:
+        return run(parser.parse_args(argv))
+    except UsageError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Sweeps: many runs in parallel processes, each judged by its mark."""
