@@ -32,6 +32,11 @@ def test_one_environment_gets_one_action_from_the_latest_version(policy, toy_run
     assert load_policy(str(toy_run / "policy" / "1")).act(ONE).tolist() == [13, 16]
 
 
+def test_an_array_may_have_any_memory_layout(policy):
+    positions = np.float32([[1, 2, 3], [4, 5, 6]]).T
+    assert policy.act(THREE | {"Arm Position": positions}).tolist() == [[2, 8], [14, 20], [26, 32]]
+
+
 def test_state_is_kept_until_an_episode_starts(policy):
     assert [clocks(policy, ONE) for _ in range(3)] == [0, 1, 2]
     assert [clocks(policy, ONE, True), clocks(policy, ONE)] == [0, 1]

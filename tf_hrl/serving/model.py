@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from tensorflow.python.util import deprecation
 
 from tf_hrl.core.errors import UsageError
@@ -25,15 +26,19 @@ class Signature:
     def __init__(self, session: tf.compat.v1.Session, definition: Any) -> None:
         self.definition = definition
         self.inputs = {name: _spec_of(info) for name, info in sorted(definition.inputs.items())}
-        self._session = session
-        tensor = session.graph.get_tensor_by_name
-        self._feeds = {name: tensor(info.name) for name, info in definition.inputs.items()}
         self._outputs = sorted(definition.outputs)
-        self._fetches = [tensor(definition.outputs[name].name) for name in self._outputs]
+        options = CallableOptions(
+            feed=[definition.inputs[name].name for name in self.inputs],
+            fetch=[definition.outputs[name].name for name in self._outputs],
+        )
+        # Private, but the public `make_callable` works its feeds out again on every call, which
+        # takes several times as long as the policy does.
+        self._run = session._make_callable_from_options(options)
 
     def __call__(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        feeds = {tensor: arrays[name] for name, tensor in self._feeds.items()}
-        return dict(zip(self._outputs, self._session.run(self._fetches, feeds), strict=True))
+        """The outputs for `arrays`, which must already have the inputs' types and shapes."""
+        outputs = self._run(*(arrays[name] for name in self.inputs))
+        return dict(zip(self._outputs, outputs, strict=True))
 
 
 class Model:
