@@ -1,13 +1,17 @@
 """Train from gin files, or resume the run in --root_dir, and export the policy."""
 
 import argparse
+import contextlib
+import os
 import re
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tf_hrl.core.cluster import Cluster
 from tf_hrl.core.errors import UsageError
 from tf_hrl.runs.config.presets import presets
+from tf_hrl.runs.launcher import local_workers
 from tf_hrl.runs.process import import_tensorflow
 from tf_hrl.runs.signals import exit_status
 
@@ -55,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="real steps over all environments, heatup included; a larger count extends a run",
     )
     add("--device", help="auto (the default: a GPU if there is one), cpu, gpu or gpu:N")
+    add("--workers", type=count, metavar="N", help="processes that train together (default: 1)")
     add("--eager", action="store_true", help="run the same code without compiling, to debug it")
 
 
@@ -65,11 +70,16 @@ def run(args: argparse.Namespace) -> int:
     config = read_arguments(args)
     folder = RunFolder(args.root_dir or default_root_dir(config))
     folder.refuse_foreign()  # Now, rather than after the seconds that TensorFlow takes to load.
-    import_tensorflow()
+    with _cluster(args, config) as cluster:
+        import_tensorflow()
 
-    from tf_hrl.runs.training import train
+        from tf_hrl.runs.teamwork import train_together
+        from tf_hrl.runs.training import train
 
-    outcome = train(config, folder, args.device, args.eager, started=started)
+        if cluster:
+            outcome = train_together(cluster, config, folder, args.device, args.eager, started)
+        else:
+            outcome = train(config, folder, args.device, args.eager, started=started)
     return exit_status(outcome.signal) if outcome.signal else 0
 
 
@@ -92,6 +102,33 @@ def default_root_dir(config: "Config") -> Path:
     env = re.split("[/:]", str(config.value("EnvironmentParameters.env", "env")))[-1]
     name = f"{config.files[0].stem}-{env.strip('@()')}-seed{config.value('train.seed')}"
     return Path("runs", re.sub(r"[^\w.+-]+", "_", name))
+
+
+def _cluster(
+    args: argparse.Namespace, config: "Config"
+) -> contextlib.AbstractContextManager[Cluster | None]:
+    """The workers that TF_CONFIG lists, or else local ones, which this starts."""
+    from tf_hrl.core.checks import check_count
+
+    cluster = Cluster.from_tf_config(os.environ.get("TF_CONFIG", ""))
+    bound = check_count("train.workers", config.value("train.workers", 1))
+    wanted = bound if args.workers is None else check_count("--workers", args.workers)
+    if cluster and wanted not in (1, len(cluster.addresses)):
+        raise UsageError(
+            f"TF_CONFIG lists {len(cluster.addresses)} workers, but the flags or the config ask "
+            f"for {wanted}. Make them agree, or unset TF_CONFIG to start local workers."
+        )
+    if (workers := len(cluster.addresses) if cluster else wanted) != bound:
+        config.override("train.workers", workers, "TF_CONFIG" if cluster else "--workers")
+    if cluster or workers == 1:
+        return contextlib.nullcontext(cluster)
+    flags = [
+        f"--{name}" if value is True else f"--{name}={value}"
+        for name, given in vars(args).items()
+        for value in (given if isinstance(given, list) else [given])
+        if value is not None and value is not False and not callable(value)
+    ]
+    return local_workers(workers, ["train", *flags])
 
 
 def _config_to_resume(root_dir: str | None) -> Path:

@@ -10,6 +10,8 @@ import tensorflow as tf
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.tensors import Nest
 
+HOST = "CPU:0"
+
 
 class Stateful:
     """Marks an object whose attributes `named_variables` searches."""

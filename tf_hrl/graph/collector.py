@@ -48,6 +48,7 @@ class Collector(Stateful):
     ) -> None:
         self.stack, self.env, self._parameters = stack, stack.env, parameters
         self._seed, rows = seed, stack.env.rows
+        self.total_rows = rows  # over all workers
         self.explorers: dict[str, Explorer] = {}
         self.recorders: dict[str, Recorder] = {}
         self.trainers: dict[str, Trainer] = {}
@@ -75,7 +76,7 @@ class Collector(Stateful):
     @property
     def env_steps(self) -> int:
         """The real steps so far, over all rows."""
-        return int(self.batched_steps.numpy()) * self.env.rows
+        return int(self.batched_steps.numpy()) * self.total_rows
 
     def count(self, unit: type[StepUnit], heatup: bool) -> int:
         """One of the schedule's counters."""
@@ -126,13 +127,16 @@ class Collector(Stateful):
         """Compiles as much into one XLA program as the calls to the host allow."""
         self._eager = eager
         overlap = self._parameters.overlap and not self.env.in_graph
-        learns_on_host = any(level.scores_on_host for level in self.stack.levels if level.learns)
+        learns_on_host = any(trainer.needs_host for trainer in self.trainers.values())
+        stores_in_xla = not any(trainer.memory_on_host for trainer in self.trainers.values())
         learn = compiled(self._learn, eager, xla=not learns_on_host)
         if overlap:
-            react = compiled(partial(_in_turn, self._absorb, None, self._answer), eager)
+            react = compiled(
+                partial(_in_turn, self._absorb, None, self._answer), eager, stores_in_xla
+            )
         elif learns_on_host:
-            absorb, answer = compiled(self._absorb, eager), compiled(self._answer, eager)
-            react = partial(_in_turn, absorb, learn, answer)
+            absorb = compiled(self._absorb, eager, stores_in_xla)
+            react = partial(_in_turn, absorb, learn, compiled(self._answer, eager))
         else:
             react = partial(_in_turn, self._absorb, self._learn, self._answer)
             react = compiled(react, eager or self.env.in_graph)
@@ -141,7 +145,7 @@ class Collector(Stateful):
             lambda: self.orders.read().command,
             react,
             eager=eager,
-            xla=self.env.in_graph,
+            xla=self.env.in_graph and stores_in_xla,
             meanwhile=(lambda *_: learn()) if overlap else None,
         )
 

@@ -9,8 +9,8 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.tf_util import disable_gpu
 
 
-def choose_device(wanted: str) -> str:
-    """TensorFlow's name for 'auto', 'cpu', 'gpu' or 'gpu:N'."""
+def prepare_devices(wanted: str) -> tuple[str | None, int]:
+    """Makes the settings that must come before TensorFlow starts. Returns the kind and index."""
     match = re.fullmatch(r"auto|(cpu|gpu)(?::(\d+))?", wanted.lower())
     if match is None:
         raise UsageError(f"The device must be auto, cpu, gpu or gpu:N, not {wanted!r}.")
@@ -19,8 +19,14 @@ def choose_device(wanted: str) -> str:
     for gpu in tf.config.get_visible_devices("GPU"):
         with suppress(RuntimeError, ValueError):  # already in use, or set up by the user
             tf.config.experimental.set_memory_growth(gpu, True)
-    kind = (match[1] or ("gpu" if tf.config.list_logical_devices("GPU") else "cpu")).upper()
-    found, index = len(tf.config.list_logical_devices(kind)), int(match[2] or 0)
+    return match[1], int(match[2] or 0)
+
+
+def choose_device(wanted: str) -> str:
+    """TensorFlow's name for 'auto', 'cpu', 'gpu' or 'gpu:N'."""
+    kind, index = prepare_devices(wanted)
+    kind = (kind or ("gpu" if tf.config.list_logical_devices("GPU") else "cpu")).upper()
+    found = len(tf.config.list_logical_devices(kind))
     if index >= found:
         raise UsageError(
             f"The device {wanted!r} is not there: TensorFlow sees {found} {kind}s. Use --device "

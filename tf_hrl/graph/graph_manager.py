@@ -32,6 +32,8 @@ from tf_hrl.graph.parameters import (
 )
 from tf_hrl.graph.players import StackPlayer
 from tf_hrl.graph.snapshot import Arrays, restore_snapshot, take_snapshot, weight_variables
+from tf_hrl.graph.team import TeamCollector
+from tf_hrl.graph.workers import Workers
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.hierarchy.policy import Policy
 from tf_hrl.hierarchy.stepping import Stack
@@ -71,13 +73,16 @@ class GraphManager:
         self.seconds: dict[str, float] = defaultdict(float)
         self.notes: list[str] = []
         self._collector: Collector | None = None
+        self._team: TeamCollector | None = None  # the collector, if there are several workers
         self._evaluators: dict[StepUnit, Evaluator] = {}
         self._place = _Place()
         self._callbacks: Sequence[Callback] = ()
         self._max_steps: float = math.inf
         self._stop_asked = self._compiled = False
 
-    def create_graph(self, task_parameters: TaskParameters | None = None) -> Self:
+    def create_graph(
+        self, task_parameters: TaskParameters | None = None, workers: Workers | None = None
+    ) -> Self:
         """Makes the environments and the levels, and refuses whatever does not fit."""
         self.task_parameters = task = task_parameters or TaskParameters()
         self.device = choose_device(task.device)
@@ -90,9 +95,12 @@ class GraphManager:
             self.levels = build_levels(agents, self.steps_limits, env)
             stack = Stack(self.levels, self.env_params.end_goal, self.check_goals_every_step)
             self.policy = Policy(stack)
-            self._collector = Collector(stack, self.env_params, task.seed, task.eager)
+            self._team = workers and TeamCollector(stack, self.env_params, task, workers, self.stop)
+            self._collector = self._team or Collector(stack, self.env_params, task.seed, task.eager)
             self._place, self._compiled, self._evaluators, self.notes = _Place(), False, {}, []
-            if self.schedule_params.evaluation_steps.num_steps:
+            if self.schedule_params.evaluation_steps.num_steps and (
+                not workers or workers.is_chief
+            ):
                 self._evaluator(self.schedule_params.evaluation_steps)
         return self
 
@@ -147,6 +155,13 @@ class GraphManager:
         finally:
             self._callbacks, self._max_steps, self._stop_asked = (), math.inf, False
 
+    def follow(self) -> None:
+        """What a worker other than the chief calls in place of `improve`."""
+        if self._team is None:
+            raise UsageError("Only a graph that create_graph was given workers for can follow.")
+        with self._doing("train"):
+            self._team.follow()
+
     def stop(self) -> None:
         """Makes `improve` return within about a second. Safe to call from a signal handler."""
         self._stop_asked = True
@@ -158,18 +173,23 @@ class GraphManager:
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         """The inverse of `get_weights`."""
         load_variables(weight_variables(self.collector.stack), weights)
+        if self._team:
+            self._team.hand_out_weights()
 
     def get_state(self) -> Arrays:
         """Everything that an exact resume needs."""
         place = {f"place/{name}": np.array(x) for name, x in asdict(self._place).items()}
-        return take_snapshot(self.collector) | place
+        others = self._team.others_state() if self._team else {}
+        return take_snapshot(self.collector) | others | place
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> list[str]:
         """The inverse of `get_state`. Returns what the user should be told."""
         collector = self.collector
         self._place = _Place(**{name: int(state[f"place/{name}"]) for name in asdict(self._place)})
         with self._doing("build"):
-            return restore_snapshot(collector, state, bool(self._place.started))
+            started = bool(self._place.started)
+            notes = restore_snapshot(collector, state, started)
+            return notes + (self._team.restore_others(started, state) if self._team else [])
 
     def close(self) -> None:
         """Frees the environments."""
@@ -204,9 +224,11 @@ class GraphManager:
     def _finish(self) -> bool:
         for callback in self._callbacks:
             callback.on_finish(self)
+        if self._team:
+            self._team.settle()
         if (
             self.env_steps
-            and self._steps_to_next_line(self.env_steps - self.collector.env.rows) > 1
+            and self._steps_to_next_line(self.env_steps - self.collector.total_rows) > 1
         ):
             self._report(self._training_line())
         if self._place.evaluated_at != self.env_steps:
@@ -224,10 +246,10 @@ class GraphManager:
                 return False
             self._prepare(end, heatup)
             to_line = self._steps_to_next_line(before)
-            allowed = math.ceil(min(to_line, (self._max_steps - before) / collector.env.rows))
+            allowed = math.ceil(min(to_line, (self._max_steps - before) / collector.total_rows))
             with self._doing("heatup" if heatup else "train"):
                 collector.run(end, heatup, allowed)
-            if self.env_steps == before + to_line * collector.env.rows:
+            if self.env_steps == before + to_line * collector.total_rows:
                 line = self._training_line()
                 collector.reset_figures()
                 self._report(line)
@@ -246,7 +268,7 @@ class GraphManager:
     def _steps_to_next_line(self, env_steps: int) -> int:
         """In batched steps."""
         every = self.vis_params.log_every_steps
-        return math.ceil((every - env_steps % every) / self.collector.env.rows)
+        return math.ceil((every - env_steps % every) / self.collector.total_rows)
 
     def _remaining(self, total: StepUnit, heatup: bool = False) -> StepUnit:
         return type(total)(max(total.num_steps - self.collector.count(type(total), heatup), 0))

@@ -70,15 +70,21 @@ class TaskParameters:
         device: 'auto' (a GPU if there is one), 'cpu', 'gpu' or 'gpu:N'.
         eager: Whether to run the same code without compiling it, for debugging.
         apply_stop_condition: Whether training ends at the first evaluation that meets the mark.
+        average_every: Several workers learn apart, and average their parameters after about this
+            many updates. With None they average the gradient of every update.
     """
 
     seed: int = 0
     device: str = "auto"
     eager: bool = False
     apply_stop_condition: bool = False
+    average_every: int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "seed", check_count("The seed", self.seed, minimum=0))
+        if self.average_every is not None:
+            every = check_count("TaskParameters.average_every", self.average_every)
+            object.__setattr__(self, "average_every", every)
 
 
 @dataclass(frozen=True)

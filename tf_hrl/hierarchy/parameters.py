@@ -30,6 +30,8 @@ class AgentParameters:
         end_run_cond_fn: A `cond_fn` predicate that ends a run, asked after each of its actions.
         frozen: Whether the level only acts, without noise, and never changes.
         initial_weights: Weights and filter statistics to start from. `load_level` sets them.
+        memory_on_host: Whether the replay stays in the host's memory, for one that is too large
+            for the GPU. Storing and sampling then run outside XLA, which is slower.
     """
 
     agent: Callable[..., Agent] | None = None
@@ -42,6 +44,7 @@ class AgentParameters:
     end_run_cond_fn: Callable[..., Any] | None = None
     frozen: bool = False
     initial_weights: Mapping[str, Any] | None = field(default=None, repr=False)
+    memory_on_host: bool = False
 
     def __post_init__(self) -> None:
         size = check_count("AgentParameters.memory_size", self.memory_size)

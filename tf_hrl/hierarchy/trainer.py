@@ -1,6 +1,7 @@
 """Stores one level's experience and trains its agent on it."""
 
 import math
+from contextlib import nullcontext
 from fractions import Fraction
 
 import tensorflow as tf
@@ -9,7 +10,7 @@ from tf_hrl.core.random import Rng
 from tf_hrl.core.tally import Tally
 from tf_hrl.core.tensors import as_count, as_float, compiled, flatten_rows, repeat, select
 from tf_hrl.core.transitions import Rollout, Transition
-from tf_hrl.core.variables import Stateful, counter
+from tf_hrl.core.variables import HOST, Stateful, counter
 from tf_hrl.hierarchy.directives import EnvironmentGoal, Move
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.relabeller import Draw
@@ -22,21 +23,24 @@ class Trainer(Stateful):
     def __init__(self, level: LevelManager, specs: Experience, rows: int, eager: bool) -> None:
         self.level, rollout_steps = level, level.agent.rollout_steps
         self.on_policy = rollout_steps is not None
-        self.memory = Memory(
-            specs,
-            rows,
-            rollout_steps or math.ceil(level.parameters.memory_size / rows),
-            level.input.image_depths,
-            self.on_policy,
-            track_runs=any(relabeller.changes_goals for relabeller in level.relabellers),
-        )
+        self.memory_on_host = level.parameters.memory_on_host and not self.on_policy
+        with tf.device(HOST) if self.memory_on_host else nullcontext():
+            self.memory = Memory(
+                specs,
+                rows,
+                rollout_steps or math.ceil(level.parameters.memory_size / rows),
+                level.input.image_depths,
+                self.on_policy,
+                track_runs=any(relabeller.changes_goals for relabeller in level.relabellers),
+            )
         self._ratio = Fraction(level.parameters.updates_per_step).limit_denominator(10**6)
         self.credit = counter()  # updates owed, times the ratio's denominator
         self.updates = counter()
         self.tally = Tally()
         # A call to the host splits an update into two XLA programs.
-        apart = level.scores_on_host and not eager
-        self._draw = compiled(self.draw, eager=not apart)
+        self.needs_host = level.scores_on_host or self.memory_on_host
+        apart = self.needs_host and not eager
+        self._draw = compiled(self.draw, eager=not apart, xla=not self.memory_on_host)
         self._learn = compiled(self._learn_from, eager=not apart)
 
     def store(self, experience: Experience, mask: tf.Tensor, heatup: tf.Tensor) -> None:
@@ -46,10 +50,14 @@ class Trainer(Stateful):
             earned = self._ratio.numerator * tf.reduce_sum(as_count(mask & ~heatup))
             self.credit.assign_add(earned)
 
-    def train(self, seed: tf.Tensor) -> None:
-        """Takes every update that is due."""
+    def has_full_rollout(self) -> tf.Tensor:
+        """Whether an on-policy level is due to learn."""
+        return tf.reduce_any(self.memory.sizes() >= self.memory.ring.length)
+
+    def train(self, seed: tf.Tensor, is_full: tf.Tensor | None = None) -> None:
+        """Takes every update that is due. Workers pass the `is_full` that they have agreed on."""
         if self.on_policy:
-            is_full = tf.reduce_any(self.memory.sizes() >= self.memory.ring.length)
+            is_full = self.has_full_rollout() if is_full is None else is_full
             repeat(as_count(is_full), lambda _: self._learn_from_rollout(seed))
             self.memory.forget(is_full)
             return

@@ -19,6 +19,7 @@ class TrainSettings:
         seed: Decides every random draw of the run.
         max_steps: Real steps over all environments. Replaces the schedule's `improve_steps`.
         threads: Compute threads. With small networks, one is as fast as several.
+        workers: Processes that train together, each with environments of its own.
         export: "best" exports the weights of the best evaluation, "last" the final ones.
         module_paths: Further folders in which to look for imported modules.
         task_parameters: The device, eager execution, and whether to stop at the pass mark.
@@ -28,6 +29,7 @@ class TrainSettings:
     seed: int = 0
     max_steps: int | None = None
     threads: int = DEFAULT_THREADS
+    workers: int = 1
     export: Literal["best", "last"] = "best"
     module_paths: Sequence[str] = ()
     task_parameters: TaskParameters = dataclasses.field(default_factory=TaskParameters)
@@ -35,7 +37,7 @@ class TrainSettings:
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**31:
             raise UsageError(f"train.seed must be from 0 to {2**31 - 1}, not {self.seed}.")
-        for name in ("max_steps", "threads"):
+        for name in ("max_steps", "threads", "workers"):
             value = getattr(self, name)
             if value is not None and value < 1:
                 raise UsageError(f"train.{name} must be at least 1, not {value}.")

@@ -10,6 +10,7 @@ from typing import Any
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.graph import Callback
+from tf_hrl.graph.workers import Workers
 from tf_hrl.runs import process
 from tf_hrl.runs.checkpoints import Checkpoint, Checkpoints
 from tf_hrl.runs.config.building import Builder
@@ -44,6 +45,7 @@ def train(
     eager: bool = False,
     callbacks: Sequence[Callback] = (),
     started: float | None = None,
+    workers: Workers | None = None,
 ) -> Outcome:
     """Trains a config in a folder, going on from the last whole checkpoint if there is one.
 
@@ -55,7 +57,7 @@ def train(
         if run.is_finished():
             return run.say_finished()
         with run.builder.locating_errors(), contextlib.closing(run.graph):
-            run.create_graph(device, eager)
+            run.create_graph(device, eager, workers)
             if run.is_finished(run.planned_steps()):
                 return run.say_finished()
             run.write_start()
@@ -71,7 +73,7 @@ class _Run:
         # With no checkpoint there is nothing to lose, so a corrected config may take the folder.
         self.record = record if self.restored else {}
         self.starts_again = bool(record) and not self.restored
-        self.threads = process.use_threads(_threads(config, self.record))
+        self.threads = process.use_threads(threads_for(config, self.record))
         self.plan: Plan = with_absolute_sources(plan_config(config))
         if self.restored:
             self.plan = plan_to_resume(self.plan, folder, self.record.get("estimated", []))
@@ -106,16 +108,21 @@ class _Run:
         )
         return Outcome()
 
-    def create_graph(self, device: str | None, eager: bool) -> None:
+    def create_graph(self, device: str | None, eager: bool, workers: Workers | None) -> None:
+        if self.settings.workers != (workers.count if workers else 1):
+            raise UsageError(
+                f"train.workers is {self.settings.workers}, and only the train command starts "
+                "workers. Use it, or leave the setting out."
+            )
         task = self.settings.task(device, eager)
         if task.device == "auto" and "cpu" in self.record.get("device", "").lower():
             task = dataclasses.replace(task, device="cpu")
-        self.graph.create_graph(task)
+        self.graph.create_graph(task, workers)
         self.machine = {
             "device": self.graph.device,
             "eager": task.eager,
             "threads": self.threads,
-            "workers": 1,
+            "workers": self.settings.workers,
             "processor": process.processor(),
             "versions": process.library_versions(),
         }
@@ -147,6 +154,8 @@ class _Run:
             f"Training in {self.folder.root} (device {self.graph.device}, threads "
             f"{self.threads or 'one per core'}, seed {self.settings.seed})."
         ]
+        if self.settings.workers > 1:
+            lines.append(f"{self.settings.workers} workers take part, and steps count over all.")
         lines += [f"The checkpoint {path} is damaged, and is set aside." for path in self.damaged]
         if self.starts_again:
             lines.append(
@@ -221,7 +230,7 @@ def _last_whole_checkpoint(folder: RunFolder) -> tuple[Checkpoint | None, list[P
     return checkpoint, damaged
 
 
-def _threads(config: Config, record: dict[str, Any]) -> int:
+def threads_for(config: Config, record: dict[str, Any]) -> int:
     """Read before the config is checked, because importing a user's module may start TensorFlow."""
     threads = config.value("train.threads", record.get("threads", process.DEFAULT_THREADS))
     return int(threads) if isinstance(threads, int | float) and 0 <= threads < 2**16 else 1
