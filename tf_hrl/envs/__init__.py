@@ -5,6 +5,7 @@ Importing this module registers the built-in tasks with gymnasium.
 
 from tf_hrl.envs.parameters import on_termination
 from tf_hrl.envs.tasks import register_tasks
+from tf_hrl.envs.tasks.point_maze import steer_point
 from tf_hrl.envs.tensor import TensorEnvironment
 from tf_hrl.envs.wrappers import CartPoleWrapper, GymWrapper, NoTimeLimitMujocoWrapper, get_env
 
@@ -15,6 +16,7 @@ __all__ = [
     "TensorEnvironment",
     "get_env",
     "on_termination",
+    "steer_point",
 ]
 
 register_tasks()

@@ -1,5 +1,6 @@
 """HIRO's point maze."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -123,6 +124,15 @@ class PointMaze(TensorEnvironment):
         rows, columns = self._blocked.shape
         cell = tf.clip_by_value(cell, 0, [columns - 1, rows - 1])
         return tf.gather(self._blocked.ravel(), cell[:, 1] * columns + cell[:, 0])
+
+
+def steer_point(observation: dict[str, tf.Tensor], bearing: float = 0.0) -> tf.Tensor:
+    """A scripted skill for the point maze: drives along `bearing`, in degrees from +x towards +y."""
+    cos, sin = observation["observation"][:, 2], observation["observation"][:, 3]
+    x, y = math.cos(math.radians(bearing)), math.sin(math.radians(bearing))
+    ahead, left = cos * x + sin * y, cos * y - sin * x
+    turn = tf.where(ahead < 0, -left, left)  # reversing is as quick, so it never turns right round
+    return tf.clip_by_value(tf.stack([ahead, turn], axis=1), -_MAX_ACTION, _MAX_ACTION)
 
 
 def _direction(heading: tf.Tensor) -> tf.Tensor:
