@@ -14,6 +14,7 @@ from tf_hrl.runs.folder import FORMAT_VERSION, RunFolder
 
 CONFIG = """
 train.graph_manager = @HRLGraphManager()
+train.report = False
 HRLGraphManager.agents_params = [@level_0/AgentParameters(), @level_1/AgentParameters()]
 HRLGraphManager.consecutive_steps_to_run_each_level = 2
 EnvironmentParameters.env = 'Pendulum-v1'

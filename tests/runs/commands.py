@@ -13,6 +13,7 @@ SCRIPTS = Path(__file__).parents[2] / "scripts"
 # A run of a few steps, for tests of the folder rather than of learning. Use it with --eager.
 TINY = """
 train.graph_manager = @BasicRLGraphManager()
+train.report = False
 EnvironmentParameters.env = 'Pendulum-v1'
 EnvironmentParameters.max_frames = 2
 AgentParameters.agent = @TD3Agent

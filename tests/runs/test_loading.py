@@ -15,6 +15,7 @@ KEPT_RUN = Path(__file__).parents[1] / "data/run_format_1"
 
 REUSE = """
 train.graph_manager = @HRLGraphManager()
+train.report = False
 HRLGraphManager.agents_params = [@level_0/AgentParameters(), @level_1/load_level()]
 HRLGraphManager.consecutive_steps_to_run_each_level = 2
 EnvironmentParameters.env = 'Pendulum-v1'

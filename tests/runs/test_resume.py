@@ -12,6 +12,7 @@ from tf_hrl.runs.checkpoints import Checkpoints
 
 TWO_LEVELS = """
 train.graph_manager = @HRLGraphManager()
+train.report = False
 HRLGraphManager.agents_params = [@level_0/AgentParameters(), @level_1/AgentParameters()]
 HRLGraphManager.consecutive_steps_to_run_each_level = 4
 EnvironmentParameters.num_envs = 2

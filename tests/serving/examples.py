@@ -9,6 +9,7 @@ from tf_hrl.cli.main import main
 REPOSITORY = Path(__file__).parents[2]
 # Training is not the subject of these pages, so it is cut to a few steps that need no compiling.
 BRIEFLY = ["--eager", "--max_steps", "16", "--gin_param", "EnvironmentParameters.max_frames = 3"]
+BRIEFLY += ["--gin_param", "train.report = False"]
 
 
 def code_blocks(page):

@@ -33,6 +33,7 @@ class RunFolder:
         self.tensorboard = self.root / "tensorboard"
         self.checkpoints = self.root / "checkpoints"
         self.policy = self.root / "policy"
+        self.videos = self.root / "videos"
         self.sources = self.root / "sources"
         self._lock = self.root / ".lock"
 

@@ -21,6 +21,7 @@ class TrainSettings:
         threads: Compute threads. With small networks, one is as fast as several.
         workers: Processes that train together, each with environments of its own.
         export: "best" exports the weights of the best evaluation, "last" the final ones.
+        report: Whether to write the run's report when training ends.
         module_paths: Further folders in which to look for imported modules.
         task_parameters: The device, eager execution, and whether to stop at the pass mark.
     """
@@ -31,6 +32,7 @@ class TrainSettings:
     threads: int = DEFAULT_THREADS
     workers: int = 1
     export: Literal["best", "last"] = "best"
+    report: bool = True
     module_paths: Sequence[str] = ()
     task_parameters: TaskParameters = dataclasses.field(default_factory=TaskParameters)
 

@@ -21,6 +21,7 @@ _MAY_CHANGE = (
     "ScheduleParameters.improve_steps",
     "TaskParameters.apply_stop_condition",
     "train.threads",
+    "train.report",
     "train.module_paths",
     "TaskParameters.device",
     "TaskParameters.eager",

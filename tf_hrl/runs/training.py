@@ -17,12 +17,15 @@ from tf_hrl.runs.config.building import Builder
 from tf_hrl.runs.config.resolving import Plan, plan_config
 from tf_hrl.runs.config.statements import Config
 from tf_hrl.runs.folder import RunFolder
+from tf_hrl.runs.metrics import Line
 from tf_hrl.runs.progress import Progress, describe_evaluation
 from tf_hrl.runs.recorder import Recorder
+from tf_hrl.runs.report.writing import report_at_the_end
 from tf_hrl.runs.settings import TrainSettings
 from tf_hrl.runs.signals import stopping_on_signals
 from tf_hrl.runs.sources import keep_copies, prefer_copies, with_absolute_sources
 from tf_hrl.runs.stored_config import bounds_as_bindings, plan_to_resume, write_stored
+from tf_hrl.runs.video import dumping_videos
 from tf_hrl.serving.export import export_policy
 from tf_hrl.serving.versions import latest_version
 
@@ -60,8 +63,12 @@ def train(
             run.create_graph(device, eager, workers)
             if run.is_finished(run.planned_steps()):
                 return run.say_finished()
-            run.write_start()
-            return run.improve(callbacks, started)
+            with dumping_videos(run.graph, folder.videos, run.best_line()) as dumpers:
+                run.write_start()
+                outcome = run.improve([*dumpers, *callbacks], started)
+        if outcome.policy and run.settings.report:
+            report_at_the_end([folder.root], folder.root)
+        return outcome
 
 
 class _Run:
@@ -87,6 +94,9 @@ class _Run:
         steps = self.settings.max_steps or self.graph.schedule_params.improve_steps
         stops_early = self.settings.task_parameters.apply_stop_condition
         return {"length": repr(steps), "stops_at_mark": stops_early}
+
+    def best_line(self) -> Line | None:
+        return self.restored.best_line if self.restored else None
 
     def planned_steps(self) -> int | None:
         return self.graph.planned_steps(self.settings.max_steps)

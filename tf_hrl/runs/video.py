@@ -7,7 +7,8 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ def check_drawable(playback: Playback) -> None:
     simulator = env.unwrapped
     name = type(simulator.task if isinstance(simulator, GymnasiumAdapter) else simulator).__name__
     try:
-        picture = env.render() if env.render_mode == "rgb_array" else None
+        picture: Any = env.render() if env.render_mode == "rgb_array" else None
     except Exception as error:
         raise UsageError(f"Cannot make a video: drawing {name} raised {error!r}.") from None
     if np.ndim(picture) != 3:
@@ -59,34 +60,43 @@ def check_drawable(playback: Playback) -> None:
         )
 
 
-class VideoDumper(Callback):
+@contextmanager
+def dumping_videos(graph: Any, folder: Path, best_line: Line | None) -> Iterator[list[Callback]]:
+    """The callbacks that a graph's visualization parameters ask for, if any."""
+    wanted = {".gif": graph.vis_params.dump_gifs, ".mp4": graph.vis_params.dump_mp4}
+    suffixes = [suffix for suffix in wanted if wanted[suffix]]
+    if not suffixes:
+        yield []
+        return
+    with closing(Playback.for_drawing(graph.env_params, graph.agents_params)) as playback:
+        check_drawable(playback)
+        yield [_Dumper(playback, LiveActor(graph.policy), folder, suffixes, best_line)]
+
+
+@dataclass
+class _Dumper(Callback):
     """Records an episode after each evaluation that beats all before it.
 
     It has an environment and seeds of its own, so training is the same with it as without.
     """
 
-    def __init__(self, graph: Any, folder: Path, best_line: Line | None) -> None:
-        wanted = {".gif": graph.vis_params.dump_gifs, ".mp4": graph.vis_params.dump_mp4}
-        self._folder, self._suffixes = folder, [suffix for suffix in wanted if wanted[suffix]]
-        self._playback = Playback.for_drawing(graph.env_params, graph.agents_params)
-        self._actor = LiveActor(graph.policy)
-        self._best = best_line
-        check_drawable(self._playback)
+    playback: Playback
+    actor: Actor
+    folder: Path
+    suffixes: list[str]
+    best: Line | None
 
     def on_metrics(self, graph: Any, line: Line) -> None:
         score = graph.preset_validation_params.score
-        if line["phase"] == "eval" and (not self._best or score(line) > score(self._best)):
-            self._best = line
-            for suffix in self._suffixes:
-                path = self._folder / f"step_{line['env_steps']:012d}{suffix}"
-                record_video(path, self._playback, self._actor)
-
-    def close(self) -> None:
-        self._playback.close()
+        if line["phase"] == "eval" and (not self.best or score(line) > score(self.best)):
+            self.best = line
+            for suffix in self.suffixes:
+                path = self.folder / f"step_{line['env_steps']:012d}{suffix}"
+                record_video(path, self.playback, self.actor)
 
 
 def _frames(playback: Playback, actor: Actor, seed: int) -> Iterator[np.ndarray]:
-    env = playback.env.internal_env
+    env: Any = playback.env.internal_env
     key = None
     for moment in playback.episode(actor, seed):
         if playback.layout or isinstance(env.unwrapped, GymnasiumAdapter):
@@ -122,7 +132,7 @@ def _write_gif(path: Path, frames: Iterable[np.ndarray], rate: float) -> None:
     if index % stride:
         images.append(Image.fromarray(frame))
     # With one palette nothing flickers, and a frame stores only what has changed.
-    samples = images[:: math.ceil(len(images) / _PALETTE_SAMPLES)]
+    samples = [np.asarray(x) for x in images[:: math.ceil(len(images) / _PALETTE_SAMPLES)]]
     palette = Image.fromarray(np.concatenate(samples)).quantize(method=Image.Quantize.MAXCOVERAGE)
     first, *rest = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image in images)
     durations = [round(100 * stride / rate) * 10] * len(rest) + [_HOLD_LAST_MILLISECONDS]

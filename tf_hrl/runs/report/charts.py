@@ -112,7 +112,7 @@ def draw_maps(maps: Sequence[tuple[str, Paths]]) -> bytes:
     columns = 2 if len(maps) in (1, 2, 4) else 3
     height = math.ceil(len(maps) / columns) * _WIDTH / columns
     figure, axes = _grid(len(maps), columns, height, 0 if len(maps) == 1 else _LEGEND_ROW * 1.5)
-    keys = {}
+    keys: dict[str, Any] = {}
     for ax, (title, paths) in zip(axes, maps, strict=True):
         _draw_map(ax, paths)
         ax.set_title(_shorten(title, 100 // columns), y=1)
