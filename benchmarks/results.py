@@ -38,10 +38,8 @@ NO_REPORT = {"train.report": False}
 def variants_of(preset: Preset, presets: dict[str, Preset]) -> list[Variant]:
     """The preset, and then its baseline, which is held to the preset's mark if it has none."""
     own = Variant(preset.name, [str(preset.path)], overrides=NO_REPORT)
-    if preset.baseline is None:
-        return [own]
     if preset.baseline not in presets:
-        raise UsageError(f"{preset.path} has the baseline {preset.baseline}, which is no preset.")
+        return [own]
     baseline, mark = presets[preset.baseline], []
     if not baseline.is_tuned and "/" not in preset.mark.metric:
         mark = [
@@ -93,6 +91,8 @@ def tables(presets: dict[str, Preset], root: Path) -> str:
     for preset in presets.values():
         if not preset.is_tuned or (preset.name in baselines and not preset.baseline):
             continue
+        if preset.baseline not in (None, *presets):
+            missing.append(f"`{preset.baseline}` (there is no such preset)")
         for place, variant in enumerate(variants_of(preset, presets)):
             summary = Summary.of(trials(variant, SEEDS, root))
             if summary.results:

@@ -36,6 +36,11 @@ class Variant:
             replace_environment(config, self.env)
         for setting, value in self.overrides.items():
             config.override(setting, value, f"the sweep's {setting} = {value}")
+        if config.value("train.workers", 1) != 1:
+            raise UsageError(
+                f"{self.label} sets train.workers, but a sweep gives each run one process. Add "
+                '--gin_param "train.workers = 1", and use --jobs.'
+            )
         budget = config.value("PresetValidationParameters.max_steps")
         if budget is not None and config.value("train.max_steps") is None:
             config.override("train.max_steps", budget, "PresetValidationParameters.max_steps")

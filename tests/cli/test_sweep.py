@@ -1,0 +1,136 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.runs.commands import SCRIPTS, command
+from tests.runs.sweep.stored import store_result
+from tf_hrl.runs import preset_headers
+from tf_hrl.runs.sweep import pool
+
+TINY_HIERARCHY = """
+train.graph_manager = @HRLGraphManager()
+HRLGraphManager.agents_params = [@level_0/AgentParameters(), @level_1/AgentParameters()]
+HRLGraphManager.consecutive_steps_to_run_each_level = [1, 2]
+EnvironmentParameters.env = 'tf_hrl/PointMaze-v0'
+EnvironmentParameters.max_frames = 4
+AgentParameters.agent = @RandomAgent
+level_1/AgentParameters.in_action_space = @GoalSpace()
+TaskParameters.eager = True
+ScheduleParameters.improve_steps = 10000000
+ScheduleParameters.steps_between_evaluation_periods = 4
+ScheduleParameters.evaluation_steps = @EnvironmentEpisodes()
+EnvironmentEpisodes.num_steps = 1
+VisualizationParameters.tensorboard = False
+PresetValidationParameters.metric = 'level_1/goal_distance'
+PresetValidationParameters.threshold = 0.01
+"""
+
+
+@pytest.fixture
+def pretend(monkeypatch, tmp_path):
+    """Trials take their value from `values`, or crash on None, instead of training."""
+    monkeypatch.chdir(tmp_path)
+    values, launched = {}, []
+
+    def launch(trial, device):
+        launched.append(trial)
+        value = values.get(trial.seed, 1.0)
+        if value is not None:
+            store_result(trial, value)
+        return subprocess.Popen([sys.executable, "-S", "-c", f"raise SystemExit({value is None})"])
+
+    monkeypatch.setattr(pool, "_launch", launch)
+    return values, launched
+
+
+def sweep(*arguments):
+    return command("sweep", "--no_reports", *arguments)
+
+
+def test_the_table_has_every_seed_and_a_miss_exits_with_1(pretend, capsys, tmp_path):
+    pretend[0].update({1: 0.2, 2: 0.91, 3: 0.94})
+    assert sweep("--gin_file", "hiro_point_maze") == 1
+    rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert "1 0.2 MISSED - - 77 s 66 s" in rows
+    assert "3 0.94 met 4,000 40 s 77 s 66 s" in rows
+    assert any(": 0.95 [" in row and row.endswith("met in 4 of 5 seeds.") for row in rows)
+    stored = json.loads((tmp_path / "runs/sweep-hiro_point_maze/results.json").read_text())
+    assert stored["variants"][0]["interquartile_mean"] == pytest.approx(0.95)
+
+
+def test_only_what_is_missing_or_failed_runs_again(pretend, capsys):
+    values, launched = pretend
+    values[1] = None
+    arguments = ["--gin_file", "hiro_point_maze", "--grid", "TD3Agent.tau = [0.1, 0.2]", "--seeds"]
+    assert sweep(*arguments, "0-1") == 1
+    assert "Seed 1 failed: Its process ended with status 1" in capsys.readouterr().out
+    assert len(launched) == 4
+    values.clear()
+    assert sweep(*arguments, "0-2") == 0
+    assert [trial.seed for trial in launched[4:]] == [1, 1, 2, 2]
+
+
+def test_quick_runs_the_quick_presets_on_one_seed(pretend, monkeypatch, tmp_path):
+    files = {name: tmp_path / f"{name}.gin" for name in ("short", "long")}
+    for path, minutes in zip(files.values(), (1, 9), strict=True):
+        path.write_text(f"# A.\n# Time: {minutes} min\nPresetValidationParameters.threshold = 1\n")
+    monkeypatch.setattr(preset_headers, "presets", lambda: files)
+    assert sweep("--quick") == 0
+    assert [trial.label for trial in pretend[1]] == ["short, seed 0"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--gin_file", "td4"], "Did you mean td3?"),
+        (["--gin_file", "td3", "--gin_param", "train.workers = 2"], "one process"),
+        (["--gin_file", "td3", "--jobs", "0"], "--jobs"),
+        (["--gin_file", "td3", "--stop_at_mark"], "needs a mark"),
+        (["--gin_file", "td3", "--root_dir", "."], "holds no sweep"),
+    ],
+)
+def test_bad_input_is_refused_and_nothing_is_written(pretend, capsys, tmp_path, arguments, message):
+    (tmp_path / "notes.txt").touch()
+    assert sweep(*arguments) == 2
+    assert message in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_a_folder_takes_one_sweep_at_a_time(pretend, capsys, tmp_path):
+    with pool.claimed(tmp_path / "s"):
+        assert sweep("--gin_file", "td3", "--root_dir", "s") == 2
+    assert "Another sweep" in capsys.readouterr().err
+
+
+def test_a_refused_config_stops_the_sweep_with_its_message(tmp_path, capsys):
+    misspelt = ["--gin_param", "TD3Agent.discont = 0.9"]
+    assert sweep("--gin_file", "td3", *misspelt, "--jobs", 1, "--root_dir", tmp_path) == 2
+    assert "discount" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.glob("*/*.log")] == ["seed0.log"]
+
+
+def test_a_real_sweep_is_stopped_resumed_and_judged(tmp_path, capsys):
+    (tmp_path / "tiny.gin").write_text(TINY_HIERARCHY)
+    root = tmp_path / "s"
+    arguments = ["--gin_file", tmp_path / "tiny.gin", "--seeds", "3", "--root_dir", root]
+    metrics = root / "tiny/seed3/metrics.jsonl"
+    line = [sys.executable, SCRIPTS / "sweep.py", "--no_reports", *arguments]
+    with subprocess.Popen(line) as first:
+        while first.poll() is None and not (metrics.exists() and metrics.stat().st_size):
+            time.sleep(0.05)
+        first.send_signal(signal.SIGTERM)
+    assert first.returncode == 143
+    stopped = json.loads((root / "tiny/seed3.json").read_text())
+
+    assert sweep(*arguments, "--stop_at_mark") == 0
+    assert "Resuming from the checkpoint" in (root / "tiny/seed3.log").read_text()
+    result = json.loads((root / "results.json").read_text())["variants"][0]["runs"][0]
+    assert (result["seed"], result["passed"], result["steps_to_mark"]) == (3, True, 4)
+    assert result["figures"]["episodes"] == 50
+    assert result["value"] == result["figures"]["levels"][1]["goal_distance"]
+    assert result["cpu_seconds"] > stopped["cpu_seconds"] > 0
+    assert not (root / "tiny/seed3/report").exists()
