@@ -1,0 +1,20 @@
+from contextlib import closing
+
+import pytest
+
+from tf_hrl.runs.config.building import Builder
+from tf_hrl.runs.config.presets import presets
+from tf_hrl.runs.config.reading import read_config
+from tf_hrl.runs.config.resolving import plan_config
+
+
+@pytest.mark.parametrize("name", presets())
+def test_every_preset_builds(name):
+    config = read_config([name])
+    config.override("AgentParameters.memory_size", 20_000, "this test")
+    plan = plan_config(config)
+    settings = Builder(plan).build(plan.root)
+    with closing(settings.graph_manager) as graph:
+        graph.create_graph(settings.task("cpu"))
+        assert len(graph.levels) == len(graph.agents_params)
+        assert graph.get_weights()
