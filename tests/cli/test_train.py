@@ -96,14 +96,14 @@ def test_another_config_is_refused_with_the_differences_named(root, capsys):
 
 
 def test_a_damaged_checkpoint_is_passed_over_and_the_run_ends_the_same(root, finished, capsys):
-    newest = root / "checkpoints/step_000000000006.npz"
+    (_, newest), (step_before, _), *_ = Checkpoints(root / "checkpoints").paths().items()
     newest.write_bytes(newest.read_bytes()[:-100])
     with (root / "metrics.jsonl").open("a") as file:
         file.write('{"phase": "tr')
     assert train(root) == 0
     said = capsys.readouterr().out
     assert f"{newest} is damaged" in said
-    assert "checkpoint at step 4" in said
+    assert f"checkpoint at step {step_before}:" in said
     assert (weights(root), metrics(root)) == (weights(finished), metrics(finished))
 
 
