@@ -106,9 +106,11 @@ class Trainer(Stateful):
 
     def _learn_from_rollout(self, seed: tf.Tensor) -> None:
         experience, valid = self.memory.rollout()
-        follows = valid & ~tf.reshape(experience.starts_run, valid.shape)
-        continues = tf.pad(follows[1:], [[0, 1], [0, 0]])
         transitions = self._as_transition(self.score(experience, experience))
+        follows = valid & ~tf.reshape(experience.starts_run, valid.shape)
+        # The top's goal is terminal although its episode goes on.
+        is_terminal = tf.reshape(transitions.terminal, valid.shape)
+        continues = tf.pad(follows[1:], [[0, 1], [0, 0]]) & ~is_terminal
         rollout = Rollout(transitions, valid, continues)
         self._count_update(
             self.level.agent.learn_from_batch(rollout, Rng(seed, self.updates)) or {}
