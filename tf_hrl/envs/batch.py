@@ -1,13 +1,14 @@
 """The one interface behind which training sees both kinds of environment."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from tf_hrl.core.errors import UserEnvironmentError
 from tf_hrl.core.spaces import join, leaf_of, leaves
 from tf_hrl.core.tensors import Observation, as_float, spec, specs_of_leaves
 from tf_hrl.core.variables import Stateful
@@ -85,9 +86,13 @@ class BatchedEnvironment(Stateful, ABC):
         """Restores a record. If some rows had to restart, returns their mask and observation."""
         return None
 
-    def own_errors(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def own_errors(self) -> Iterator[None]:
         """Raises what the environment raises inside a graph, without TensorFlow's wrapping."""
-        return nullcontext()
+        try:
+            yield
+        except UserEnvironmentError as error:  # TensorFlow may have wiped its cause on the way
+            raise error from error.__cause__ or error.__context__
 
     def close(self) -> None:
         """Frees the environments."""

@@ -101,6 +101,7 @@ class Collector(Stateful):
     def start(self, heatup: bool) -> None:
         """Resets the environments and chooses the first actions."""
         observation = self.env.reset(derive_seed(self._seed, "environment"))
+        self._guard.check_start(observation, self.env_steps)
         compiled(self._choose, self._eager, xla=False)(observation, tf.constant(heatup))
 
     def restart(self, rows: np.ndarray, observation: Observation) -> None:

@@ -71,7 +71,9 @@ class Evaluator:
         share, rest = divmod(self._length.num_steps, self.env.rows)
         owed = tf.constant(share + (np.arange(self.env.rows) < rest), tf.int64)
         self._tally.reset()
-        self._begin(self._blank._replace(owed=owed), self.env.reset(seed))
+        observation = self.env.reset(seed)
+        self._guard.check_start(observation, env_steps)
+        self._begin(self._blank._replace(owed=owed), observation)
         while self._loop.run(None)[1]:
             if interrupted():
                 return None

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_hrl.core.errors import NonFiniteError
-from tf_hrl.core.tensors import as_count, compiled, flatten_rows
+from tf_hrl.core.tensors import Observation, as_count, compiled, flatten_rows
 from tf_hrl.core.variables import counter
 from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep
 
@@ -78,12 +78,12 @@ class FiniteGuard:
     def check(self, step: EnvStep, command: Command) -> tf.Tensor:
         """Whether all is finite."""
         observed = [*step.observation.values(), *step.next_observation.values()]
-        faults = tf.concat([_not_finite(x) for x in (observed, [step.reward], [command.action])], 0)
-        self._rows = step.reward.shape[0]
-        codes = tf.range(faults.shape[0], 0, -1, dtype=tf.int64)
-        first = tf.reduce_max(as_count(faults) * codes)
-        self._fault.assign(first)
-        return first == 0
+        return self._note(observed, [step.reward], [command.action])
+
+    def check_start(self, observation: Observation, env_steps: int) -> None:
+        """Refuses first observations that are not finite, which no step would show."""
+        self._note(list(observation.values()))
+        self.raise_if_tripped(env_steps)
 
     def blames_environment(self) -> bool:
         """Whether the last check found fault with an observation or a reward."""
@@ -98,6 +98,14 @@ class FiniteGuard:
                 f"{self._name} environment {row} {self._WHAT[what]} with NaN or infinity at step "
                 f"{env_steps:,}. {fix}."
             )
+
+    def _note(self, *groups: list[tf.Tensor]) -> tf.Tensor:
+        faults = tf.concat([_not_finite(group) for group in groups], axis=0)
+        self._rows = groups[0][0].shape[0]
+        codes = len(self._WHAT) * self._rows - tf.range(faults.shape[0], dtype=tf.int64)
+        first = tf.reduce_max(as_count(faults) * codes)
+        self._fault.assign(first)
+        return first == 0
 
 
 def _not_finite(tensors: list[tf.Tensor]) -> tf.Tensor:
