@@ -88,6 +88,8 @@ class InputPipeline(Stateful):
             else:
                 columns.append(_as_columns(x, space))
         columns += extra
+        if not columns and not images:
+            raise UsageError("input_filter hides the whole observation. Keep some of it.")
         vector = tf.concat(columns, axis=1) if columns else tf.zeros([batch_size_of(view), 0])
         return Features(vector, tuple(images))
 
@@ -108,14 +110,15 @@ class InputPipeline(Stateful):
     def _entries_for(self, template: ObservationFilter, space: spaces.Space) -> list[str]:
         kind = type(template).__name__
         names = list(self._outputs)
-        if template.key is not None or isinstance(template, ObservationSelection):
+        is_aimed = template.key is not None or isinstance(template, ObservationSelection)
+        if is_aimed:
             names = [find_leaf(space, template.key, f"{kind}.key")]
         elif isinstance(template, FrameStack):
             names = [name for name in names if is_image(self._outputs[name])] or [main_leaf(space)]
         boxes = {n: s for n in names if isinstance(s := self._outputs[n], spaces.Box)}
         fitting = [name for name, entry in boxes.items() if template.accepts(entry)]
         # Scaling filters are harmless defaults for any observation; the others were meant for one.
-        if not fitting and (len(names) < len(self._outputs) or template.before_memory):
+        if not fitting and (is_aimed or template.before_memory):
             found = ", ".join(str(self._outputs[name]) for name in names)
             raise UsageError(f"{kind} cannot work on {found}. Remove it or set its `key`.")
         return fitting
