@@ -7,6 +7,7 @@ import time
 import pytest
 
 from tests.runs.commands import SCRIPTS, command
+from tests.runs.report.written import write_run
 from tests.runs.sweep.stored import store_result
 from tf_hrl.runs import preset_headers
 from tf_hrl.runs.sweep import pool
@@ -72,6 +73,14 @@ def test_only_what_is_missing_or_failed_runs_again(pretend, capsys):
     values.clear()
     assert sweep(*arguments, "0-2") == 0
     assert [trial.seed for trial in launched[4:]] == [1, 1, 2, 2]
+
+
+def test_a_sweep_ends_with_one_report_on_its_runs(pretend, tmp_path):
+    with pool.claimed(tmp_path / "s"):
+        for seed in (0, 1):
+            write_run(tmp_path / f"s/td3/seed{seed}", seed=seed, periods=0)
+    assert command("sweep", "--gin_file", "td3", "--seeds", "0-1", "--root_dir", "s") == 0
+    assert "<td>seed1</td>" in (tmp_path / "s/report/index.html").read_text()
 
 
 def test_quick_runs_the_quick_presets_on_one_seed(pretend, monkeypatch, tmp_path):

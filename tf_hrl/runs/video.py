@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 from PIL import Image, ImageDraw
 
 from tf_hrl.core.errors import UsageError
@@ -24,6 +25,7 @@ from tf_hrl.runs.metrics import Line
 from tf_hrl.runs.playback import Actor, LiveActor, Playback
 
 _DEFAULT_RATE = 30
+_GRID_RATE = 6  # A walk from cell to cell would be over in a blink.
 _MOST_GIF_RATE = 25  # Browsers slow a GIF down if its frames come much faster.
 _MOST_GIF_FRAMES = 1000  # Pillow holds them all in memory.
 _PALETTE_SAMPLES = 8
@@ -35,6 +37,8 @@ def record_video(path: Path, playback: Playback, actor: Actor, seed: int = 0) ->
     """Writes one episode, in the format that the file's name ends with."""
     simulator = playback.env.internal_env.unwrapped
     rate = simulator.metadata.get("render_fps") or _DEFAULT_RATE
+    if playback.layout and isinstance(simulator.action_space, Discrete):
+        rate = _GRID_RATE
     write = _write_gif if path.suffix.lower() == ".gif" else _write_mp4
     write(path, _frames(playback, actor, seed), rate)
 

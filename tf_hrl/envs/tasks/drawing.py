@@ -54,7 +54,8 @@ def draw_maze(
     ):
         for centre in centres:
             canvas.cell(centre, colour)
-    unit = layout.cell_size / 16
+    low, high = layout.outline
+    unit = float(np.max(high - low)) / 80  # Marks keep their size however fine the grid is.
     if target_radius is not None:
         canvas.ring(target, target_radius, TARGET_COLOUR, unit / 4)
     canvas.disc(target, 1.2 * unit, TARGET_COLOUR)

@@ -172,11 +172,12 @@ def _draw_map(ax: Any, paths: Paths) -> None:
         ax.plot(*positions.T, color=_PATH_COLOUR, lw=2, label="path")
         ax.plot(*positions[0], "s", color="black", ms=6, label="start")
         if episode["target"]:
-            style = {"color": _TARGET_COLOUR, "mec": "white", "ms": 17}
+            style = {"color": _TARGET_COLOUR, "mew": 0, "ms": 21}
             ax.plot(*episode["target"], "*", **style, label="the task's target", zorder=3)
-        ax.plot(*positions[-1], "o", color=_PATH_COLOUR, mec="white", ms=7, label="end", zorder=4)
-    ax.margins(0.02)
-    ax.set_aspect("equal", "box" if "cells" in paths else "datalim")
+        ax.plot(*positions[-1], "o", color=_PATH_COLOUR, ms=7, label="end", zorder=4)
+    if "cells" in paths:  # Otherwise the axes may be in different units, such as place and speed.
+        ax.margins(0)
+        ax.set_aspect("equal")
 
 
 def _grid(count: int, columns: int, height: float, legend: float) -> tuple[Figure, list[Any]]:
