@@ -9,7 +9,8 @@ from tf_hrl.runs.config.resolving import plan_config
 
 
 @pytest.mark.parametrize("name", presets())
-def test_every_preset_builds(name):
+def test_every_preset_builds(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # MuJoCo logs its warnings in the working folder.
     config = read_config([name])
     config.override("AgentParameters.memory_size", 20_000, "this test")
     plan = plan_config(config)
