@@ -32,8 +32,8 @@ class Pool(Stateful):
 def meet(workers: Workers, pools: list[Pool], flags: tf.Tensor) -> tf.Tensor:
     """Settles every pool with one all-reduce. Returns which of the `flags` any worker has set."""
     offers = [[flags], *(pool.offer() for pool in pools)]
-    parts = tf.nest.flatten(offers)
-    vector = workers.total(tf.concat([tf.reshape(_wide(x), [-1]) for x in parts], axis=0))
+    parts = [_wide(x) for x in tf.nest.flatten(offers)]
+    vector = workers.total(tf.concat([tf.reshape(x, [-1]) for x in parts], axis=0))
     pieces = tf.split(vector, [x.shape.num_elements() for x in parts])
     shaped = [tf.reshape(piece, x.shape) for piece, x in zip(pieces, parts, strict=True)]
     (raised,), *totals = tf.nest.pack_sequence_as(offers, shaped)
