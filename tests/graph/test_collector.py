@@ -9,7 +9,7 @@ import tensorflow as tf
 from tests import toys
 from tf_hrl import cond_fn
 from tf_hrl.envs import GymWrapper
-from tf_hrl.filters import RewardRescale
+from tf_hrl.filters import FrameStack, RewardRescale
 from tf_hrl.hierarchy import GoalSpace
 
 both_kinds = pytest.mark.parametrize("kind", ["tensor", "gymnasium"])
@@ -117,6 +117,23 @@ def test_q_too_small_asks_the_bottom_critic_under_the_directive_in_force(kind):
     graph.train_and_act(6)
     assert toys.transitions(graph) == [[0, 2, 6, 3, False]] * 2
     assert graph.evaluate(1)["episode_length"] == 5
+
+
+def test_a_conditions_critic_sees_the_frame_stack_that_the_agent_saw():
+    asked = []
+
+    class Rememberer(toys.Scripted):
+        def critic_net(self, observation, action):
+            return observation.vector[:, 0]
+
+    def ask(agent, state, action, *_):
+        asked.append(agent.critic_net(state, action).numpy().item())
+        return False
+
+    worker = toys.level(Rememberer, in_action_space=toys.Milestone(), input_filter=[FrameStack(2)])
+    levels = [toys.scripted_levels([100])[0], worker]
+    toys.build(levels, toys.Counter, limits=[1, 2], reset_env_cond_fn=ask).heatup(4)
+    assert asked == [0, 0, 2, 2, 4]
 
 
 class Doubling(GymWrapper):

@@ -226,7 +226,9 @@ class Collector(Stateful):
         """
         (situation, choice), counts, conditions = bottom, self.counts.read(), self._parameters
         level, action = self.stack.levels[-1], tf.cast(choice.output, self.env.action_spec.dtype)
-        agent = BoundAgent(level, situation.observation, states[-1].target, situation.carry)
+        agent = BoundAgent(
+            level, situation.observation, situation.target, situation.carry, situation.restart
+        )
         no, steps, episodes = tf.zeros([self.env.rows], tf.bool), counts.kept_steps, counts.episodes
         keep = [agent.ask(conditions.step_cond_fn, action, x, steps, episodes) for x in (no, ~no)]
         end_episode, reset_env = (

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import main_leaf
-from tf_hrl.core.tensors import Nest, Observation, batch_size_of
+from tf_hrl.core.tensors import Nest, Observation
 from tf_hrl.hierarchy.level import LevelManager
 
 
@@ -15,10 +15,15 @@ class BoundAgent:
     """A level's agent as a predicate sees it: with the directive in force already filled in."""
 
     def __init__(
-        self, level: LevelManager, observation: Observation, target: tf.Tensor, carry: Nest
+        self,
+        level: LevelManager,
+        observation: Observation,
+        target: tf.Tensor,
+        carry: Nest,
+        restart: tf.Tensor,
     ) -> None:
         self._level, self._observation = level, observation
-        self._target, self._carry = target, carry
+        self._target, self._carry, self._restart = target, carry, restart
         self._main = main_leaf(level.real_environment.observation_space)
 
     def __getattr__(self, name: str) -> Any:
@@ -30,8 +35,7 @@ class BoundAgent:
         if level.agent is not None:
             states = tf.cast(states, self._observation[self._main].dtype)
             observation = self._observation | {self._main: states}
-            goes_on = tf.zeros([batch_size_of(states)], tf.bool)
-            view, _ = level.input.view(observation, self._carry, goes_on)
+            view, _ = level.input.view(observation, self._carry, self._restart)
             features = level.features(view, self._target, level.achieved(observation))
             q = level.agent.critic_net(features, level.output.inverse(actions))
         if q is None:

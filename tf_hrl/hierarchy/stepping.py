@@ -191,7 +191,7 @@ def _ask_predicate(
         return ends, ()
     output, steps, runs = state.history
     steps += as_count(state.running)
-    agent = BoundAgent(level, observation, state.target, state.carry)
+    agent = BoundAgent(level, observation, state.target, state.carry, ~state.running)
     answer = agent.ask(predicate, output, episode_over, steps, runs)
     return ends | answer, RunHistory(output, steps, runs)
 
