@@ -1,0 +1,139 @@
+"""What the speed benchmarks share: timed processes, saved results, and the page of figures."""
+
+import argparse
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from contenders.stopwatch import PREFIX
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+sys.path.insert(1, str(REPOSITORY))  # The checkout need not be installed.
+
+from tf_hrl.core.errors import UsageError  # noqa: E402
+from tf_hrl.runs.files import write_text  # noqa: E402
+from tf_hrl.runs.process import processor  # noqa: E402
+
+CONTENDERS = REPOSITORY / "benchmarks" / "contenders"
+CAN_PIN = hasattr(os, "sched_setaffinity")
+CORES = sorted(os.sched_getaffinity(0)) if CAN_PIN else list(range(os.cpu_count() or 1))
+ENDLESS = 10**11
+
+
+class ContenderError(RuntimeError):
+    """A timed process ended before it was told to."""
+
+
+class Contender:
+    """A process that trains only while one of its windows is being timed."""
+
+    def __init__(
+        self, python: Any, script: str, settings: Mapping[str, Any], **variables: str
+    ) -> None:
+        self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 (it lives until `close`)
+        # Start-up is timed as users see it, with Python's bytecode cached.
+        variables = {"PYTHONPATH": str(REPOSITORY), "PYTHONDONTWRITEBYTECODE": ""} | variables
+        self._began = time.perf_counter()
+        self.process = subprocess.Popen(
+            [python, CONTENDERS / script, json.dumps(settings)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+            env=os.environ | variables,
+        )
+
+    def start_up(self) -> float:
+        """Waits for the first update. Returns the seconds since the process began."""
+        self.read()
+        return time.perf_counter() - self._began
+
+    def rate(self, seconds: float) -> float:
+        """Real steps per second over one window."""
+        print(seconds, file=self.process.stdin, flush=True)
+        return self.read()["rate"]
+
+    def read(self) -> dict[str, Any]:
+        """The next answer, which is also kept as `last`."""
+        for line in self.process.stdout:
+            if line.startswith(PREFIX):
+                self.last = json.loads(line.removeprefix(PREFIX))
+                return self.last
+        self._log.seek(0)
+        raise ContenderError(f"{self.process.args[1]} failed:\n{self._log.read()[-3000:]}")
+
+    def pin(self, cores: Iterable[int]) -> None:
+        """Keeps each of its threads to these cores, where the system can."""
+        for thread in os.listdir(f"/proc/{self.process.pid}/task") if CAN_PIN else ():
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread), cores)
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.communicate()
+        self._log.close()
+
+
+def train_arguments(preset: str, root: Path, bindings: Sequence[str]) -> list[str]:
+    """The flags of a run on the CPU that never evaluates and never ends."""
+    endless = [
+        "ScheduleParameters.evaluation_steps = 0",
+        f"ScheduleParameters.steps_between_evaluation_periods = {ENDLESS}",
+    ]
+    flags = [f"--gin_file={preset}", f"--root_dir={root}", f"--max_steps={ENDLESS}", "--device=cpu"]
+    return flags + [f"--gin_param={binding}" for binding in (*endless, *bindings)]
+
+
+def start_ours(
+    stack: contextlib.ExitStack,
+    preset: str,
+    bindings: Sequence[str] = (),
+    learns: bool = True,
+    **variables: str,
+) -> Contender:
+    """Starts `train` on a preset, in a folder that goes with `stack`."""
+    root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    settings = {"arguments": train_arguments(preset, root, bindings), "learns": learns}
+    contender = Contender(sys.executable, "run_tf_hrl.py", settings, **variables)
+    stack.callback(contender.close)
+    return contender
+
+
+def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
+    """The flags that every speed benchmark has."""
+    add = parser.add_argument
+    add("--seconds", type=float, default=2.0, help="the length of a timed window")
+    add("--windows", type=int, default=3, help="how many windows the median is taken over")
+    add("--table_only", action="store_true", help="run nothing, and write the table")
+    add("--results", type=Path, default=REPOSITORY / "runs" / "benchmarks" / f"{name}.json")
+    add("--page", type=Path, default=REPOSITORY / "docs" / "performance.md")
+
+
+class Results(dict):
+    """Figures that are saved as they come, so that parts can be run at different times."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(json.loads(path.read_text()) if path.exists() else {})
+        self._path = path
+
+    def keep(self, name: str, figures: Any) -> None:
+        self[name] = figures
+        write_text(self._path, json.dumps(self, indent=1))
+
+
+def publish(page: Path, name: str, table: str) -> None:
+    """Prints a table, and puts it between the page's markers for `name`."""
+    text = f"{table}\n\nProcessor: {processor()}, {len(CORES)} cores."
+    print(f"\n{text}\n")
+    begin, end = f"<!-- {name}:begin -->", f"<!-- {name}:end -->"
+    before, _, rest = (page.read_text("utf-8") if page.exists() else "").partition(begin)
+    if end not in rest:
+        raise UsageError(f"{page} needs the lines {begin} and {end} around its table.")
+    write_text(page, f"{before}{begin}\n{text}\n{end}{rest.partition(end)[2]}")

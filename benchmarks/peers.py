@@ -1,0 +1,175 @@
+"""Installs Stable-Baselines3, SBX and tf-agents, and times them in turn with tf_hrl.
+
+For each preset, every library starts once per thread setting, and a short trial picks its best.
+The winners then take turns at timed windows, so that a change in the machine's load meets them
+all. The exit status is 1 if a library fails or a mark is missed.
+"""
+
+import argparse
+import contextlib
+import statistics
+import subprocess
+import sys
+from typing import Any
+
+import harness
+from harness import CONTENDERS, CORES, REPOSITORY, Contender, ContenderError
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.runs.config.reading import read_config
+from tf_hrl.runs.tables import MISSING, markdown_table
+
+OURS = "tf_hrl"
+MARKS = {
+    "bench_td3_pendulum": 2.0,
+    "bench_td3_pendulum16": 1.3,
+    "bench_td3_cheetah": 1.5,
+    "bench_dqn_cartpole": 1.0,
+    "bench_ppo_cartpole": 1.0,
+}
+# tf-agents and SBX need different releases of TensorFlow Probability, so they cannot share one.
+ENVIRONMENTS = {".venv-peers": "baselines.txt", ".venv-peers-tf-agents": "tf_agents.txt"}
+PEERS = {
+    "stable_baselines3": (".venv-peers", "run_baselines.py"),
+    "sbx": (".venv-peers", "run_baselines.py"),
+    "tf_agents": (".venv-peers-tf-agents", "run_tf_agents.py"),
+}
+TITLES = {OURS: "**tf_hrl**", "stable_baselines3": "SB3", "sbx": "SBX", "tf_agents": "tf-agents"}
+SHARED_SETTINGS = {
+    "EnvironmentParameters": ("env", "num_envs"),
+    "AgentParameters": ("memory_size", "updates_per_step"),
+    "ScheduleParameters": ("heatup_steps",),
+}
+
+
+def install(name: str) -> None:
+    """Makes one of the peers' environments, unless it already holds what its list asks for."""
+    folder, wanted = REPOSITORY / name, CONTENDERS / ENVIRONMENTS[name]
+    installed = folder / "installed.txt"
+    if not installed.exists() or installed.read_text() != wanted.read_text():
+        print(f"Installing {wanted.name} in {folder}", flush=True)
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin" / "pip", "install", "-q", "-r", wanted], check=True)
+        installed.write_text(wanted.read_text())
+
+
+def read_case(preset: str) -> dict[str, Any]:
+    """The preset's settings. The peers get theirs from here, so that they cannot drift apart."""
+    config = read_config([preset])
+    agent = config.value("AgentParameters.agent").name
+    own = [binding.parameter for binding in config.bindings if binding.name == agent]
+    case = {
+        parameter: config.value(f"{name}.{parameter}")
+        for name, parameters in (SHARED_SETTINGS | {agent: own}).items()
+        for parameter in parameters
+    }
+    return case | {"algorithm": agent.removesuffix("Agent"), "max_steps": harness.ENDLESS}
+
+
+def start(stack: contextlib.ExitStack, library: str, preset: str, threads: int) -> Contender:
+    if library == OURS:
+        return harness.start_ours(stack, preset, [f"train.threads = {threads}"])
+    environment, script = PEERS[library]
+    case = read_case(preset) | {"library": library, "threads": threads}
+    contender = Contender(REPOSITORY / environment / "bin" / "python", script, case)
+    stack.callback(contender.close)
+    return contender
+
+
+def at_its_best(
+    stack: contextlib.ExitStack, library: str, preset: str, args: argparse.Namespace
+) -> tuple[Contender, dict[str, Any]]:
+    """The library, running at the thread setting that wins a short trial."""
+    trials = []
+    for threads in args.threads:
+        contender = start(stack, library, preset, threads)
+        start_up = contender.start_up()
+        contender.rate(args.seconds / 5)  # for whatever is compiled on the second update
+        # Threads that hand work to each other are sometimes quicker on one core than on several.
+        for pinned in (False, True)[: 1 + (threads == 1 and harness.CAN_PIN and len(CORES) > 1)]:
+            cores = CORES[-1:] if pinned else CORES
+            contender.pin(cores)
+            figures = {"threads": f"{threads}{', pinned' * pinned}", "start_up": start_up}
+            trials.append((contender.rate(args.seconds / 3), contender, cores, figures))
+    _, best, cores, figures = max(trials, key=lambda trial: trial[0])
+    for other in {contender for _, contender, _, _ in trials} - {best}:
+        other.process.kill()
+    best.pin(cores)
+    return best, figures | {"trials": {x["threads"]: round(rate) for rate, *_, x in trials}}
+
+
+def race(preset: str, args: argparse.Namespace) -> dict[str, dict[str, Any]]:
+    """Each library's figures on one preset. One that fails has None."""
+    results, running = dict.fromkeys(args.libraries), {}
+    with contextlib.ExitStack() as stack:
+        for library in args.libraries:
+            try:
+                running[library], results[library] = at_its_best(stack, library, preset, args)
+                print(preset, library, results[library], flush=True)
+            except ContenderError as error:
+                print(error, file=sys.stderr)
+        for _ in range(args.windows):
+            for library, contender in running.items():
+                results[library].setdefault("rates", []).append(contender.rate(args.seconds))
+                results[library]["megabytes"] = contender.last["megabytes"]
+    return results
+
+
+def lead(results: dict[str, Any]) -> float | None:
+    """Our median rate over the fastest peer's, if every library has a result."""
+    if not all(results.get(library) for library in TITLES):
+        return None
+    rates = {library: statistics.median(x["rates"]) for library, x in results.items()}
+    return rates.pop(OURS) / max(rates.values())
+
+
+def rows_of(preset: str, results: dict[str, Any]) -> list[list[str]]:
+    rows, ratio = [], lead(results)
+    for library in (library for library in TITLES if library in results):
+        row = ["" if rows else f"`{preset}`", TITLES[library]]
+        if (x := results[library]) is None:
+            rows.append([*row, "failed", *[MISSING] * 5])
+            continue
+        rates, verdict = x["rates"], ""
+        if library == OURS and ratio:
+            met = "met" if ratio >= MARKS[preset] else "missed"
+            verdict = f"**{ratio:.2f}×** ({MARKS[preset]:g}×, {met})"
+        row += [f"{statistics.median(rates):,.0f}", f"{min(rates):,.0f} to {max(rates):,.0f}"]
+        row += [x["threads"], f"{x['start_up']:.1f} s", f"{x['megabytes']:,.0f} MB", verdict]
+        rows.append(row)
+    return rows
+
+
+def run(args: argparse.Namespace) -> int:
+    if unknown := [preset for preset in args.presets if preset not in MARKS]:
+        raise UsageError(f"{unknown[0]} is no benchmark. They are {', '.join(MARKS)}.")
+    results, presets = harness.Results(args.results), args.presets or list(MARKS)
+    if not args.table_only:
+        for name in sorted({PEERS[library][0] for library in args.libraries if library != OURS}):
+            install(name)
+    heading = ["Preset", "Library", "Steps/s", "Range", "Threads", "Start-up", "Peak memory"]
+    for preset in [None] if args.table_only else presets:
+        if preset:
+            results.keep(preset, results.get(preset, {}) | race(preset, args))
+        rows = [row for name in MARKS for row in rows_of(name, results.get(name, {}))]
+        table = markdown_table([[*heading, "Against the fastest peer (mark)"], *rows])
+        harness.publish(args.page, "peers", table)
+    return int(any((lead(results.get(preset, {})) or 0) < MARKS[preset] for preset in presets))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("presets", nargs="*", help="run only these; the table keeps the saved figures of the rest")
+    add("--libraries", nargs="+", choices=list(TITLES), default=list(TITLES), help="likewise")
+    add("--threads", nargs="+", type=int, default=sorted({1, len(CORES)}), help="counts to try")
+    harness.add_arguments(parser, "peers")
+    try:
+        return run(parser.parse_args())
+    except UsageError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,232 @@
+"""Measures how tf_hrl scales with environments, levels, replay and workers.
+
+Every figure but the processor's peak comes from the `train` command. The exit status is 1 if a
+part fails or misses a mark.
+"""
+
+import argparse
+import itertools
+import statistics
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from typing import NamedTuple
+
+import gymnasium
+import harness
+import peers
+from harness import CORES, Contender, ContenderError, start_ours
+
+from tf_hrl.core.cluster import Cluster
+from tf_hrl.core.errors import UsageError
+from tf_hrl.runs.launcher import free_addresses
+from tf_hrl.runs.tables import markdown_table
+
+RARE_LINES = "VisualizationParameters.log_every_steps = 1000000"
+WORKERS_PRESET, AVERAGE_EVERY = "bench_td3_pendulum16", 256
+
+
+class Row(NamedTuple):
+    """One line of the table."""
+
+    what: str
+    figure: str
+    mark: str = ""
+    met: bool | None = None
+
+
+def median_rates(contenders: Sequence[Contender], args: argparse.Namespace) -> list[float]:
+    """Steps per second of each, over windows taken in turn after a short one to warm up."""
+    lengths = [args.seconds / 4] + [args.seconds] * args.windows
+    windows = [[contender.rate(seconds) for contender in contenders] for seconds in lengths]
+    return [statistics.median(rates) for rates in zip(*windows[1:], strict=True)]
+
+
+def collection(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
+    rows = []
+    for depth, mark in ((2, 1_000_000), (3, 600_000)):
+        levels = [f"level_{index}/AgentParameters" for index in range(depth)]
+        bindings = [
+            f"HRLGraphManager.agents_params = [{', '.join(f'@{x}()' for x in levels)}]",
+            f"HRLGraphManager.consecutive_steps_to_run_each_level = {[1] + [10] * (depth - 1)}",
+            "EnvironmentParameters.num_envs = 1024",
+            RARE_LINES,
+            *(f"{level}.updates_per_step = 0" for level in levels),
+            *(f"{level}.in_action_space = @GoalSpace()" for level in levels[2:]),
+        ]
+        contender = start_ours(stack, "hiro_point_maze", bindings, learns=False)
+        contender.start_up()
+        (rate,) = median_rates([contender], args)
+        what = f"Collecting on the point maze, {depth} levels, 1,024 environments"
+        rows.append(Row(what, f"{rate:,.0f} steps/s", f"{mark:,}", rate >= mark))
+    return rows
+
+
+def first_step(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
+    contender = start_ours(stack, "hiro_point_maze")
+    seconds, peak = contender.start_up(), contender.last["megabytes"]
+    return [
+        Row(
+            "`hiro_point_maze`, command to first update", f"{seconds:.1f} s", "20 s", seconds <= 20
+        ),
+        Row("Its peak memory by then", f"{peak:,.0f} MB", "1,500 MB", peak <= 1500),
+        Row("Its training rate", f"{median_rates([contender], args)[0]:,.0f} steps/s"),
+    ]
+
+
+def filled_replays(
+    stack: ExitStack, preset: str, bindings: list[str], sizes: tuple[int, int], what: str
+) -> tuple[list[Contender], Row]:
+    """Two runs that differ only in the size of a full replay, and what the difference weighs."""
+    small, large = pair = [
+        start_ours(
+            stack,
+            preset,
+            [
+                *bindings,
+                RARE_LINES,
+                f"AgentParameters.memory_size = {size}",
+                f"ScheduleParameters.heatup_steps = {size}",
+            ],
+        )
+        for size in sizes
+    ]
+    added = (large.read()["resident"] - small.read()["resident"]) * 1e6
+    (row_bytes,) = large.last["row_bytes"]
+    ratio = added / ((sizes[1] - sizes[0]) * row_bytes)
+    what = f"Resident memory of {sizes[1]:,} {what} of {row_bytes:,} bytes"
+    return pair, Row(what, f"{ratio:.2f} × capacity × row", "1.2", ratio <= 1.2)
+
+
+def replay(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
+    bindings = [
+        "EnvironmentParameters.env = 'tf_hrl/PointMaze-v0'",
+        "EnvironmentParameters.num_envs = 128",
+        "AgentParameters.updates_per_step = 0.0078125",  # one update for each batched step
+    ]
+    sizes = (12_800, int(5_120_000 * args.scale))
+    pair, memory = filled_replays(stack, "bench_td3_pendulum", bindings, sizes, "rows")
+    small, large = median_rates(pair, args)
+    what = f"Step time with that replay, against one of {sizes[0]:,} rows"
+    return [memory, Row(what, f"{small / large:.2f}×", "1.1", small / large <= 1.1)]
+
+
+def images(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
+    bindings = [
+        "EnvironmentParameters.env = 'noise_images:NoiseImages-v0'",
+        "EnvironmentParameters.num_envs = 16",
+        "AgentParameters.input_filter = [@FrameStack()]",
+        "FrameStack.frames = 4",
+    ]
+    sizes = (1_600, int(128_000 * args.scale))
+    return [filled_replays(stack, "bench_dqn_cartpole", bindings, sizes, "stacked-frame rows")[1]]
+
+
+def workers(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
+    teams = {
+        "one worker": (1, []),
+        "two, averaging gradients": (2, []),
+        f"two, averaging parameters every {AVERAGE_EVERY} updates": (
+            2,
+            [f"TaskParameters.average_every = {AVERAGE_EVERY}"],
+        ),
+    }
+    chiefs = []
+    for count, bindings in teams.values():
+        addresses = free_addresses(count)
+        team = [
+            start_ours(
+                stack, WORKERS_PRESET, bindings, TF_CONFIG=Cluster(addresses, place).as_tf_config()
+            )
+            for place in range(count)
+        ]
+        team[0].start_up()
+        for member, core in zip(team, itertools.cycle(CORES)):
+            member.pin([core])
+        chiefs.append(team[0])
+    rates = median_rates(chiefs, args)
+    return [
+        Row(f"`{WORKERS_PRESET}`, {name}", f"{rate:,.0f} steps/s, {rate / rates[0]:.2f}×")
+        for name, rate in zip(teams, rates, strict=True)
+    ]
+
+
+def td3_operations(preset: str) -> float:
+    """The floating-point operations in the matrix products of one update."""
+    case = peers.read_case(preset)
+    with gymnasium.make(case["env"]) as env:
+        (seen,), (acted,) = env.observation_space.shape, env.action_space.shape
+
+    def forward(inputs: int, outputs: int) -> int:
+        sizes = [inputs, *case["hidden_sizes"], outputs]
+        return 2 * case["batch_size"] * sum(a * b for a, b in itertools.pairwise(sizes))
+
+    actor, critic = forward(seen, acted), forward(seen + acted, 1)
+    # Three target passes and two trained critics, and on every second update the trained actor
+    # through one critic. Training a network costs three passes, and going through one costs two.
+    return actor + 2 * critic + 2 * 3 * critic + (3 * actor + 2 * critic) / 2
+
+
+def limit(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
+    rows, peaks = [], {}
+    for threads in sorted({1, len(CORES)}):
+        variables = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), str(threads))
+        with closing(Contender(sys.executable, "run_matmul.py", {}, **variables)) as contender:
+            peaks[threads] = contender.read()["gflops"]
+        what = f"The processor's peak on {threads} of {len(CORES)} cores"
+        rows.append(Row(what, f"{peaks[threads]:.0f} GFLOP/s"))
+    for preset, results in harness.Results(args.results.with_name("peers.json")).items():
+        if "td3" in preset and (ours := results.get(peers.OURS)):
+            used = td3_operations(preset) * statistics.median(ours["rates"]) / 1e9
+            threads = int(ours["threads"].split(",")[0])
+            share = used / (threads * peaks[1] if threads not in peaks else peaks[threads])
+            figure = f"{used:.0f} GFLOP/s, {share:.0%} of the peak on {threads}"
+            rows.append(Row(f"Matrix products of `{preset}`", figure))
+    return rows
+
+
+PARTS = {x.__name__: x for x in (collection, first_step, replay, images, workers, limit)}
+
+
+def table(results: dict[str, list]) -> str:
+    rows = [Row(*row) for name in PARTS for row in results.get(name, [])]
+    verdicts = {None: "", True: "met", False: "**missed**"}
+    cells = [[row.what, row.figure, row.mark, verdicts[row.met]] for row in rows]
+    return markdown_table([["What", "Measured", "Mark", ""], *cells])
+
+
+def run(args: argparse.Namespace) -> int:
+    if unknown := [name for name in args.parts if name not in PARTS]:
+        raise UsageError(f"{unknown[0]} is no part. They are {', '.join(PARTS)}.")
+    results, status = harness.Results(args.results), 0
+    for name in [] if args.table_only else args.parts or PARTS:
+        try:
+            with ExitStack() as stack:
+                results.keep(name, rows := PARTS[name](stack, args))
+        except ContenderError as error:
+            print(error, file=sys.stderr)
+            status = 1
+            continue
+        print(*(f"{row.what}: {row.figure}" for row in rows), sep="\n", flush=True)
+        status |= any(row.met is False for row in rows)
+    harness.publish(args.page, "scaling", table(results))
+    return status
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add(
+        "parts", nargs="*", help=f"run only these of {', '.join(PARTS)}, and keep the rest as saved"
+    )
+    add("--scale", type=float, default=1.0, help="multiplies the size of the large replays")
+    harness.add_arguments(parser, "scaling")
+    try:
+        return run(parser.parse_args())
+    except UsageError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())
