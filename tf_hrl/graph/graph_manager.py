@@ -95,7 +95,9 @@ class GraphManager:
             self.levels = build_levels(agents, self.steps_limits, env)
             stack = Stack(self.levels, self.env_params.end_goal, self.check_goals_every_step)
             self.policy = Policy(stack)
-            self._team = workers and TeamCollector(stack, self.env_params, task, workers, self.stop)
+            self._team = (
+                TeamCollector(stack, self.env_params, task, workers, self.stop) if workers else None
+            )
             self._collector = self._team or Collector(stack, self.env_params, task.seed, task.eager)
             self._place, self._compiled, self._evaluators, self.notes = _Place(), False, {}, []
             if self.schedule_params.evaluation_steps.num_steps and (

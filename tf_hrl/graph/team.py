@@ -128,7 +128,8 @@ class TeamCollector(Collector):
 
     def others_state(self) -> Arrays:
         """The snapshots of the workers other than the chief, all from this step."""
-        workers, state = self._workers, {}
+        workers = self._workers
+        state: Arrays = {}
         with self._together("others_state"):
             for index in range(1, workers.count):
                 own = take_snapshot(self) if index == workers.index else {}
@@ -201,7 +202,7 @@ class TeamCollector(Collector):
         return {name: float(total / n) for name, (total, n) in totals.items() if n}
 
     def _check_alike(self) -> None:
-        own = {name: list(x.shape) for name, x in weight_variables(self.stack).items()}
+        own: dict[str, Any] = {n: list(x.shape) for n, x in weight_variables(self.stack).items()}
         own |= {"num_envs": self.env.rows, "average_every": [self._averages, self.round_length]}
         with self._together("_check_alike"):
             chief, *others = self._workers.gather(own)

@@ -13,6 +13,7 @@ from typing import IO
 from tf_hrl.core.cluster import Cluster, abandon_run
 
 _LOOPBACK = "127.0.0.1"
+_SECONDS_TO_CLOSE = 5
 _COMMAND = "import sys; from tf_hrl.cli.main import main; sys.exit(main())"
 
 
@@ -23,7 +24,7 @@ def local_workers(count: int, arguments: Sequence[str]) -> Iterator[Cluster]:
     os.environ["no_grpc_proxy"] = _LOOPBACK  # noqa: SIM112 (gRPC's own spelling)
     with contextlib.ExitStack() as stack:
         logs = [stack.enter_context(tempfile.TemporaryFile("w+")) for _ in addresses[1:]]
-        over = threading.Event()
+        over, workers = threading.Event(), []
         for place, log in enumerate(logs, 1):
             variables = {
                 "TF_CONFIG": Cluster(addresses, place).as_tf_config(),
@@ -39,9 +40,14 @@ def local_workers(count: int, arguments: Sequence[str]) -> Iterator[Cluster]:
             )
             stack.callback(worker.wait)
             stack.callback(worker.kill)
-            threading.Thread(target=_report, args=(place, worker, log, over), daemon=True).start()
+            workers.append(worker)
+            threading.Thread(target=_report, args=(workers, place, log, over), daemon=True).start()
         stack.callback(over.set)
         yield Cluster(addresses, 0)
+        over.set()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            for worker in workers:
+                worker.wait(_SECONDS_TO_CLOSE)
 
 
 def free_addresses(count: int) -> list[str]:
@@ -51,10 +57,15 @@ def free_addresses(count: int) -> list[str]:
         return [f"{_LOOPBACK}:{each.getsockname()[1]}" for each in sockets]
 
 
-def _report(place: int, worker: subprocess.Popen, log: IO[str], over: threading.Event) -> None:
+def _report(
+    workers: list[subprocess.Popen], place: int, log: IO[str], over: threading.Event
+) -> None:
     """Ends the run if the worker fails, even before it has joined, with its own last words."""
-    status = worker.wait()
+    status = workers[place - 1].wait()
     if status and not over.is_set():
+        over.set()
+        for worker in workers:
+            worker.kill()
         log.seek(0)
         sys.stderr.writelines(f"worker {place}: {line}" for line in log)
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
