@@ -45,10 +45,10 @@ def as_float(x: tf.Tensor) -> tf.Tensor:
     return tf.cast(x, tf.float32)
 
 
-def flatten_rows(x: tf.Tensor) -> tf.Tensor:
-    """[B, ...] as float32 [B, n]."""
-    size = math.prod(x.shape[1:])
-    return as_float(x) if len(x.shape) == 2 else tf.reshape(as_float(x), [-1, size])
+def flatten_rows(x: tf.Tensor, dtype: tf.DType = tf.float32) -> tf.Tensor:
+    """[B, ...] as floats, [B, n]."""
+    x = tf.cast(x, dtype)
+    return x if len(x.shape) == 2 else tf.reshape(x, [-1, math.prod(x.shape[1:])])
 
 
 def batch_size_of(nest: Nest) -> Any:
@@ -88,17 +88,17 @@ def repeat(times: tf.Tensor, body: Callable[[tf.Tensor], Any]) -> None:
 
 
 class Packer:
-    """Lays a nest out as the columns of one float32 matrix. Integers are exact up to 2**24."""
+    """Lays a nest out as the columns of one matrix. In float32, integers are exact to 2**24."""
 
-    def __init__(self, specs: Nest) -> None:
-        self._specs = specs
+    def __init__(self, specs: Nest, dtype: tf.DType = tf.float32) -> None:
+        self._specs, self._dtype = specs, dtype
         self._widths = [math.prod(s.shape) for s in tf.nest.flatten(specs)]
         self.width = sum(self._widths)
 
     def pack(self, nest: Nest) -> tf.Tensor:
         """The nest as [B, width]."""
         parts = zip(tf.nest.flatten(nest), self._widths, strict=True)
-        return tf.concat([flatten_rows(x) for x, width in parts if width], axis=1)
+        return tf.concat([flatten_rows(x, self._dtype) for x, width in parts if width], axis=1)
 
     def unpack(self, matrix: tf.Tensor) -> Nest:
         """The inverse of `pack`."""

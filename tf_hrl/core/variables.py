@@ -8,7 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.tensors import Nest
+from tf_hrl.core.tensors import Nest, Packer, specs_of
+
+_MAX_PACKED_WIDTH = 256
 
 HOST = "CPU:0"
 
@@ -48,6 +50,32 @@ class NestVariable(Stateful):
         if x.shape.num_elements() == 0:  # each variable slows every call, even an empty one
             return None
         return tf.Variable(tf.cast(x, tf.int64) if x.dtype == tf.int32 else x, trainable=False)
+
+
+class PackedVariable(NestVariable):
+    """A nest of batched tensors in one float64 matrix, which holds counters exactly."""
+
+    def __init__(self, initial: Nest, packer: Packer) -> None:
+        self._packer = packer
+        super().__init__(packer.pack(initial))
+
+    def read(self) -> Nest:
+        return self._packer.unpack(super().read())
+
+    def write(self, value: Nest) -> None:
+        super().write(self._packer.pack(value))
+
+
+def row_state(initial: Nest, in_graph: bool) -> NestVariable:
+    """Holds state for each row of an environment.
+
+    A gymnasium environment means one XLA call per step, and each variable adds to its cost. So
+    there a small nest is packed.
+    """
+    packer = Packer(specs_of(initial), tf.float64)
+    if in_graph or not 0 < packer.width <= _MAX_PACKED_WIDTH:
+        return NestVariable(initial)
+    return PackedVariable(initial, packer)
 
 
 def named_variables(root: object) -> dict[str, tf.Variable]:

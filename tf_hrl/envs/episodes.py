@@ -43,15 +43,14 @@ class Episodes:
         for taken, record in zip(action.copy(), self._actions, strict=True):
             if len(record) < MAX_RECORDED_STEPS:
                 record.append(taken)
-        self.observation = {name: x.copy() for name, x in reached.items()}
+        self.observation = reached
         resets = terminated | truncated | reset_env
-        for row in np.flatnonzero(resets | end_episode).tolist():
-            if resets[row]:
-                self._put(row, self._reset_row(row))
-            else:
-                self._put(row, self._new_episode(row))
+        if ended := (resets | end_episode).nonzero()[0].tolist():
+            self.observation = {name: x.copy() for name, x in reached.items()}
+        for row in ended:
+            self._put(row, self._reset_row(row) if resets[row] else self._new_episode(row))
         reward, success = np.asarray(reward, np.float32), np.asarray(success, np.float32)
-        following = [x.copy() for x in self.observation.values()]
+        following = self.observation.values()
         return [*reached.values(), reward, terminated, truncated, success, *following]
 
     def get_record(self) -> dict[str, np.ndarray]:

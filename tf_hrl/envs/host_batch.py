@@ -1,5 +1,7 @@
 """Calls gymnasium environments from inside a TensorFlow graph."""
 
+import ctypes
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +18,8 @@ from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep
 from tf_hrl.envs.episodes import Episodes
 from tf_hrl.envs.simulators import WrapperGroup, overridden_methods
 from tf_hrl.envs.wrappers import GymWrapper
+
+_THREAD = threading.local()
 
 
 class HostBatch(BatchedEnvironment):
@@ -120,11 +124,19 @@ class HostBatch(BatchedEnvironment):
     def _call_host(self, function: Callable[..., Any], inputs: Any, specs: Any, rows: int) -> Any:
         flat_specs = tf.nest.flatten(specs)
         types = [s.dtype for s in flat_specs]
-        outputs = tf.numpy_function(partial(self._guarded, function), inputs, types)
+        outputs = tf.numpy_function(partial(self._from_graph, function), inputs, types)
         outputs = tf.nest.flatten(outputs)
         for output, row_spec in zip(outputs, flat_specs, strict=True):
             output.set_shape([rows, *row_spec.shape])
         return tf.nest.pack_sequence_as(specs, outputs)
+
+    def _from_graph(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if not hasattr(_THREAD, "is_known"):
+            # Python would otherwise build and free a state for TensorFlow's thread on every call,
+            # which costs as much as a simple environment's step.
+            ctypes.pythonapi.PyGILState_Ensure()
+            _THREAD.is_known = True
+        return self._guarded(function, *arguments)
 
     def _guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:

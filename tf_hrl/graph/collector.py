@@ -11,7 +11,7 @@ from tf_hrl.core.random import Rng, derive_seed
 from tf_hrl.core.steps import UNITS, StepUnit
 from tf_hrl.core.tally import Tally
 from tf_hrl.core.tensors import Observation, as_count, clear, compiled, select, spec, zeros
-from tf_hrl.core.variables import NestVariable, Stateful, counter
+from tf_hrl.core.variables import Stateful, counter, row_state
 from tf_hrl.envs.batch import Command, EnvStep
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.graph.figures import bound_figures, episode_figures, goal_figures
@@ -63,9 +63,11 @@ class Collector(Stateful):
                     )
         flag, count = spec(dtype=tf.bool), spec(dtype=tf.int64)
         command = Command(self.env.action_spec, flag, flag)
-        self.states = NestVariable(zeros(stack.state_spec, rows))
-        self.orders = NestVariable(zeros(_Orders(command, flag, flag), rows))
-        self.counts = NestVariable(zeros(_Counts(count, count, count, count, spec()), rows))
+        orders, counts = _Orders(command, flag, flag), _Counts(count, count, count, count, spec())
+        self.states, self.orders, self.counts = (
+            row_state(zeros(specs, rows), self.env.in_graph)
+            for specs in (stack.state_spec, orders, counts)
+        )
         self.batched_steps = counter()
         self.agent_episodes = counter(len(stack.levels))
         self.scheduled = counter(2, len(UNITS))  # Coach's counters, for training and for heatup

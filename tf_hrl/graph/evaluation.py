@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_hrl.core.steps import UNITS, EnvironmentEpisodes, StepUnit
 from tf_hrl.core.tally import Tally
 from tf_hrl.core.tensors import Nest, Observation, as_count, clear, compiled, spec, zeros
-from tf_hrl.core.variables import NestVariable
+from tf_hrl.core.variables import row_state
 from tf_hrl.envs.batch import Command, EnvStep
 from tf_hrl.envs.factory import is_tensor_task, make_batch
 from tf_hrl.envs.parameters import EnvironmentParameters
@@ -53,7 +53,7 @@ class Evaluator:
         self._blank = zeros(
             _Rows(player.state_spec, command, count, count, count, spec()), self.env.rows
         )
-        self._rows = NestVariable(self._blank)
+        self._rows = row_state(self._blank, self.env.in_graph)
         self._tally, self._guard = Tally(), FiniteGuard("Evaluation")
         self._begin = compiled(self._act, eager, xla=False)
         self._loop = Loop(

@@ -9,7 +9,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import Nest, as_count, select, specs_of, zeros
 from tf_hrl.core.transitions import Features
-from tf_hrl.core.variables import NestVariable, Stateful, counter
+from tf_hrl.core.variables import Stateful, counter, row_state
 from tf_hrl.hierarchy.level import LevelManager, Situation
 
 
@@ -34,7 +34,7 @@ class Explorer(Stateful):
             agent, spaces, rng = level.agent, level.agent.spaces, Rng(0)
             notes = agent.annotate(spaces.example(rows), zeros(spaces.action_spec, rows), rng)
             held = held._replace(episode=agent.begin_episode(rows, rng), annotations=notes)
-        self.held = NestVariable(zeros(specs_of(held), rows))
+        self.held = row_state(zeros(specs_of(held), rows), level.real_environment.in_graph)
 
     @property
     def _explores(self) -> bool:

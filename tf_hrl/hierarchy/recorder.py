@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_hrl.core.tensors import Nest, Observation, select, spec, specs_of, zeros
-from tf_hrl.core.variables import NestVariable, Stateful
+from tf_hrl.core.variables import Stateful, row_state
 from tf_hrl.envs.batch import EnvStep
 from tf_hrl.hierarchy.explorer import Explorer
 from tf_hrl.hierarchy.relabeller import LowerRun, Segment
@@ -53,7 +53,7 @@ class Recorder(Stateful):
             view, action, spec(), view, flag, flag, goal, goal, goal, notes, lower_run
         )
         in_flight = _InFlight(view, action, goal, lower_goal, spec(), flag, segment)
-        self.in_flight = NestVariable(zeros(in_flight, rows))
+        self.in_flight = row_state(zeros(in_flight, rows), level.real_environment.in_graph)
 
     def begin(self, decision: Decision, lower: tuple[LevelState, Decision] | None) -> None:
         """Notes the actions that have just been chosen, here and below."""
