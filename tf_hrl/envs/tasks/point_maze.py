@@ -127,7 +127,7 @@ class PointMaze(TensorEnvironment):
 
 
 def steer_point(observation: dict[str, tf.Tensor], bearing: float = 0.0) -> tf.Tensor:
-    """A scripted skill for the point maze: drives along `bearing`, in degrees from +x towards +y."""
+    """A scripted skill for the point maze: drives along `bearing`, in degrees from +x to +y."""
     cos, sin = observation["observation"][:, 2], observation["observation"][:, 3]
     x, y = math.cos(math.radians(bearing)), math.sin(math.radians(bearing))
     ahead, left = cos * x + sin * y, cos * y - sin * x
