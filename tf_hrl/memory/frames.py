@@ -31,11 +31,22 @@ class FrameStore(Stateful):
     def append(self, image: tf.Tensor, next_image: tf.Tensor, mask: tf.Tensor) -> None:
         """Adds a transition's two observations to each row in `mask`."""
         same = tf.reduce_all(image == self._stack(self._rows, self.frames.count), axis=[1, 2, 3])
-        is_new = mask & ~(same & (self.frames.count > 0))
-        for frame in tf.split(image, self._depth, axis=3):
-            self._append_frame(frame, is_new)
-        self._append_frame(tf.split(next_image, self._depth, axis=3)[-1], mask)
-        self.ends.append(self.frames.count[:, None], mask)
+        count, span = self.frames.count.read_value(), self._depth + 1
+        added = as_count(mask) * (1 + self._depth * as_count(~(same & (count > 0))))
+        # One write, whose places depend on the read above. Given several, or a free order, XLA
+        # copies the whole buffer. Frames that are already there are written again as they are.
+        window = count + added + tf.range(-span, 0, dtype=tf.int64)[:, None]
+        numbers, new_numbers = tf.where(mask, window, count), tf.maximum(window, count)
+        stack = [*tf.split(image, self._depth, axis=3), tf.split(next_image, self._depth, 3)[-1]]
+        rows = tf.tile(self._rows, [span])
+        frames = tf.reshape(tf.stack(stack), [rows.shape[0], -1])
+        self.frames.write(rows, tf.reshape(numbers, [-1]), frames)
+        self.owners.write(
+            rows, tf.reshape(new_numbers, [-1]), tf.tile(self.ends.count, [span])[:, None]
+        )
+        self.frames.count.assign_add(added)
+        self.owners.count.assign_add(added)
+        self.ends.append((count + added)[:, None], mask)
 
     def read(self, row: tf.Tensor, number: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The observation and next observation of each `row`'s transition `number`."""
@@ -46,10 +57,6 @@ class FrameStore(Stateful):
         """For each row, the first transition whose frames are all still there."""
         lost = self.frames.count - self.frames.length
         return as_count(lost > 0) * self.owners.read(self._rows, lost + self._depth)[:, 0]
-
-    def _append_frame(self, frame: tf.Tensor, mask: tf.Tensor) -> None:
-        self.frames.append(tf.reshape(frame, [self.frames.rows, -1]), mask)
-        self.owners.append(self.ends.count[:, None], mask)
 
     def _stack(self, row: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
         shape = [row.shape[0], *self._shape[:2], -1]
