@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -25,6 +26,7 @@ CONTENDERS = REPOSITORY / "benchmarks" / "contenders"
 CAN_PIN = hasattr(os, "sched_setaffinity")
 CORES = sorted(os.sched_getaffinity(0)) if CAN_PIN else list(range(os.cpu_count() or 1))
 ENDLESS = 10**11
+PATIENCE_SECONDS = 120
 
 
 class ContenderError(RuntimeError):
@@ -62,12 +64,20 @@ class Contender:
 
     def read(self) -> dict[str, Any]:
         """The next answer, which is also kept as `last`."""
-        for line in self.process.stdout:
-            if line.startswith(PREFIX):
-                self.last = json.loads(line.removeprefix(PREFIX))
-                return self.last
+        timer = threading.Timer(PATIENCE_SECONDS, self.process.kill)
+        timer.start()
+        try:
+            for line in self.process.stdout:
+                if line.startswith(PREFIX):
+                    self.last = json.loads(line.removeprefix(PREFIX))
+                    return self.last
+        finally:
+            timer.cancel()
         self._log.seek(0)
-        raise ContenderError(f"{self.process.args[1]} failed:\n{self._log.read()[-3000:]}")
+        raise ContenderError(
+            f"{self.process.args[1]} failed, or gave no answer in {PATIENCE_SECONDS} s:\n"
+            + self._log.read()[-3000:]
+        )
 
     def pin(self, cores: Iterable[int]) -> None:
         """Keeps each of its threads to these cores, where the system can."""

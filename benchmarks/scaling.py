@@ -118,7 +118,7 @@ def images(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
         "AgentParameters.input_filter = [@FrameStack()]",
         "FrameStack.frames = 4",
     ]
-    sizes = (1_600, int(128_000 * args.scale))
+    sizes = (1_600, int(48_000 * args.scale))
     return [filled_replays(stack, "bench_dqn_cartpole", bindings, sizes, "stacked-frame rows")[1]]
 
 
@@ -185,7 +185,7 @@ def limit(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
     return rows
 
 
-PARTS = {x.__name__: x for x in (collection, first_step, replay, images, workers, limit)}
+PARTS = {x.__name__: x for x in (collection, first_step, replay, workers, limit, images)}
 
 
 def table(results: dict[str, list]) -> str:
