@@ -113,8 +113,7 @@ class Registry:
     def find(self, name: str, location: Location) -> Configurable:
         matches = self._names.get_all_matches(name)
         if len(matches) > 1:  # Another config in this process may have brought the same name.
-            packages = {"tf_hrl", *(each.__name__.partition(".")[0] for each in self._modules)}
-            matches = [m for m in matches if m.selector.partition(".")[0] in packages] or matches
+            matches = list(filter(self._is_imported, matches)) or matches
         if len(matches) > 1:
             choices = " or ".join(sorted(match.selector for match in matches))
             raise location.error(f"{name} is ambiguous. Write {choices}.")
@@ -136,6 +135,11 @@ class Registry:
                 origins.update(map(str, Path(file).parents[depth : depth + 1]))
         return [folder for folder in self._folders if folder in origins]
 
+    def _is_imported(self, configurable: Configurable) -> bool:
+        """Whether it is built in, or from a package that this config imports."""
+        packages = {"tf_hrl", *(each.__name__.partition(".")[0] for each in self._modules)}
+        return configurable.selector.partition(".")[0] in packages
+
     def _hint(self, name: str) -> str:
         short_name = name.rpartition(".")[2]
         for module in self._modules:
@@ -143,7 +147,7 @@ class Registry:
                 return f"Decorate it with @gin.configurable in {module.__name__}."
         return did_you_mean(
             short_name,
-            (configurable.name for _, configurable in self._names.items()),
+            (each.name for _, each in self._names.items() if self._is_imported(each)),
             "If it is your own, decorate it with @gin.configurable and import its module here.",
         )
 
