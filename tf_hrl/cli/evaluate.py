@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import sys
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -79,6 +80,7 @@ def _task(args: argparse.Namespace) -> tuple[Any, Any]:
     from tf_hrl.graph import EnvironmentParameters, PresetValidationParameters
     from tf_hrl.runs.loading import load_task
 
+    sys.path.append(str(Path.cwd()))  # where `train` also looks for the module of a module:Id
     if args.root_dir is None:
         return EnvironmentParameters(args.env), PresetValidationParameters()
     env_params, mark = load_task(args.root_dir)
