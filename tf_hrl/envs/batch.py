@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tf_hrl.core.errors import UserEnvironmentError
 from tf_hrl.core.spaces import join, leaf_of, leaves
-from tf_hrl.core.tensors import Observation, as_float, spec, specs_of_leaves
+from tf_hrl.core.tensors import Nest, Observation, as_float, spec, specs_of_leaves
 from tf_hrl.core.variables import Stateful
 
 SUCCESS_UNKNOWN = -1.0
@@ -60,6 +60,14 @@ class BatchedEnvironment(Stateful, ABC):
     @abstractmethod
     def step(self, command: Command, meanwhile: Callable[[], Any] | None = None) -> EnvStep:
         """Carries out a command, and runs `meanwhile` at the same time where that is possible."""
+
+    def packed_step(self, command: Command, meanwhile: Callable[[], Any] | None = None) -> Nest:
+        """`step` without its `unpack`, which is cheaper inside the XLA program that follows."""
+        return self.step(command, meanwhile)
+
+    def unpack(self, packed: Nest) -> EnvStep:
+        """The result of a `packed_step`."""
+        return packed
 
     @abstractmethod
     def compute_reward(

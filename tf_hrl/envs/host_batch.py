@@ -13,9 +13,10 @@ import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.spaces import ACHIEVED_GOAL
-from tf_hrl.core.tensors import Observation, spec
+from tf_hrl.core.tensors import Nest, Observation, spec
 from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep
 from tf_hrl.envs.episodes import Episodes
+from tf_hrl.envs.parcel import Parcel
 from tf_hrl.envs.simulators import WrapperGroup, overridden_methods
 from tf_hrl.envs.wrappers import GymWrapper
 
@@ -31,6 +32,8 @@ class HostBatch(BatchedEnvironment):
         super().__init__(wrappers[0], len(wrappers), max_frames or wrappers[0].max_frames)
         self._group = WrapperGroup(wrappers)
         self._episodes = Episodes(self._group, self.max_frames)
+        views, flag = self.observation_spec, spec(dtype=tf.bool)
+        self._parcel = Parcel(EnvStep(views, spec(), flag, flag, spec(), {}, views))
         self._thread = ThreadPoolExecutor(1)
         self._in_flight: Future[list] = Future()
         self._error: Exception | None = None
@@ -52,14 +55,19 @@ class HostBatch(BatchedEnvironment):
         return self._current_observation()
 
     def step(self, command: Command, meanwhile: Callable[[], Any] | None = None) -> EnvStep:
-        views, flag = self.observation_spec, spec(dtype=tf.bool)
-        specs = EnvStep(views, spec(), flag, flag, spec(), {}, views)
+        return self.unpack(self.packed_step(command, meanwhile))
+
+    def packed_step(self, command: Command, meanwhile: Callable[[], Any] | None = None) -> Nest:
+        specs = self._parcel.piece_specs
         if meanwhile is None:
-            return self._call_host(self._episodes.step, command, specs, self.rows)
+            return self._call_host(self._step, command, specs, self.rows)
         with tf.control_dependencies([tf.numpy_function(self._submit, command, tf.bool)]):
             finished = meanwhile()
         with tf.control_dependencies([finished]):
             return self._call_host(lambda: self._in_flight.result(), [], specs, self.rows)
+
+    def unpack(self, packed: Nest) -> EnvStep:
+        return self._parcel.unpack(packed)
 
     def compute_reward(
         self, achieved: tf.Tensor, desired: tf.Tensor
@@ -100,8 +108,11 @@ class HostBatch(BatchedEnvironment):
     def _current_observation(self) -> Observation:
         return {name: tf.constant(x) for name, x in self._episodes.observation.items()}
 
+    def _step(self, *command: np.ndarray) -> list[np.ndarray]:
+        return self._parcel.pack(self._episodes.step(*command))
+
     def _submit(self, *command: np.ndarray) -> bool:
-        self._in_flight = self._thread.submit(self._episodes.step, *map(np.array, command))
+        self._in_flight = self._thread.submit(self._step, *map(np.array, command))
         return True
 
     def _ask(self, method: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:

@@ -134,21 +134,18 @@ class Collector(Stateful):
         stores_in_xla = not any(trainer.memory_on_host for trainer in self.trainers.values())
         learn = compiled(self._learn, eager, xla=not learns_on_host)
         if overlap:
-            react = compiled(
-                partial(_in_turn, self._absorb, None, self._answer), eager, stores_in_xla
-            )
+            react = partial(_in_turn, self._absorb, None, self._answer)
         elif learns_on_host:
             absorb = compiled(self._absorb, eager, stores_in_xla)
             react = partial(_in_turn, absorb, learn, compiled(self._answer, eager))
         else:
             react = partial(_in_turn, self._absorb, self._learn, self._answer)
-            react = compiled(react, eager or self.env.in_graph)
         self.loop = Loop(
             self.env,
             lambda: self.orders.read().command,
             react,
             eager=eager,
-            xla=self.env.in_graph and stores_in_xla,
+            xla=stores_in_xla if overlap else not learns_on_host,
             meanwhile=(lambda *_: learn()) if overlap else None,
         )
 

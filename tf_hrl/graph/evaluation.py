@@ -57,11 +57,7 @@ class Evaluator:
         self._tally, self._guard = Tally(), FiniteGuard("Evaluation")
         self._begin = compiled(self._act, eager, xla=False)
         self._loop = Loop(
-            self.env,
-            lambda: self._rows.read().command,
-            compiled(self._react, eager or self.env.in_graph or not xla),
-            eager=eager,
-            xla=xla and self.env.in_graph,
+            self.env, lambda: self._rows.read().command, self._react, eager=eager, xla=xla
         )
 
     def run(

@@ -8,19 +8,20 @@ from typing import Any
 import tensorflow as tf
 
 from tf_hrl.core.errors import NonFiniteError
-from tf_hrl.core.tensors import Observation, as_count, compiled, flatten_rows
+from tf_hrl.core.tensors import Nest, Observation, as_count, compiled, flatten_rows
 from tf_hrl.core.variables import counter
 from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep
 
-_SECONDS_PER_CALL = 0.5
+SECONDS_PER_CALL = 0.5
 _MAX_GROWTH = 4
 
 
 class Loop:
     """Alternates the environment's step and `react`, which gives the next command and a go-ahead.
 
-    With `xla` the whole loop is one XLA program. Otherwise it is a graph loop, and `react` compiles
-    what it can. Python gets control back about twice a second; no result depends on when.
+    `xla` says that XLA can compile `react`. On a tensor task the whole loop is then one program.
+    Any other is a graph loop. Python gets control back about twice a second; no result depends on
+    when.
     """
 
     def __init__(
@@ -34,9 +35,14 @@ class Loop:
         meanwhile: Callable[..., tf.Tensor] | None = None,
     ) -> None:
         self._env, self._first_command = env, first_command
-        self._react, self._meanwhile = react, meanwhile
+        self._meanwhile = meanwhile
+
+        def unpack_and_react(packed: Nest, *arguments: tf.Tensor) -> tuple[Command, tf.Tensor]:
+            return react(env.unpack(packed), *arguments)
+
+        self._react = compiled(unpack_and_react, eager or env.in_graph or not xla)
         self._steps_per_call = 1
-        self.program = compiled(self._loop, eager, xla)
+        self.program = compiled(self._loop, eager, xla and env.in_graph)
 
     def run(self, max_steps: int | None, *arguments: tf.Tensor) -> tuple[int, bool]:
         """Takes some batched steps. Returns how many, and whether `react` wants to go on."""
@@ -47,7 +53,7 @@ class Loop:
                 x.numpy() for x in self.program(tf.constant(asked, tf.int64), *arguments)
             )
         if taken:
-            fitting = int(taken * _SECONDS_PER_CALL / (time.perf_counter() - start))
+            fitting = int(taken * SECONDS_PER_CALL / (time.perf_counter() - start))
             self._steps_per_call = max(1, min(fitting, _MAX_GROWTH * max(self._steps_per_call, 8)))
         return int(taken), bool(go_on)
 
@@ -55,7 +61,7 @@ class Loop:
         meanwhile = partial(self._meanwhile, *arguments) if self._meanwhile else None
 
         def body(taken: tf.Tensor, _: tf.Tensor, command: Command) -> tuple[Any, ...]:
-            command, go_on = self._react(self._env.step(command, meanwhile), *arguments)
+            command, go_on = self._react(self._env.packed_step(command, meanwhile), *arguments)
             return taken + 1, go_on, command
 
         start = (tf.constant(0, tf.int64), tf.constant(True), self._first_command())

@@ -22,6 +22,7 @@ from tf_hrl.core.tensors import compiled
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.graph import meeting
 from tf_hrl.graph.collector import Collector
+from tf_hrl.graph.loop import SECONDS_PER_CALL
 from tf_hrl.graph.parameters import TaskParameters
 from tf_hrl.graph.snapshot import (
     Arrays,
@@ -34,7 +35,6 @@ from tf_hrl.graph.workers import Workers
 from tf_hrl.hierarchy.stepping import Stack
 from tf_hrl.tf_util import GetFlat, SetFromFlat
 
-_SECONDS_PER_CALL = 0.5
 _MEETINGS_BETWEEN_CHECKS = 100
 _NEVER = EnvironmentSteps(2**53)
 
@@ -153,10 +153,8 @@ class TeamCollector(Collector):
             return [note for each in workers.gather(notes) for note in each]
 
     def _run(self, unit: int, end: int, heatup: bool, max_batched_steps: int) -> None:
-        deadline, last = (
-            time.monotonic() + _SECONDS_PER_CALL,
-            self._steps_taken() + max_batched_steps,
-        )
+        deadline = time.monotonic() + SECONDS_PER_CALL
+        last = self._steps_taken() + max_batched_steps
         if max_batched_steps == 0:  # a call that only compiles
             super().run(_NEVER, heatup, 0)
         while (taken := self._steps_taken()) < last:
