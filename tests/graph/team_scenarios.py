@@ -2,7 +2,10 @@
 
 import json
 import os
+import socket
+import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -131,12 +134,24 @@ def drift(graph):
     graph.improve(max_steps=2)
 
 
+def listening_interfaces():
+    """The interface to which each of this process's listeners is tied."""
+    found = []
+    for name in os.listdir("/proc/self/fd") if sys.platform == "linux" else ():
+        if Path("/proc/self/fd", name).is_socket():
+            with socket.socket(fileno=os.dup(int(name))) as copy:
+                if copy.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+                    found.append(copy.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16))
+    return [name.decode().rstrip("\0") for name in found]
+
+
 def main():
     workers = Workers(Cluster.from_tf_config(os.environ["TF_CONFIG"]), "cpu")
     large = np.arange(300_000, dtype=np.float32) * -0.5  # over one piece
     received = workers.share_arrays({"a/b": large} if workers.index else {}, source=1)
     ppo = partial(SMALL_AGENTS["ppo"], rollout_steps=3)
     seen = {
+        "interfaces": workers.gather(listening_interfaces()),
         "shared_intact": np.array_equal(received["a/b"], large),
         "start": lead(workers, flat(workers), differing_weights, seed=workers.index),
         "one_update": one_update(workers),

@@ -35,6 +35,11 @@ def seen():
     return json.loads(outputs[0])
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ties sockets")
+def test_local_workers_listen_on_loopback_alone(seen):
+    assert seen["interfaces"] == [["lo"], ["lo"]]
+
+
 def test_arrays_pass_between_workers_unchanged(seen):
     assert seen["shared_intact"]
 

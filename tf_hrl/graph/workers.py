@@ -16,6 +16,7 @@ import tensorflow as tf
 from tf_hrl.core.cluster import Cluster, abandon_run
 from tf_hrl.core.variables import HOST, counter
 from tf_hrl.graph.device import prepare_devices
+from tf_hrl.graph.loopback import kept_on_loopback
 
 _GROUP_KEY = 1 << 20  # beyond the keys that tf.distribute hands out
 _SMALL_WORDS, _LARGE_WORDS = 1 << 9, 1 << 17
@@ -43,7 +44,7 @@ class Workers:
             task_type="worker",
             task_id=self.index,
         )
-        with self.noticing_loss():
+        with self.noticing_loss(), kept_on_loopback(cluster):
             self._strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver)
         with tf.device(HOST):
             self._turn = counter()
