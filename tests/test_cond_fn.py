@@ -158,6 +158,11 @@ def test_discrete_states_and_images_are_compared_row_by_row(shape, size):
     assert fired.numpy().tolist() == [True, False, True]
 
 
+def test_q_too_small_refuses_discrete_states():
+    with pytest.raises(UsageError, match="not a Discrete index"):
+        cond_fn.q_too_small(SUM_CRITIC, [3, 5], [0, 1], [False, False], [0, 0], [0, 0])
+
+
 def test_q_too_small_takes_a_critic_that_returns_a_vector():
     assert cond_fn.q_too_small(SUM_CRITIC, [0.25, 9.0], [0.0], False, 0, 0).numpy() is np.True_
 

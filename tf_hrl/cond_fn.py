@@ -153,6 +153,11 @@ def q_too_small(
             f"{type(agent).__name__} has none. Use another condition, or an agent with a critic."
         )
     q_min = check_range("q_too_small.q_min", q_min, -np.inf)
+    if _is_batch_of_indices(state, environment_steps):
+        raise UsageError(
+            "q_too_small zeroes the state's last element, so the state must be a vector, not a "
+            "Discrete index. Use another condition."
+        )
     states, actions = tf.cast(state, tf.float32), tf.convert_to_tensor(action)
     if actions.dtype.is_floating:
         actions = tf.cast(actions, tf.float32)
@@ -205,12 +210,15 @@ def _is_multiple(counter: Any, name: str, period: int | None) -> tf.Tensor:
 
 def _as_vectors(state: Any, environment_steps: Any) -> tf.Tensor:
     """The state as float32 [D] or [B, D], also from a batch of images or of discrete states."""
-    state = tf.convert_to_tensor(state)
     vectors = tf.cast(state, tf.float32)
-    is_batch_of_indices = state.dtype.is_integer and len(np.shape(environment_steps)) == 1
-    if vectors.shape.rank > 2 or is_batch_of_indices:
+    if vectors.shape.rank > 2 or _is_batch_of_indices(state, environment_steps):
         return tf.reshape(vectors, [-1, vectors.shape[1:].num_elements()])
     return vectors
+
+
+def _is_batch_of_indices(state: Any, environment_steps: Any) -> bool:
+    state, is_batch = tf.convert_to_tensor(state), len(np.shape(environment_steps)) == 1
+    return is_batch and state.dtype.is_integer and state.shape.rank == 1
 
 
 def _has_fallen(vectors: tf.Tensor, index: int, upright_range: Sequence[float]) -> tf.Tensor:
