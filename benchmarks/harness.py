@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -124,6 +124,15 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
     add("--table_only", action="store_true", help="run nothing, and write the table")
     add("--results", type=Path, default=REPOSITORY / "runs" / "benchmarks" / f"{name}.json")
     add("--page", type=Path, default=REPOSITORY / "docs" / "performance.md")
+
+
+def exit_status(run: Callable[[argparse.Namespace], int], args: argparse.Namespace) -> int:
+    """What `run` returns, or 2 after a message if it refuses its input."""
+    try:
+        return run(args)
+    except UsageError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
 
 
 class Results(dict):

@@ -164,11 +164,7 @@ def main() -> int:
     add("--libraries", nargs="+", choices=list(TITLES), default=list(TITLES), help="likewise")
     add("--threads", nargs="+", type=int, default=sorted({1, len(CORES)}), help="counts to try")
     harness.add_arguments(parser, "peers")
-    try:
-        return run(parser.parse_args())
-    except UsageError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
+    return harness.exit_status(run, parser.parse_args())
 
 
 if __name__ == "__main__":

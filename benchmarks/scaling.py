@@ -221,11 +221,7 @@ def main() -> int:
     )
     add("--scale", type=float, default=1.0, help="multiplies the size of the large replays")
     harness.add_arguments(parser, "scaling")
-    try:
-        return run(parser.parse_args())
-    except UsageError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
+    return harness.exit_status(run, parser.parse_args())
 
 
 if __name__ == "__main__":
