@@ -4,7 +4,7 @@ import pytest
 from tf_hrl.graph import PresetValidationParameters, VisualizationParameters
 from tf_hrl.runs.checkpoints import Checkpoints
 from tf_hrl.runs.folder import RunFolder
-from tf_hrl.runs.recorder import Recorder, checkpoint_is_due
+from tf_hrl.runs.recorder import RunRecorder, checkpoint_is_due
 
 
 class Graph:
@@ -31,7 +31,7 @@ def evaluate(recorder, graph, success_rate):
 def test_the_later_of_the_best_wins_and_an_extended_run_forgets_its_closing_one(tmp_path):
     graph, folder = Graph(), RunFolder(tmp_path)
     store = Checkpoints(folder.checkpoints)
-    recorder = Recorder(folder, graph, None, None, started=0)
+    recorder = RunRecorder(folder, graph, None, None, started=0)
     for success_rate in (0.5, 0.5, 0.25):
         evaluate(recorder, graph, success_rate)
     recorder.on_finish(graph)
@@ -40,7 +40,7 @@ def test_the_later_of_the_best_wins_and_an_extended_run_forgets_its_closing_one(
     recorder.save_final_weights()
     assert store.weights("best") == ({"level_0/w": 4}, 4)
 
-    extended = Recorder(folder, graph, store.last_whole()[0], None, started=0)
+    extended = RunRecorder(folder, graph, store.last_whole()[0], None, started=0)
     evaluate(extended, graph, 0.25)
     extended.on_finish(graph)
     assert store.weights("best") == ({"level_0/w": 2}, 2)

@@ -23,7 +23,7 @@ def checkpoint_is_due(share_of_run: float, seconds: float, last_cost: float) -> 
     return worth_saving and last_cost <= _SHARE_OF_TIME * seconds
 
 
-class Recorder(Callback):
+class RunRecorder(Callback):
     """Writes a run's files as it trains, going on from `restored` if there is one."""
 
     def __init__(

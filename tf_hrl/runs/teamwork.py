@@ -22,13 +22,13 @@ def train_together(
     device: str | None,
     eager: bool,
     started: float,
-) -> training.Outcome:
+) -> training.RunOutcome:
     """Joins the cluster. The chief then trains, and the others do as it says."""
     process.use_threads(training.threads_for(config, {}))
     workers = Workers(cluster, device or str(config.value("TaskParameters.device", "auto")))
     if not workers.is_chief:
         _follow(workers, config, folder, device, eager)
-        return training.Outcome()
+        return training.RunOutcome()
     try:
         outcome = training.train(config, folder, device, eager, started=started, workers=workers)
     finally:

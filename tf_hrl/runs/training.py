@@ -19,7 +19,7 @@ from tf_hrl.runs.config.statements import Config
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.metrics import Line
 from tf_hrl.runs.progress import Progress, describe_evaluation
-from tf_hrl.runs.recorder import Recorder
+from tf_hrl.runs.recorder import RunRecorder
 from tf_hrl.runs.report.writing import report_at_the_end
 from tf_hrl.runs.settings import TrainSettings
 from tf_hrl.runs.signals import stopping_on_signals
@@ -33,7 +33,7 @@ _SAME_BITS_NEED = ("device", "eager", "threads", "workers", "processor", "versio
 
 
 @dataclasses.dataclass(frozen=True)
-class Outcome:
+class RunOutcome:
     """How a call of `train` ended."""
 
     policy: Path | None = None
@@ -49,7 +49,7 @@ def train(
     callbacks: Sequence[Callback] = (),
     started: float | None = None,
     workers: Workers | None = None,
-) -> Outcome:
+) -> RunOutcome:
     """Trains a config in a folder, going on from the last whole checkpoint if there is one.
 
     `started` is `time.monotonic()` at the start of the command, from which wall time counts.
@@ -111,12 +111,12 @@ class _Run:
         within_reach = planned_steps is not None and planned_steps <= self.restored.env_steps
         return within_reach or self.record["budget"] == self.budget()
 
-    def say_finished(self) -> Outcome:
+    def say_finished(self) -> RunOutcome:
         print(
             f"{self.folder.root} is already finished, at step {self.record['env_steps']:,}. Its "
             f"policy is {latest_version(self.folder.policy)}. A larger --max_steps extends it."
         )
-        return Outcome()
+        return RunOutcome()
 
     def create_graph(self, device: str | None, eager: bool, workers: Workers | None) -> None:
         if self.settings.workers != (workers.count if workers else 1):
@@ -187,21 +187,21 @@ class _Run:
             lines.append(f"Estimated the goal bounds of {level}: [{low}] to [{high}].")
         return [*lines, *self.restore_notes, *self.graph.notes]
 
-    def improve(self, callbacks: Sequence[Callback], started: float) -> Outcome:
+    def improve(self, callbacks: Sequence[Callback], started: float) -> RunOutcome:
         graph, planned_steps = self.graph, self.planned_steps()
         with stopping_on_signals(graph.stop) as signals:
-            recorder = Recorder(self.folder, graph, self.restored, planned_steps, started)
+            recorder = RunRecorder(self.folder, graph, self.restored, planned_steps, started)
             with contextlib.closing(Progress(graph.env_steps, planned_steps)) as progress:
                 finished = graph.improve([recorder, progress, *callbacks], self.settings.max_steps)
             if finished:
-                outcome = Outcome(policy=self._export(recorder))
+                outcome = RunOutcome(policy=self._export(recorder))
             else:
                 recorder.on_stop()
                 print(
                     f"Stopped, with a checkpoint at step {graph.env_steps:,}. The same command "
                     "resumes the run, and `export` makes a policy of it as it is."
                 )
-                outcome = Outcome(signal=signals[0] if signals else None)
+                outcome = RunOutcome(signal=signals[0] if signals else None)
             self.record |= {
                 "finished": finished,
                 "env_steps": graph.env_steps,
@@ -211,7 +211,7 @@ class _Run:
             self.folder.write_record(self.record)
         return outcome
 
-    def _export(self, recorder: Recorder) -> Path:
+    def _export(self, recorder: RunRecorder) -> Path:
         with recorder.timing("export"):
             recorder.save_final_weights()
             weights, env_steps = Checkpoints(self.folder.checkpoints).weights(self.settings.export)
