@@ -133,6 +133,11 @@ class Collector(Stateful):
         learns_on_host = any(trainer.needs_host for trainer in self.trainers.values())
         stores_in_xla = not any(trainer.memory_on_host for trainer in self.trainers.values())
         learn = compiled(self._learn, eager, xla=not learns_on_host)
+        # Where one level's learning calls the host, the others' is still compiled.
+        self._train = {
+            name: compiled(trainer.train, eager or trainer.needs_host or not learns_on_host)
+            for name, trainer in self.trainers.items()
+        }
         if overlap:
             react = partial(_in_turn, self._absorb, None, self._answer)
         elif learns_on_host:
@@ -189,8 +194,8 @@ class Collector(Stateful):
         return clear(complete, steps)
 
     def _learn(self) -> tf.Tensor:
-        for name, trainer in self.trainers.items():
-            trainer.train(tf.constant(derive_seed(self._seed, "learning", name), tf.int64))
+        for name, train in self._train.items():
+            train(tf.constant(derive_seed(self._seed, "learning", name), tf.int64))
         return tf.constant(True)
 
     def _answer(
