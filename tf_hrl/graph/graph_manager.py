@@ -31,6 +31,7 @@ from tf_hrl.graph.parameters import (
     VisualizationParameters,
 )
 from tf_hrl.graph.players import StackPlayer
+from tf_hrl.graph.scheduling import schedule_for_one_thread
 from tf_hrl.graph.snapshot import Arrays, restore_snapshot, take_snapshot, weight_variables
 from tf_hrl.graph.team import TeamCollector
 from tf_hrl.graph.workers import Workers
@@ -86,6 +87,7 @@ class GraphManager:
         """Makes the environments and the levels, and refuses whatever does not fit."""
         self.task_parameters = task = task_parameters or TaskParameters()
         self.device = choose_device(task.device)
+        schedule_for_one_thread()
         with self._doing("build"):
             env = make_batch(self.env_params, self.env_params.num_envs)
             agents, self.estimated_bounds = complete_goal_spaces(
