@@ -23,7 +23,7 @@ class Episodes:
         self._rows: Any = np.arange(len(group.members))
         self._seed = 0
         self._resets = np.zeros(len(self._rows), np.int64)
-        self._clock = np.zeros(len(self._rows), np.int64)
+        self._clock = [0] * len(self._rows)
         self._actions: list[list[np.ndarray]] = [[] for _ in self._rows]
         self._episode_starts: list[list[int]] = [[] for _ in self._rows]
         self.observation: Arrays = {}
@@ -35,23 +35,25 @@ class Episodes:
         self.observation = {name: np.concatenate([x[name] for x in firsts]) for name in firsts[0]}
 
     def step(self, action: np.ndarray, end_episode: np.ndarray, reset_env: np.ndarray) -> list:
-        """The fields of an `EnvStep` in order, flat and without flags."""
-        reached, reward, terminated, truncated, success = self._group.step(self._rows, action)
-        self._clock += 1
-        if self._max_frames is not None:
-            truncated = truncated | (self._clock >= self._max_frames)
-        for taken, record in zip(action.copy(), self._actions, strict=True):
-            if len(record) < MAX_RECORDED_STEPS:
-                record.append(taken)
+        """The observation's arrays, each row's `Result` as a matrix, and the arrays to act on next.
+
+        It loops in plain Python, because between two XLA programs every NumPy call starts cold.
+        """
+        reached, results = self._group.step(self._rows, action)
         self.observation = reached
-        resets = terminated | truncated | reset_env
-        if ended := (resets | end_episode).nonzero()[0].tolist():
-            self.observation = {name: x.copy() for name, x in reached.items()}
-        for row in ended:
-            self._put(row, self._reset_row(row) if resets[row] else self._new_episode(row))
-        reward, success = np.asarray(reward, np.float32), np.asarray(success, np.float32)
-        following = self.observation.values()
-        return [*reached.values(), reward, terminated, truncated, success, *following]
+        orders = zip(action.copy(), end_episode.tolist(), reset_env.tolist(), strict=True)
+        for row, (taken, ends, resets) in enumerate(orders):
+            self._clock[row] += 1
+            if self._clock[row] <= MAX_RECORDED_STEPS:
+                self._actions[row].append(taken)
+            reward, terminated, truncated, success = results[row]
+            if self._max_frames is not None and self._clock[row] >= self._max_frames:
+                results[row] = reward, terminated, (truncated := True), success
+            if terminated or truncated or resets:
+                self._go_on_from(reached, row, self._reset_row(row))
+            elif ends:
+                self._go_on_from(reached, row, self._new_episode(row))
+        return [*reached.values(), np.array(results, np.float32), *self.observation.values()]
 
     def get_record(self) -> dict[str, np.ndarray]:
         """All that `replay` needs."""
@@ -59,7 +61,7 @@ class Episodes:
         return {
             "seed": np.array(self._seed),
             "resets": self._resets.copy(),
-            "clock": self._clock.copy(),
+            "clock": np.array(self._clock, np.int64),
             "lengths": np.array([len(record) for record in self._actions]),
             "actions": np.array([action for record in self._actions for action in record]),
             "episode_starts": np.array(starts, np.int64).reshape(-1, 2),
@@ -88,12 +90,12 @@ class Episodes:
     def _replay_row(self, row: int, actions: np.ndarray, starts: set[int]) -> Arrays:
         observation = self._reset_row(row)
         for action in actions:
-            observation, _, terminated, truncated, _ = self._group.step(
+            observation, [(_, terminated, truncated, _)] = self._group.step(
                 self._rows[row : row + 1], action[None]
             )
             self._clock[row] += 1
             self._actions[row].append(action)
-            if terminated[0] or truncated[0]:  # it did not the first time, so it has diverged
+            if terminated or truncated:  # it did not the first time, so it has diverged
                 return {name: np.full(x.shape, np.nan) for name, x in observation.items()}
             if self._clock[row] in starts:
                 observation = self._new_episode(row) or observation
@@ -107,8 +109,13 @@ class Episodes:
 
     def _new_episode(self, row: int) -> Arrays | None:
         if self._clock[row] <= MAX_RECORDED_STEPS:
-            self._episode_starts[row].append(int(self._clock[row]))
+            self._episode_starts[row].append(self._clock[row])
         return self._group.new_episode(row)
+
+    def _go_on_from(self, reached: Arrays, row: int, observation: Arrays | None) -> None:
+        if self.observation is reached:  # which must still say where the action led
+            self.observation = {name: x.copy() for name, x in reached.items()}
+        self._put(row, observation)
 
     def _put(self, row: int, observation: Arrays | None) -> None:
         for name, x in (observation or {}).items():

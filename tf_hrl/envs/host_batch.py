@@ -1,7 +1,5 @@
 """Calls gymnasium environments from inside a TensorFlow graph."""
 
-import ctypes
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -17,10 +15,9 @@ from tf_hrl.core.tensors import Nest, Observation, spec
 from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep
 from tf_hrl.envs.episodes import Episodes
 from tf_hrl.envs.parcel import Parcel
+from tf_hrl.envs.python_calls import call_python
 from tf_hrl.envs.simulators import WrapperGroup, overridden_methods
 from tf_hrl.envs.wrappers import GymWrapper
-
-_THREAD = threading.local()
 
 
 class HostBatch(BatchedEnvironment):
@@ -32,8 +29,7 @@ class HostBatch(BatchedEnvironment):
         super().__init__(wrappers[0], len(wrappers), max_frames or wrappers[0].max_frames)
         self._group = WrapperGroup(wrappers)
         self._episodes = Episodes(self._group, self.max_frames)
-        views, flag = self.observation_spec, spec(dtype=tf.bool)
-        self._parcel = Parcel(EnvStep(views, spec(), flag, flag, spec(), {}, views))
+        self._parcel = Parcel((self.observation_spec, spec(4), self.observation_spec))
         self._thread = ThreadPoolExecutor(1)
         self._in_flight: Future[list] = Future()
         self._error: Exception | None = None
@@ -67,7 +63,9 @@ class HostBatch(BatchedEnvironment):
             return self._call_host(lambda: self._in_flight.result(), [], specs, self.rows)
 
     def unpack(self, packed: Nest) -> EnvStep:
-        return self._parcel.unpack(packed)
+        reached, results, following = self._parcel.unpack(packed)
+        reward, terminated, truncated, success = tf.unstack(results, axis=1)
+        return EnvStep(reached, reward, terminated > 0, truncated > 0, success, {}, following)
 
     def compute_reward(
         self, achieved: tf.Tensor, desired: tf.Tensor
@@ -135,19 +133,10 @@ class HostBatch(BatchedEnvironment):
     def _call_host(self, function: Callable[..., Any], inputs: Any, specs: Any, rows: int) -> Any:
         flat_specs = tf.nest.flatten(specs)
         types = [s.dtype for s in flat_specs]
-        outputs = tf.numpy_function(partial(self._from_graph, function), inputs, types)
-        outputs = tf.nest.flatten(outputs)
+        outputs = tf.nest.flatten(call_python(partial(self._guarded, function), inputs, types))
         for output, row_spec in zip(outputs, flat_specs, strict=True):
             output.set_shape([rows, *row_spec.shape])
         return tf.nest.pack_sequence_as(specs, outputs)
-
-    def _from_graph(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        if not hasattr(_THREAD, "is_known"):
-            # Python would otherwise build and free a state for TensorFlow's thread on every call,
-            # which costs as much as a simple environment's step.
-            ctypes.pythonapi.PyGILState_Ensure()
-            _THREAD.is_known = True
-        return self._guarded(function, *arguments)
 
     def _guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:

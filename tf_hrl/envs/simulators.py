@@ -15,6 +15,7 @@ from tf_hrl.envs.batch import SUCCESS_UNKNOWN
 from tf_hrl.envs.wrappers import GymWrapper
 
 Arrays = dict[str, np.ndarray]
+Result = tuple[float, bool, bool, float]  # reward, terminated, truncated, success
 
 
 class Simulators(Protocol):
@@ -54,12 +55,13 @@ class WrapperGroup:
             return None
         return None if observation is None else self._stack([observation])
 
-    def step(self, rows: np.ndarray, actions: np.ndarray) -> tuple[Arrays, Any, Any, Any, Any]:
-        """The observations, rewards, terminations, truncations and successes of `rows`."""
+    def step(self, rows: np.ndarray, actions: np.ndarray) -> tuple[Arrays, list[Result]]:
+        """The observations of `rows`, and each one's result."""
         if self._fast is not None:
             batch, reward, terminated, success = self._fast.step(rows, actions)
             batch = {name: np.array(batch[name], leaf.dtype) for name, leaf in self._leaves.items()}
-            return batch, reward, terminated, np.zeros(len(rows), bool), success
+            columns = reward, terminated, np.zeros(len(rows), bool), success
+            return batch, list(zip(*(np.asarray(x).tolist() for x in columns), strict=True))
         each = actions.tolist() if self._is_index else actions.astype(self._action_dtype)
         observations, results = [], []
         for row, action in zip(rows.tolist(), each, strict=True):
@@ -67,9 +69,8 @@ class WrapperGroup:
             observation, reward, done, reset = member.step(action)
             success = member.info.get("is_success", member.info.get("success", SUCCESS_UNKNOWN))
             observations.append(observation)
-            results.append((_number(reward), done, reset and not done, _number(success)))
-        reward, terminated, truncated, success = np.array(results, np.float32).T
-        return self._stack(observations), reward, terminated > 0, truncated > 0, success
+            results.append((_number(reward), bool(done), reset and not done, _number(success)))
+        return self._stack(observations), results
 
     def _stack(self, observations: list[Any]) -> Arrays:
         batch = {}
