@@ -120,7 +120,7 @@ def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
     """The flags that every speed benchmark has."""
     add = parser.add_argument
     add("--seconds", type=float, default=2.0, help="the length of a timed window")
-    add("--windows", type=int, default=3, help="how many windows the median is taken over")
+    add("--windows", type=int, default=7, help="how many windows the median is taken over")
     add("--table_only", action="store_true", help="run nothing, and write the table")
     add("--results", type=Path, default=REPOSITORY / "runs" / "benchmarks" / f"{name}.json")
     add("--page", type=Path, default=REPOSITORY / "docs" / "performance.md")

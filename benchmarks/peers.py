@@ -1,6 +1,6 @@
 """Installs Stable-Baselines3, SBX and tf-agents, and times them in turn with tf_hrl.
 
-For each preset, every library starts once per thread setting, and a short trial picks its best.
+For each preset, every library starts once per thread setting, and short trials pick its best.
 The winners then take turns at timed windows, so that a change in the machine's load meets them
 all. The exit status is 1 if a library fails or a mark is missed.
 """
@@ -20,6 +20,7 @@ from tf_hrl.runs.config.reading import read_config
 from tf_hrl.runs.tables import MISSING, markdown_table
 
 OURS = "tf_hrl"
+TRIALS = 3
 MARKS = {
     "bench_td3_pendulum": 2.0,
     "bench_td3_pendulum16": 1.3,
@@ -79,23 +80,28 @@ def start(stack: contextlib.ExitStack, library: str, preset: str, threads: int) 
 def at_its_best(
     stack: contextlib.ExitStack, library: str, preset: str, args: argparse.Namespace
 ) -> tuple[Contender, dict[str, Any]]:
-    """The library, running at the thread setting that wins a short trial."""
-    trials = []
+    """The library, running at the thread setting that wins a few short trials."""
+    settings = {}
     for threads in args.threads:
         contender = start(stack, library, preset, threads)
         start_up = contender.start_up()
         contender.rate(args.seconds / 5)  # for whatever is compiled on the second update
+        settings[str(threads)] = contender, CORES, start_up
         # Threads that hand work to each other are sometimes quicker on one core than on several.
-        for pinned in (False, True)[: 1 + (threads == 1 and harness.CAN_PIN and len(CORES) > 1)]:
-            cores = CORES[-1:] if pinned else CORES
+        if threads == 1 and harness.CAN_PIN and len(CORES) > 1:
+            settings["1, pinned"] = contender, CORES[-1:], start_up
+    rates: dict[str, list[float]] = {name: [] for name in settings}
+    for _ in range(TRIALS):
+        for name, (contender, cores, _) in settings.items():
             contender.pin(cores)
-            figures = {"threads": f"{threads}{', pinned' * pinned}", "start_up": start_up}
-            trials.append((contender.rate(args.seconds / 3), contender, cores, figures))
-    _, best, cores, figures = max(trials, key=lambda trial: trial[0])
-    for other in {contender for _, contender, _, _ in trials} - {best}:
+            rates[name].append(contender.rate(args.seconds / 5))
+    trials = {name: round(statistics.median(each)) for name, each in rates.items()}
+    winner = max(trials, key=trials.__getitem__)
+    best, cores, start_up = settings[winner]
+    for other in {contender for contender, _, _ in settings.values()} - {best}:
         other.process.kill()
     best.pin(cores)
-    return best, figures | {"trials": {x["threads"]: round(rate) for rate, *_, x in trials}}
+    return best, {"threads": winner, "start_up": start_up, "trials": trials}
 
 
 def race(preset: str, args: argparse.Namespace) -> dict[str, dict[str, Any]]:
