@@ -3,7 +3,7 @@
     python -m benchmarks.ant_maze [--seed N]
 
 A run evaluates only the far target, so this plays the two nearer ones at the same moments. It can
-be stopped and started again.
+be stopped and started again, and the picture shows every seed that has been run.
 """
 
 import argparse
@@ -16,12 +16,14 @@ from tf_hrl.runs.process import import_tensorflow, quiet_tensorflow
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 NEAR_TARGETS, FAR_TARGET = ((16, 0), (16, 16)), (0, 16)
+NEAR_EPISODES = 20
 
 Curves = dict[str, dict[str, float]]  # success by step count and target
 
 
 def train_and_follow(root: Path, seed: int, curves_file: Path) -> int | None:
     """Returns the signal that stopped the run, if any."""
+    from tf_hrl.core.steps import EnvironmentEpisodes
     from tf_hrl.graph import Callback
     from tf_hrl.graph.evaluation import Evaluator
     from tf_hrl.graph.players import StackPlayer
@@ -36,7 +38,7 @@ def train_and_follow(root: Path, seed: int, curves_file: Path) -> int | None:
     def success(graph, target) -> float:
         if target not in evaluators:
             task = dataclasses.replace(graph.env_params, eval_kwargs={"target": target})
-            episodes = graph.schedule_params.evaluation_steps
+            episodes = EnvironmentEpisodes(NEAR_EPISODES)
             evaluators[target] = Evaluator(StackPlayer(graph.collector.stack), task, episodes)
         return evaluators[target].run(graph.env_steps)["success_rate"]
 
@@ -51,17 +53,22 @@ def train_and_follow(root: Path, seed: int, curves_file: Path) -> int | None:
     return train(config, RunFolder(root), callbacks=[NearTargets()]).signal
 
 
-def draw(curves: Curves, picture: Path) -> None:
+def draw(root: Path, picture: Path) -> None:
+    """One panel for each target, with a line for each seed in `root`."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(6, 3), layout="constrained")
-    axes = figure.subplots()
-    millions = [int(steps) / 1e6 for steps in curves]
-    for target in map(str, (*NEAR_TARGETS, FAR_TARGET)):
-        axes.plot(millions, [rates[target] for rates in curves.values()], "o-", label=target)
-    axes.set(xlabel="Million steps", ylabel="Success rate", xlim=0, ylim=(-0.03, 1.03))
-    axes.legend(title="Target")
-    figure.savefig(picture, dpi=110)
+    figure = Figure(figsize=(9, 2.8), layout="constrained")
+    panels = figure.subplots(1, 3, sharey=True)
+    for axes, target in zip(panels, map(str, (*NEAR_TARGETS, FAR_TARGET)), strict=True):
+        for file in sorted(root.glob("seed*.json")):
+            curves: Curves = json.loads(file.read_text())
+            millions = [int(steps) / 1e6 for steps in curves]
+            rates = [each[target] for each in curves.values()]
+            axes.plot(millions, rates, ".-", label=file.stem.removeprefix("seed"))
+        axes.set(title=f"Target {target}", xlabel="Million steps", xlim=0, ylim=(-0.03, 1.03))
+    panels[0].set_ylabel("Success rate")
+    panels[0].legend(title="Seed")
+    figure.savefig(picture, dpi=100)
 
 
 def main() -> int:
@@ -75,7 +82,7 @@ def main() -> int:
     curves_file = args.root_dir / f"seed{args.seed}.json"
     if signal := train_and_follow(args.root_dir / f"seed{args.seed}", args.seed, curves_file):
         return 128 + signal
-    draw(json.loads(curves_file.read_text()), args.picture)
+    draw(args.root_dir, args.picture)
     print(f"Drew {args.picture}")
     return 0
 
