@@ -46,6 +46,12 @@ class Cluster(NamedTuple):
         return json.dumps({"cluster": {"worker": self.addresses}, "task": task})
 
 
+def host_and_port(address: str) -> tuple[str, int]:
+    """The parts of a worker's address, without the brackets of an IPv6 host."""
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
+
+
 def abandon_run(reason: str) -> NoReturn:
     """Exits at once, from any thread: the main one may be waiting inside TensorFlow."""
     print(

@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from tf_hrl.core.cluster import Cluster
+from tf_hrl.core.cluster import Cluster, host_and_port
 
 _SECONDS_BETWEEN_LOOKS = 0.005
 
@@ -23,7 +23,7 @@ def kept_on_loopback(cluster: Cluster) -> Iterator[None]:
     if sys.platform != "linux" or not all(map(_is_loopback, cluster.addresses)):
         yield
         return
-    port, over = int(cluster.addresses[cluster.place].rpartition(":")[2]), threading.Event()
+    port, over = host_and_port(cluster.addresses[cluster.place])[1], threading.Event()
 
     def look() -> None:  # The block may wait long for the others, with the port already open.
         while not _confine(port) and not over.wait(_SECONDS_BETWEEN_LOOKS):
@@ -40,7 +40,7 @@ def kept_on_loopback(cluster: Cluster) -> Iterator[None]:
 
 
 def _is_loopback(address: str) -> bool:
-    host = address.rpartition(":")[0].strip("[]")
+    host, _ = host_and_port(address)
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_hrl.core.cluster import Cluster, abandon_run
+from tf_hrl.core.cluster import Cluster, abandon_run, host_and_port
 from tf_hrl.core.variables import HOST, counter
 from tf_hrl.graph.device import prepare_devices
 from tf_hrl.graph.loopback import kept_on_loopback
@@ -152,10 +152,9 @@ class _Watch(threading.Thread):
 
 
 def _answers(address: str) -> bool:
-    host, _, port = address.rpartition(":")
     for _ in range(3):
         try:
-            socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_ANSWER).close()
+            socket.create_connection(host_and_port(address), _SECONDS_TO_ANSWER).close()
             return True
         except OSError:
             continue
