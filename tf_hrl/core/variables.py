@@ -69,7 +69,7 @@ class PackedVariable(NestVariable):
 def row_state(initial: Nest, in_graph: bool) -> NestVariable:
     """Holds state for each row of an environment.
 
-    A gymnasium environment means one XLA call per step, and each variable adds to its cost. So
+    A gymnasium environment can mean one XLA call per step, and each variable adds to its cost. So
     there a small nest is packed.
     """
     packer = Packer(specs_of(initial), tf.float64)

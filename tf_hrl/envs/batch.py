@@ -36,6 +36,10 @@ class EnvStep(NamedTuple):
     next_observation: Observation  # what to act on next
 
 
+# Given whether to step at all and the command, gives whether it did step and the packed result.
+StepIf = Callable[[tf.Tensor, Command], tuple[tf.Tensor, Nest]]
+
+
 class BatchedEnvironment(Stateful, ABC):
     """`rows` copies of an environment that step together inside a TensorFlow graph."""
 
@@ -60,6 +64,10 @@ class BatchedEnvironment(Stateful, ABC):
     @abstractmethod
     def step(self, command: Command, meanwhile: Callable[[], Any] | None = None) -> EnvStep:
         """Carries out a command, and runs `meanwhile` at the same time where that is possible."""
+
+    def packed_step_from_xla(self) -> StepIf | None:
+        """A `packed_step` that calls Python from inside an XLA program, if there can be one."""
+        return None
 
     def packed_step(self, command: Command, meanwhile: Callable[[], Any] | None = None) -> Nest:
         """`step` without its `unpack`, which is cheaper inside the XLA program that follows."""

@@ -12,10 +12,10 @@ import tensorflow as tf
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.spaces import ACHIEVED_GOAL
 from tf_hrl.core.tensors import Nest, Observation, spec
-from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep
+from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep, StepIf
 from tf_hrl.envs.episodes import Episodes
 from tf_hrl.envs.parcel import Parcel
-from tf_hrl.envs.python_calls import call_python
+from tf_hrl.envs.python_calls import XlaCallback, call_python
 from tf_hrl.envs.simulators import WrapperGroup, overridden_methods
 from tf_hrl.envs.wrappers import GymWrapper
 
@@ -33,6 +33,7 @@ class HostBatch(BatchedEnvironment):
         self._thread = ThreadPoolExecutor(1)
         self._in_flight: Future[list] = Future()
         self._error: Exception | None = None
+        self._callback: XlaCallback | None = None
         self._takes_batches: dict[str, bool] = {}
         self.python_hooks = [
             f"{type(self.model).__name__}.{name}"
@@ -61,6 +62,17 @@ class HostBatch(BatchedEnvironment):
             finished = meanwhile()
         with tf.control_dependencies([finished]):
             return self._call_host(lambda: self._in_flight.result(), [], specs, self.rows)
+
+    def packed_step_from_xla(self) -> StepIf | None:
+        if not XlaCallback.is_available():
+            return None
+        flag = spec(dtype=tf.bool)
+        inputs, results = (
+            [spec(self.rows, *x.shape, dtype=x.dtype) for x in specs]
+            for specs in (Command(self.action_spec, flag, flag), self._parcel.piece_specs)
+        )
+        callback = self._callback = XlaCallback(self._step_on_own_thread, inputs, results)
+        return lambda wanted, command: callback.call_if(wanted, *command)
 
     def unpack(self, packed: Nest) -> EnvStep:
         reached, results, following = self._parcel.unpack(packed)
@@ -97,6 +109,8 @@ class HostBatch(BatchedEnvironment):
                 raise
             # When eager, TensorFlow has wiped the cause on the way here.
             raise self._error from self._error.__cause__ or self._error.__context__
+        if self._callback:
+            self._callback.raise_if_failed()
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -108,6 +122,10 @@ class HostBatch(BatchedEnvironment):
 
     def _step(self, *command: np.ndarray) -> list[np.ndarray]:
         return self._parcel.pack(self._episodes.step(*command))
+
+    def _step_on_own_thread(self, *command: np.ndarray) -> list[np.ndarray]:
+        # XLA's threads take turns, and a simulator may be tied to one, as OpenGL is.
+        return self._thread.submit(self._guarded, self._step, *command).result()
 
     def _submit(self, *command: np.ndarray) -> bool:
         self._in_flight = self._thread.submit(self._step, *map(np.array, command))

@@ -73,6 +73,7 @@ class Collector(Stateful):
         self.scheduled = counter(2, len(UNITS))  # Coach's counters, for training and for heatup
         self.tally, self.lifetime_tally = Tally(), Tally()
         self._guard = FiniteGuard("Training")
+        self._was_heatup = False
         self._make_loop(eager)
 
     @property
@@ -117,6 +118,9 @@ class Collector(Stateful):
     def run(self, until: StepUnit, heatup: bool, max_batched_steps: int) -> None:
         """Steps for a short while, stopping where the schedule's counter reaches `until`."""
         ends = [until.num_steps if isinstance(until, unit) else tf.int64.max for unit in UNITS]
+        if self._was_heatup and not heatup:
+            self.loop.slow_down()
+        self._was_heatup = heatup
         self.loop.run(max_batched_steps, tf.constant(heatup), tf.constant(ends, tf.int64))
         for name, trainer in self.trainers.items():
             if not trainer.tally.is_finite() and not self._guard.blames_environment():

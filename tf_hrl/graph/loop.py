@@ -10,7 +10,7 @@ import tensorflow as tf
 from tf_hrl.core.errors import NonFiniteError
 from tf_hrl.core.tensors import Nest, Observation, as_count, compiled, flatten_rows
 from tf_hrl.core.variables import counter
-from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep
+from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep, StepIf
 
 SECONDS_PER_CALL = 0.5
 _MAX_GROWTH = 4
@@ -19,9 +19,9 @@ _MAX_GROWTH = 4
 class Loop:
     """Alternates the environment's step and `react`, which gives the next command and a go-ahead.
 
-    `xla` says that XLA can compile `react`. On a tensor task the whole loop is then one program.
-    Any other is a graph loop. Python gets control back about twice a second; no result depends on
-    when.
+    `xla` says that XLA can compile `react`. The whole loop is then one program, on a tensor task
+    and wherever XLA can call the environment. Any other is a graph loop. Python gets control back
+    about twice a second; no result depends on when.
     """
 
     def __init__(
@@ -40,9 +40,14 @@ class Loop:
         def unpack_and_react(packed: Nest, *arguments: tf.Tensor) -> tuple[Command, tf.Tensor]:
             return react(env.unpack(packed), *arguments)
 
-        self._react = compiled(unpack_and_react, eager or env.in_graph or not xla)
         self._steps_per_call = 1
-        self.program = compiled(self._loop, eager, xla and env.in_graph)
+        if xla and not eager and meanwhile is None and (step_if := env.packed_step_from_xla()):
+            self._react = unpack_and_react
+            # The outer graph keeps it off the main thread, where a signal could break into a call.
+            self.program = compiled(compiled(partial(self._calling_loop, step_if)), xla=False)
+        else:
+            self._react = compiled(unpack_and_react, eager or env.in_graph or not xla)
+            self.program = compiled(self._loop, eager, xla and env.in_graph)
 
     def run(self, max_steps: int | None, *arguments: tf.Tensor) -> tuple[int, bool]:
         """Takes some batched steps. Returns how many, and whether `react` wants to go on."""
@@ -57,6 +62,10 @@ class Loop:
             self._steps_per_call = max(1, min(fitting, _MAX_GROWTH * max(self._steps_per_call, 8)))
         return int(taken), bool(go_on)
 
+    def slow_down(self) -> None:
+        """Starts again from short calls, since steps are about to take longer."""
+        self._steps_per_call = 1
+
     def _loop(self, max_steps: tf.Tensor, *arguments: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         meanwhile = partial(self._meanwhile, *arguments) if self._meanwhile else None
 
@@ -68,6 +77,20 @@ class Loop:
         taken, go_on, _ = tf.while_loop(
             lambda taken, go_on, _: (taken < max_steps) & go_on, body, start, parallel_iterations=1
         )
+        return taken, go_on
+
+    def _calling_loop(
+        self, step_if: StepIf, max_steps: tf.Tensor, *arguments: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """`_loop` with the step last, so that it can end before reacting to a step that failed."""
+
+        def body(taken: tf.Tensor, _: tf.Tensor, __: tf.Tensor, packed: Nest) -> tuple[Any, ...]:
+            command, go_on = self._react(packed, *arguments)
+            return taken + 1, go_on, *step_if((taken + 1 < max_steps) & go_on, command)
+
+        first = step_if(max_steps > 0, self._first_command())
+        start = (tf.constant(0, tf.int64), tf.constant(True), *first)
+        taken, go_on, _, _ = tf.while_loop(lambda _, __, stepped, ___: stepped, body, start)
         return taken, go_on
 
 
