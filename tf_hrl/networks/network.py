@@ -1,6 +1,6 @@
 """A Keras layer whose parameters are one flat vector."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tf_hrl.core.variables import Stateful
 from tf_hrl.networks.adam import Adam
+from tf_hrl.networks.fusion import LARGE, unfused
 from tf_hrl.tf_util import GetFlat, copy, flat_grad, numel, var_shape
 
 
@@ -48,10 +49,10 @@ class Network(Stateful):
 
     def minimize(self, loss_fn: Callable[[Any], tuple[tf.Tensor, Any]]) -> tuple[tf.Tensor, Any]:
         """Takes one step on `loss_fn(network)`, which returns the loss and anything else."""
-        pieces = self.unflatten(self.weights)
+        pieces = tf.split(self.weights, self._sizes)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(pieces)
-            loss, extra = loss_fn(partial(self._run, pieces))
+            loss, extra = loss_fn(partial(self._run, self._shape(pieces)))
         self.optimizer.step(self.weights, flat_grad(loss, pieces, tape=tape))
         return loss, extra
 
@@ -64,8 +65,14 @@ class Network(Stateful):
 
     def unflatten(self, vector: Any) -> list[tf.Tensor]:
         """Cuts a vector into the shapes of the layer's weights."""
-        pieces = zip(tf.split(vector, self._sizes), self._shapes, strict=True)
-        return [tf.reshape(piece, shape) for piece, shape in pieces]
+        return self._shape(tf.split(vector, self._sizes))
+
+    def _shape(self, pieces: Iterable[tf.Tensor]) -> list[tf.Tensor]:
+        if sum(self._sizes) >= LARGE:
+            # Merged with their neighbours, the cuts make XLA copy all the weights, and the join of
+            # the gradients goes element by element on several threads.
+            pieces = map(unfused, pieces)
+        return [tf.reshape(x, shape) for x, shape in zip(pieces, self._shapes, strict=True)]
 
 
 def _call_with(layer: Any, values: list[tf.Tensor], *inputs: Any, **options: Any) -> Any:
