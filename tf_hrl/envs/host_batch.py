@@ -16,7 +16,7 @@ from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep, StepIf
 from tf_hrl.envs.episodes import Episodes
 from tf_hrl.envs.parcel import Parcel
 from tf_hrl.envs.python_calls import XlaCallback, call_python
-from tf_hrl.envs.simulators import WrapperGroup, overridden_methods
+from tf_hrl.envs.simulators import WrapperGroup, is_free_of_threads, overridden_methods
 from tf_hrl.envs.wrappers import GymWrapper
 
 
@@ -71,7 +71,10 @@ class HostBatch(BatchedEnvironment):
             [spec(self.rows, *x.shape, dtype=x.dtype) for x in specs]
             for specs in (Command(self.action_spec, flag, flag), self._parcel.piece_specs)
         )
-        callback = self._callback = XlaCallback(self._step_on_own_thread, inputs, results)
+        step = partial(self._guarded, self._step)
+        if not self.declared("steps_on_any_thread", is_free_of_threads(self.model)):
+            step = partial(self._on_own_thread, step)
+        callback = self._callback = XlaCallback(step, inputs, results)
         return lambda wanted, command: callback.call_if(wanted, *command)
 
     def unpack(self, packed: Nest) -> EnvStep:
@@ -123,9 +126,9 @@ class HostBatch(BatchedEnvironment):
     def _step(self, *command: np.ndarray) -> list[np.ndarray]:
         return self._parcel.pack(self._episodes.step(*command))
 
-    def _step_on_own_thread(self, *command: np.ndarray) -> list[np.ndarray]:
+    def _on_own_thread(self, function: Callable[..., Any], *arguments: Any) -> Any:
         # XLA's threads take turns, and a simulator may be tied to one, as OpenGL is.
-        return self._thread.submit(self._guarded, self._step, *command).result()
+        return self._thread.submit(function, *arguments).result()
 
     def _submit(self, *command: np.ndarray) -> bool:
         self._in_flight = self._thread.submit(self._step, *map(np.array, command))

@@ -99,6 +99,15 @@ def overridden_methods(wrapper: GymWrapper) -> list[str]:
     ]
 
 
+def is_free_of_threads(wrapper: GymWrapper) -> bool:
+    """Whether only gymnasium's and our own code runs in a step, and it draws nothing."""
+    layers: list[Any] = [wrapper, wrapper.internal_env]
+    while isinstance(layers[-1], gymnasium.Wrapper):
+        layers.append(layers[-1].env)
+    packages = {type(layer).__module__.partition(".")[0] for layer in layers}
+    return packages <= {"gymnasium", "tf_hrl"} and layers[-1].render_mode is None
+
+
 def _is_bare(env: gymnasium.Env) -> bool:
     while isinstance(env, OrderEnforcing | PassiveEnvChecker):
         env = env.env
