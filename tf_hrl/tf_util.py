@@ -218,6 +218,8 @@ class FCNet(keras.layers.Layer):
     kernel 1, ... With `flatten`, the last size must be 1 and the output is one vector.
     """
 
+    _product = staticmethod(tf.matmul)
+
     def __init__(
         self,
         layers_sizes: Sequence[int],
@@ -266,7 +268,7 @@ class FCNet(keras.layers.Layer):
         if inputs.shape.rank > 2:
             x = tf.reshape(x, [-1, inputs.shape[-1]])
         for index, (kernel, bias) in enumerate(self._dense):
-            x = tf.matmul(self.activation(x) if index else x, kernel) + bias
+            x = self._product(self.activation(x) if index else x, kernel) + bias
         if self.flatten:
             return tf.reshape(x, [-1])
         if inputs.shape.rank > 2:

@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from tf_hrl.networks.fusion import LARGE, unfused
+from tf_hrl.networks.product import product
 from tf_hrl.tf_util import xavier_initializer
 
 
@@ -30,7 +31,7 @@ class Ensemble(keras.layers.Layer):
             x = unfused(tf.broadcast_to(unfused(x), [self.members, *x.shape]))
         for depth, weights in enumerate(zip(self.kernels, self.biases, strict=True)):
             kernel, bias = (w.value[0] if first_only else w.value for w in weights)
-            x = tf.matmul(tf.nn.relu(x) if depth else x, kernel) + bias
+            x = product(tf.nn.relu(x) if depth else x, kernel) + bias
         return x
 
     @staticmethod

@@ -9,7 +9,14 @@ import tensorflow as tf
 from tf_hrl.core.transitions import Features
 from tf_hrl.networks.encoder import Encoder
 from tf_hrl.networks.ensemble import Ensemble
+from tf_hrl.networks.product import product
 from tf_hrl.tf_util import FCNet
+
+
+class QuickFCNet(FCNet):
+    """`FCNet` on `product`, whose barriers the public layer keeps out of users' graphs."""
+
+    _product = staticmethod(product)
 
 
 class Perceptron(keras.layers.Layer):
@@ -24,7 +31,7 @@ class Perceptron(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.encoder, self.dense = Encoder(example), FCNet(list(sizes), activation)
+        self.encoder, self.dense = Encoder(example), QuickFCNet(list(sizes), activation)
         self(example)
         kernel = self.dense.weights[-2]
         kernel.assign(kernel * output_scale)
@@ -64,7 +71,7 @@ class QHeads(keras.layers.Layer):
         super().__init__(**kwargs)
         self.heads, self.dueling, self.outputs = heads, dueling, actions + dueling
         self.encoder = Encoder(example)
-        self.torso = FCNet(list(hidden), "relu") if hidden and not separate else None
+        self.torso = QuickFCNet(list(hidden), "relu") if hidden and not separate else None
         self.ensemble = Ensemble(heads, (*(hidden if separate else ()), self.outputs))
 
     def call(self, features: Features) -> tf.Tensor:
