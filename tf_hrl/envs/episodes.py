@@ -37,7 +37,7 @@ class Episodes:
     def step(self, action: np.ndarray, end_episode: np.ndarray, reset_env: np.ndarray) -> list:
         """The observation's arrays, each row's `Result` as a matrix, and the arrays to act on next.
 
-        It loops in plain Python, because between two XLA programs every NumPy call starts cold.
+        It loops in plain Python, because after XLA's kernels every NumPy call starts cold.
         """
         reached, results = self._group.step(self._rows, action)
         self.observation = reached

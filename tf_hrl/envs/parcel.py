@@ -11,7 +11,7 @@ from tf_hrl.core.tensors import Nest, Packer
 class Parcel:
     """Joins a nest's floats and flags into one matrix. Integers and images travel beside it.
 
-    Each array costs time on its way out of Python, and again as an argument of an XLA program.
+    Each array costs time on its way out of Python.
     """
 
     def __init__(self, specs: Nest) -> None:
