@@ -12,7 +12,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import Leaf, bounds, leaves, pick
 from tf_hrl.envs import wrappers
 from tf_hrl.envs.batch import SUCCESS_UNKNOWN
-from tf_hrl.envs.wrappers import GymWrapper
+from tf_hrl.envs.wrappers import GymWrapper, wrappers_around
 
 Arrays = dict[str, np.ndarray]
 Result = tuple[float, bool, bool, float]  # reward, terminated, truncated, success
@@ -101,9 +101,8 @@ def overridden_methods(wrapper: GymWrapper) -> list[str]:
 
 def is_free_of_threads(wrapper: GymWrapper) -> bool:
     """Whether only gymnasium's and our own code runs in a step, and it draws nothing."""
-    layers: list[Any] = [wrapper, wrapper.internal_env]
-    while isinstance(layers[-1], gymnasium.Wrapper):
-        layers.append(layers[-1].env)
+    env = wrapper.internal_env
+    layers: list[Any] = [wrapper, env, *(outer.env for outer in wrappers_around(env))]
     packages = {type(layer).__module__.partition(".")[0] for layer in layers}
     return packages <= {"gymnasium", "tf_hrl"} and layers[-1].render_mode is None
 

@@ -43,7 +43,9 @@ class GymWrapper:
         env = _make(env_name, make_kwargs)
         self._name = env_name if isinstance(env_name, str) else type(env.unwrapped).__name__
         if self._keeps_time_limit or max_frames is None:
-            limits += [w._max_episode_steps for w in _wrappers(env) if isinstance(w, TimeLimit)]
+            limits += [
+                w._max_episode_steps for w in wrappers_around(env) if isinstance(w, TimeLimit)
+            ]
         self.max_frames: int | None = min(limits, default=None)
         self.internal_env = env if self._keeps_time_limit else _without_time_limits(env)
         self.observation_space = env.observation_space
@@ -227,7 +229,8 @@ def _explain_failure(env_name: str, error: Exception) -> UsageError:
     return UserEnvironmentError(f"Making the environment {env_name!r} raised {error!r}.")
 
 
-def _wrappers(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:
+def wrappers_around(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:
+    """The environment's gymnasium wrappers, outermost first."""
     while isinstance(env, gymnasium.Wrapper):
         yield env
         env = env.env
