@@ -1,12 +1,16 @@
 """Package metadata and the supported version ranges. requirements.txt pins the tested versions."""
 
-import runpy
+import re
 from pathlib import Path
 
 from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
 README = ROOT / "README.md"
+VERSION = re.findall(r'__version__ = "(.*)"', (ROOT / "tf_hrl" / "__init__.py").read_text())[0]
+
+# The tested minor release: tf_hrl.xla and the server make private calls, which another may change.
+TENSORFLOW = ">=2.22,<2.23"
 
 # tf-agents pins a pygame that has no wheels after Python 3.11, and typing-extensions 4.5.0. The
 # upper limits lead pip straight to the last releases that accept the latter.
@@ -20,7 +24,7 @@ TF_AGENTS = [
 
 setup(
     name="tf_hrl",
-    version=runpy.run_path(str(ROOT / "tf_hrl" / "__init__.py"))["__version__"],
+    version=VERSION,
     description="Hierarchical reinforcement learning on TensorFlow 2 and Keras 3",
     long_description=README.read_text(encoding="utf-8") if README.exists() else "",
     long_description_content_type="text/markdown",
@@ -36,7 +40,7 @@ setup(
     # The presets go inside the package: a top-level `gin` would collide with the gin library.
     packages=[*find_packages(include=["tf_hrl", "tf_hrl.*"]), "tf_hrl.presets"],
     package_dir={"tf_hrl": "tf_hrl", "tf_hrl.presets": "gin"},
-    package_data={"tf_hrl.presets": ["**/*.gin"]},
+    package_data={"tf_hrl": ["py.typed"], "tf_hrl.presets": ["**/*.gin"]},
     install_requires=[
         "aiohttp>=3.10,<4",
         "filelock>=3.12",
@@ -47,12 +51,13 @@ setup(
         "matplotlib>=3.9,<4",
         "numpy>=2,<3",
         "pillow>=10.1",
+        "psutil>=6",
         "tensorboard>=2.22,<3",
-        "tensorflow>=2.22,<3",
+        f"tensorflow{TENSORFLOW}",
         "tqdm>=4.66,<5",
     ],
     extras_require={
-        "gpu": ["tensorflow[and-cuda]>=2.22,<3; sys_platform == 'linux'"],
+        "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}; sys_platform == 'linux'"],
         "mujoco": ["gymnasium[mujoco]", "mujoco>=4.2,<5"],
         "tf-agents": [f"{name}; python_version < '3.12'" for name in TF_AGENTS],
     },

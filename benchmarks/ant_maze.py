@@ -12,7 +12,7 @@ import json
 import sys
 from pathlib import Path
 
-from tf_hrl.runs.process import import_tensorflow, quiet_tensorflow
+from tf_hrl.core.process import import_tensorflow, quiet_tensorflow
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 NEAR_TARGETS, FAR_TARGET = ((16, 0), (16, 16)), (0, 16)
@@ -23,14 +23,14 @@ Curves = dict[str, dict[str, float]]  # success by step count and target
 
 def train_and_follow(root: Path, seed: int, curves_file: Path) -> int | None:
     """Returns the signal that stopped the run, if any."""
+    from tf_hrl.api.training import train
+    from tf_hrl.config.reading import read_config
     from tf_hrl.core.steps import EnvironmentEpisodes
     from tf_hrl.graph import Callback
-    from tf_hrl.graph.evaluation import Evaluator
-    from tf_hrl.graph.players import StackPlayer
-    from tf_hrl.runs.config.reading import read_config
     from tf_hrl.runs.files import write_text
     from tf_hrl.runs.folder import RunFolder
-    from tf_hrl.runs.training import train
+    from tf_hrl.training.evaluation import Evaluator
+    from tf_hrl.training.players import StackPlayer
 
     curves: Curves = json.loads(curves_file.read_text()) if curves_file.exists() else {}
     evaluators = {}

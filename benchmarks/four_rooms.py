@@ -8,7 +8,7 @@ Prints a Markdown table with a row for each run of `hdqn_four_rooms`.
 import argparse
 from pathlib import Path
 
-from tf_hrl.runs.process import import_tensorflow, quiet_tensorflow, use_threads
+from tf_hrl.core.process import import_tensorflow, quiet_tensorflow, use_threads
 
 RANDOM_EPISODES = 1000
 

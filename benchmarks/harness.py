@@ -19,8 +19,8 @@ REPOSITORY = Path(__file__).resolve().parents[1]
 sys.path.insert(1, str(REPOSITORY))  # The checkout need not be installed.
 
 from tf_hrl.core.errors import UsageError  # noqa: E402
+from tf_hrl.core.process import processor  # noqa: E402
 from tf_hrl.runs.files import write_text  # noqa: E402
-from tf_hrl.runs.process import processor  # noqa: E402
 
 CONTENDERS = REPOSITORY / "benchmarks" / "contenders"
 CAN_PIN = hasattr(os, "sched_setaffinity")

@@ -14,12 +14,12 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from tf_hrl.api.training import train
+from tf_hrl.config.building import Builder
+from tf_hrl.config.reading import read_config
+from tf_hrl.config.resolving import plan_config
 from tf_hrl.graph import Callback
-from tf_hrl.runs.config.building import Builder
-from tf_hrl.runs.config.reading import read_config
-from tf_hrl.runs.config.resolving import plan_config
 from tf_hrl.runs.folder import RunFolder
-from tf_hrl.runs.training import train
 
 ALLOWED_GROWTH = 0.02
 

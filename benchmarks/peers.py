@@ -15,9 +15,9 @@ from typing import Any
 import harness
 from harness import CONTENDERS, CORES, REPOSITORY, Contender, ContenderError
 
+from tf_hrl.config.reading import read_config
 from tf_hrl.core.errors import UsageError
-from tf_hrl.runs.config.reading import read_config
-from tf_hrl.runs.tables import MISSING, markdown_table
+from tf_hrl.report.tables import MISSING, markdown_table
 
 OURS = "tf_hrl"
 TRIALS = 3

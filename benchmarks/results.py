@@ -9,13 +9,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from tf_hrl.config.preset_headers import Preset, read_presets
 from tf_hrl.core.errors import UsageError
+from tf_hrl.report.tables import MISSING, duration, markdown_table, number
 from tf_hrl.runs.files import write_text
-from tf_hrl.runs.preset_headers import Preset, read_presets
-from tf_hrl.runs.sweep import pool
-from tf_hrl.runs.sweep.summary import Summary
-from tf_hrl.runs.sweep.trials import Trial, Variant, fingerprint, parse_seeds, trials_of
-from tf_hrl.runs.tables import MISSING, duration, markdown_table, number
+from tf_hrl.sweep import pool
+from tf_hrl.sweep.summary import Summary
+from tf_hrl.sweep.trials import Trial, Variant, fingerprint, parse_seeds, trials_of
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 BEGIN, END = "<!-- results:begin -->", "<!-- results:end -->"

@@ -17,10 +17,10 @@ import harness
 import peers
 from harness import CORES, Contender, ContenderError, start_ours
 
-from tf_hrl.core.cluster import Cluster
 from tf_hrl.core.errors import UsageError
-from tf_hrl.runs.launcher import free_addresses
-from tf_hrl.runs.tables import markdown_table
+from tf_hrl.parallel.cluster import Cluster
+from tf_hrl.parallel.launcher import free_addresses
+from tf_hrl.report.tables import markdown_table
 
 RARE_LINES = "VisualizationParameters.log_every_steps = 1000000"
 WORKERS_PRESET, AVERAGE_EVERY = "bench_td3_pendulum16", 256

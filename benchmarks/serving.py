@@ -24,8 +24,8 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
+from tf_hrl.core.process import processor, quiet_tensorflow
 from tf_hrl.core.spaces import split
-from tf_hrl.runs.process import processor, quiet_tensorflow
 from tf_hrl.serving import load_policy
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -54,8 +54,8 @@ def main() -> int:
 
 def export_two_versions(root_dir: str | None, scratch: Path) -> tuple[Path, Path]:
     """A policy folder, and a version to move into it later whose weights are a little larger."""
+    from tf_hrl.config import building, reading, resolving
     from tf_hrl.graph import TaskParameters
-    from tf_hrl.runs.config import building, reading, resolving
     from tf_hrl.runs.loading import load_run
     from tf_hrl.serving.export import export_policy
 

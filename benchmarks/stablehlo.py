@@ -21,15 +21,15 @@ TOLERANCE = 1e-3
 
 def write(args: argparse.Namespace) -> int:
     sys.path.insert(1, str(Path(__file__).resolve().parents[1]))
-    from tf_hrl.runs import process
+    from tf_hrl.core import process
 
     process.quiet_tensorflow()
     import tensorflow as tf
 
+    from tf_hrl.config.building import Builder
+    from tf_hrl.config.reading import read_config
+    from tf_hrl.config.resolving import plan_config
     from tf_hrl.core.errors import UsageError
-    from tf_hrl.runs.config.building import Builder
-    from tf_hrl.runs.config.reading import read_config
-    from tf_hrl.runs.config.resolving import plan_config
 
     by_handle = {}
 

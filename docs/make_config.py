@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tf_hrl.runs.config.registry import Configurable, built_ins
-from tf_hrl.runs.process import quiet_tensorflow
-from tf_hrl.runs.tables import markdown_table
+from tf_hrl.config.registry import Configurable, built_ins
+from tf_hrl.core.process import quiet_tensorflow
+from tf_hrl.report.tables import markdown_table
 
 PAGE = Path(__file__).with_name("config.md")
 OPENING = """# Config reference

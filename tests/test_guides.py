@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 from tests import toys
-from tests.runs.commands import command
+from tests.commands import command
 from tf_hrl.runs import load_run
 from tf_hrl.serving import load_policy
 

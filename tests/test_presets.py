@@ -2,10 +2,10 @@ from contextlib import closing
 
 import pytest
 
-from tf_hrl.runs.config.building import Builder
-from tf_hrl.runs.config.presets import presets
-from tf_hrl.runs.config.reading import read_config
-from tf_hrl.runs.config.resolving import plan_config
+from tf_hrl.config.building import Builder
+from tf_hrl.config.presets import presets
+from tf_hrl.config.reading import read_config
+from tf_hrl.config.resolving import plan_config
 
 
 @pytest.mark.parametrize("name", presets())

@@ -1,9 +1,9 @@
 import runpy
 from pathlib import Path
 
-from tests.runs.sweep.stored import store_result
-from tf_hrl.runs import preset_headers
-from tf_hrl.runs.sweep import pool
+from tests.sweep.stored import store_result
+from tf_hrl.config import preset_headers
+from tf_hrl.sweep import pool
 
 SCRIPT = Path(__file__).parents[1] / "benchmarks" / "results.py"
 MARK = (

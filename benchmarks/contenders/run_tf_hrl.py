@@ -6,13 +6,13 @@ from functools import partial
 from stopwatch import Stopwatch, settings
 
 from tf_hrl.cli.main import main
-from tf_hrl.runs.process import import_tensorflow, quiet_tensorflow
+from tf_hrl.core.process import import_tensorflow, quiet_tensorflow
 
 quiet_tensorflow()
 import_tensorflow()
 
+from tf_hrl.api import training  # noqa: E402
 from tf_hrl.graph import Callback  # noqa: E402
-from tf_hrl.runs import training  # noqa: E402
 
 
 def row_bytes(memory) -> int:

@@ -47,7 +47,7 @@ def test_a_model_is_played_on_an_environment_from_the_working_folder(capsys, tmp
 
 def test_the_shipped_ant_walks_to_a_near_target():
     from tf_hrl.graph import EnvironmentParameters
-    from tf_hrl.runs.judging import judge_export
+    from tf_hrl.serving.evaluation import judge_export
 
     task = EnvironmentParameters("tf_hrl/AntMaze-v0", {"target": (16, 0)}, max_frames=200)
     assert judge_export(REPOSITORY / "models" / "ant_maze", task, 6)["success_rate"] >= 0.5

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.runs.commands import command
+from tests.commands import command
 from tests.runs.test_loading import KEPT_RUN
 from tf_hrl.serving import load_policy
 

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.runs.commands import command
+from tests.commands import command
+from tf_hrl.config.preset_headers import read_preset, read_presets
 from tf_hrl.core.errors import UsageError
-from tf_hrl.runs.preset_headers import read_preset, read_presets
 
 MARK = "PresetValidationParameters.threshold = 3\n"
 

@@ -4,9 +4,9 @@ from html.parser import HTMLParser
 
 import pytest
 
-from tests.runs.commands import command
-from tests.runs.report.written import write_run
-from tf_hrl.runs.report import writing
+from tests.commands import command
+from tests.report.written import write_run
+from tf_hrl.report import writing
 
 HOSTILE = '<img src=x onerror=alert(1)> $\\frac{$ & "名"'
 

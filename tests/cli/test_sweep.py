@@ -6,11 +6,11 @@ import time
 
 import pytest
 
-from tests.runs.commands import SCRIPTS, command
-from tests.runs.report.written import write_run
-from tests.runs.sweep.stored import store_result
-from tf_hrl.runs import preset_headers
-from tf_hrl.runs.sweep import pool
+from tests.commands import SCRIPTS, command
+from tests.report.written import write_run
+from tests.sweep.stored import store_result
+from tf_hrl.config import preset_headers
+from tf_hrl.sweep import pool
 
 TINY_HIERARCHY = """
 train.graph_manager = @HRLGraphManager()

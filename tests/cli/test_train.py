@@ -10,7 +10,7 @@ import sys
 import pytest
 import tensorflow as tf
 
-from tests.runs.commands import SCRIPTS, TINY, command, files, metrics, weights
+from tests.commands import SCRIPTS, TINY, command, files, metrics, weights
 from tf_hrl.runs import recorder
 from tf_hrl.runs.checkpoints import Checkpoints
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.runs.commands import command, files
+from tests.commands import command, files
 from tf_hrl.runs.folder import RunFolder
 
 BASE = """train.graph_manager = @HRLGraphManager()

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.runs.commands import SCRIPTS, TINY, command, metrics, script
-from tf_hrl.core.cluster import Cluster
+from tests.commands import SCRIPTS, TINY, command, metrics, script
+from tf_hrl.parallel.cluster import Cluster
+from tf_hrl.parallel.launcher import free_addresses
 from tf_hrl.runs.checkpoints import Checkpoints
-from tf_hrl.runs.launcher import free_addresses
 
 CONFIG = f"""{TINY}
 ScheduleParameters.improve_steps = 1000

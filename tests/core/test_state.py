@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.tally import Tally
+from tf_hrl.core.running_means import RunningMeans
 from tf_hrl.core.tensors import Packer, select, specs_of
 from tf_hrl.core.variables import NestVariable, Stateful, counter, load_variables, named_variables
 
@@ -63,12 +63,12 @@ def test_a_load_that_does_not_fit_changes_nothing(values):
 
 
 def test_a_tally_averages_what_is_masked_in_and_can_be_restored():
-    tally, first, none = Tally(), tf.constant([True, False]), tf.constant([False, False])
+    tally, first, none = RunningMeans(), tf.constant([True, False]), tf.constant([False, False])
     tally.add({"a": (tf.constant([1.0, np.nan]), first), "b": (tf.ones([2]), none)})
     tally.add({"a": (tf.constant([3.0, 5.0]), ~none)})
     assert tally.means() == {"a": 3}
     assert tally.is_finite()
-    restored = Tally()
+    restored = RunningMeans()
     restored.reset(tally.totals())
     assert restored.means() == {"a": 3}
     tally.add({"b": (tf.constant([np.inf, 0]), first)})

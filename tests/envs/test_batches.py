@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from tests import toys
 from tf_hrl.core.errors import UsageError
-from tf_hrl.envs import episodes
 from tf_hrl.envs.batch import Command
 from tf_hrl.envs.factory import evaluation_kwargs, make_batch
+from tf_hrl.envs.host import episodes
 from tf_hrl.envs.parameters import EnvironmentParameters
 
 

@@ -10,8 +10,8 @@ import tensorflow as tf
 from tests import toys
 from tf_hrl.core.tensors import compiled
 from tf_hrl.envs.batch import Command
-from tf_hrl.envs.host_batch import HostBatch
-from tf_hrl.envs.simulators import is_free_of_threads
+from tf_hrl.envs.host.batch import HostBatch
+from tf_hrl.envs.host.simulators import is_free_of_threads
 from tf_hrl.envs.wrappers import GymWrapper
 
 

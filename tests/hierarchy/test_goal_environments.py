@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from tf_hrl.config.building import Builder
+from tf_hrl.config.reading import read_config
+from tf_hrl.config.resolving import plan_config
 from tf_hrl.graph import TaskParameters
-from tf_hrl.runs.config.building import Builder
-from tf_hrl.runs.config.reading import read_config
-from tf_hrl.runs.config.resolving import plan_config
 
 
 class Reach(gymnasium.Env):

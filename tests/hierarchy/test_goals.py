@@ -13,7 +13,7 @@ from tf_hrl.envs.factory import as_batch
 from tf_hrl.envs.tasks.point_maze import PointMaze
 from tf_hrl.hierarchy import GoalSpace, OffPolicyCorrection
 from tf_hrl.hierarchy.directives import Move
-from tf_hrl.hierarchy.relabeller import Draw
+from tf_hrl.hierarchy.relabellers.base import SampleContext
 
 
 def fitted(**options):
@@ -119,7 +119,9 @@ def hiro():
 
 def corrected(graph, experience):
     top = graph.levels[0]
-    return top.output(top.relabellers[0].relabel(experience, Draw(None, None, Rng(0))).action)
+    return top.output(
+        top.relabellers[0].relabel(experience, SampleContext(None, None, Rng(0))).action
+    )
 
 
 def test_the_worker_earns_minus_its_distance_and_bootstraps_under_the_same_target(hiro):

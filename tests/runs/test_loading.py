@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.runs.commands import command, metrics, weights
+from tests.commands import command, metrics, weights
 from tf_hrl.core.errors import UsageError
 from tf_hrl.runs import load_level, load_run
 from tf_hrl.runs.loading import load_task

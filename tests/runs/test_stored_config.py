@@ -1,6 +1,6 @@
-from tf_hrl.runs.config.building import Builder
-from tf_hrl.runs.config.reading import read_config
-from tf_hrl.runs.config.resolving import plan_config
+from tf_hrl.config.building import Builder
+from tf_hrl.config.reading import read_config
+from tf_hrl.config.resolving import plan_config
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.loading import load_settings
 from tf_hrl.runs.stored_config import bounds_as_bindings, plan_to_resume, write_stored

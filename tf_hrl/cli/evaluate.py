@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.runs.process import DEFAULT_THREADS, import_tensorflow, use_threads
+from tf_hrl.core.process import DEFAULT_THREADS, import_tensorflow, use_threads
 from tf_hrl.serving.versions import find_version
 
 
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     import_tensorflow()
     use_threads(DEFAULT_THREADS)
 
-    from tf_hrl.runs.judging import judge_export
+    from tf_hrl.serving.evaluation import judge_export
 
     env_params, mark = _task(args)
     figures = judge_export(version, env_params, args.episodes or mark.episodes, args.seed)
@@ -63,9 +63,9 @@ def _video_file(text: str) -> Path:
 
 
 def _record(args: argparse.Namespace, version: Path, env_params: Any) -> None:
+    from tf_hrl.report.playback import Playback
+    from tf_hrl.report.video import check_drawable, record_video
     from tf_hrl.runs.loading import load_settings
-    from tf_hrl.runs.playback import Playback
-    from tf_hrl.runs.video import check_drawable, record_video
     from tf_hrl.serving import load_policy
 
     policy = load_policy(version)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from tf_hrl.runs.process import import_tensorflow
+from tf_hrl.core.process import import_tensorflow
 
 
 def checkpoint(text: str) -> str | int:

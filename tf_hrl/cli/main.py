@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import tf_hrl
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
-from tf_hrl.runs.process import quiet_tensorflow
-from tf_hrl.runs.signals import exit_status, exiting_on_sigterm
+from tf_hrl.core.process import quiet_tensorflow
+from tf_hrl.core.signals import exit_status, exiting_on_sigterm
 
 COMMANDS = (
     "train",

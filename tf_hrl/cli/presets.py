@@ -8,9 +8,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tf_hrl.runs.config.presets import presets_dir
-    from tf_hrl.runs.preset_headers import read_presets
-    from tf_hrl.runs.tables import MISSING, plain_table
+    from tf_hrl.config.preset_headers import read_presets
+    from tf_hrl.config.presets import presets_dir
+    from tf_hrl.report.tables import MISSING, plain_table
 
     rows = [
         [name, str(each.mark) if each.is_tuned else MISSING, each.time or MISSING, each.purpose]

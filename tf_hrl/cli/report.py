@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tf_hrl.runs.report.records import read_groups
-    from tf_hrl.runs.report.writing import FOLDER_NAME, PAGE_NAME, announce_report, is_report
+    from tf_hrl.report.records import read_groups
+    from tf_hrl.report.writing import FOLDER_NAME, PAGE_NAME, announce_report, is_report
 
     groups = read_groups(args.root_dir)
     default = Path(args.root_dir[0] if len(args.root_dir) == 1 else "runs", FOLDER_NAME)

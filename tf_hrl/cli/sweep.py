@@ -10,7 +10,7 @@ from tf_hrl.cli.train import count
 from tf_hrl.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from tf_hrl.runs.sweep.trials import Variant
+    from tf_hrl.sweep.trials import Variant
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,11 +39,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from tf_hrl.report.writing import report_at_the_end
     from tf_hrl.runs.files import write_text
-    from tf_hrl.runs.report.writing import report_at_the_end
-    from tf_hrl.runs.sweep import pool
-    from tf_hrl.runs.sweep.summary import Summary
-    from tf_hrl.runs.sweep.trials import expand_grid, parse_seeds, trials_of
+    from tf_hrl.sweep import pool
+    from tf_hrl.sweep.summary import Summary
+    from tf_hrl.sweep.trials import expand_grid, parse_seeds, trials_of
 
     if args.jobs is not None and args.jobs < 1:
         raise UsageError(f"--jobs must be at least 1, not {args.jobs}.")
@@ -76,8 +76,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _bases(args: argparse.Namespace) -> list["Variant"]:
-    from tf_hrl.runs.preset_headers import Mark, read_presets
-    from tf_hrl.runs.sweep.trials import Variant
+    from tf_hrl.config.preset_headers import Mark, read_presets
+    from tf_hrl.sweep.trials import Variant
 
     flags: dict[str, Any] = {
         "train.max_steps": args.max_steps,

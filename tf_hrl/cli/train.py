@@ -8,15 +8,15 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tf_hrl.core.cluster import Cluster
+from tf_hrl.config.presets import presets
 from tf_hrl.core.errors import UsageError
-from tf_hrl.runs.config.presets import presets
-from tf_hrl.runs.launcher import local_workers
-from tf_hrl.runs.process import import_tensorflow
-from tf_hrl.runs.signals import exit_status
+from tf_hrl.core.process import import_tensorflow
+from tf_hrl.core.signals import exit_status
+from tf_hrl.parallel.cluster import Cluster
+from tf_hrl.parallel.launcher import local_workers
 
 if TYPE_CHECKING:
-    from tf_hrl.runs.config.statements import Config
+    from tf_hrl.config.statements import Config
 
 _FLAG_SETTINGS = {
     "seed": "train.seed",
@@ -73,8 +73,8 @@ def run(args: argparse.Namespace) -> int:
     with _cluster(args, config) as cluster:
         import_tensorflow()
 
-        from tf_hrl.runs.teamwork import train_together
-        from tf_hrl.runs.training import train
+        from tf_hrl.api.distributed import train_together
+        from tf_hrl.api.training import train
 
         if cluster:
             outcome = train_together(cluster, config, folder, args.device, args.eager, started)
@@ -85,7 +85,7 @@ def run(args: argparse.Namespace) -> int:
 
 def read_arguments(args: argparse.Namespace) -> "Config":
     """The files, then `--gin_param`, then the flags, each overriding what came before."""
-    from tf_hrl.runs.config.reading import read_config, replace_environment
+    from tf_hrl.config.reading import read_config, replace_environment
 
     config = read_config(args.gin_file or [_config_to_resume(args.root_dir)], args.gin_param)
     if args.env and (dropped := replace_environment(config, args.env)):

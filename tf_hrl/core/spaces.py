@@ -13,6 +13,7 @@ from gymnasium import spaces
 
 from tf_hrl.core.errors import UsageError
 
+ACTION_MASK = "action_mask"  # a mask that the environment gives beside its observation
 ACHIEVED_GOAL = "observation_achieved_goal"
 DESIRED_GOAL = "observation_desired_goal"
 
@@ -36,6 +37,11 @@ def is_image(space: spaces.Space) -> bool:
 def is_goal_dict(space: spaces.Space) -> bool:
     """Whether `space` follows the convention of goal environments."""
     return isinstance(space, spaces.Dict) and {"achieved_goal", "desired_goal"} <= set(space)
+
+
+def goal_leaves(space: spaces.Space, key: str) -> dict[str, Leaf]:
+    """The arrays under 'achieved_goal' or 'desired_goal'. Joined in this order, they are a goal."""
+    return {name: leaf for name, leaf in leaves(space).items() if leaf.path[:1] == (key,)}
 
 
 def leaf_of(space: spaces.Space, path: Path = ()) -> Leaf:

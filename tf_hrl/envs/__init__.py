@@ -3,6 +3,7 @@
 Importing this module registers the built-in tasks with gymnasium.
 """
 
+from tf_hrl._moved import moved_submodules
 from tf_hrl.envs.parameters import on_termination
 from tf_hrl.envs.tasks import register_tasks
 from tf_hrl.envs.tasks.point_maze import steer_point
@@ -18,5 +19,6 @@ __all__ = [
     "on_termination",
     "steer_point",
 ]
+__getattr__ = moved_submodules(__name__)
 
 register_tasks()

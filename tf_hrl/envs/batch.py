@@ -24,6 +24,14 @@ class Command(NamedTuple):
     reset_env: tf.Tensor
 
 
+class GoalTerms(NamedTuple):
+    """What a goal environment's step holds besides its goals, and relabelling has to keep."""
+
+    reward: tf.Tensor  # the step's reward, less what `compute_reward` gives for it
+    terminal: tf.Tensor  # it terminated, and `compute_terminated` does not account for that
+    info: tf.Tensor  # [B, n]: the numbers in its info, for `compute_reward`
+
+
 class EnvStep(NamedTuple):
     """The result of a command. A row whose episode ended has already begun the next one."""
 
@@ -34,6 +42,7 @@ class EnvStep(NamedTuple):
     success: tf.Tensor  # 1, 0 or SUCCESS_UNKNOWN
     flags: dict[str, tf.Tensor]
     next_observation: Observation  # what to act on next
+    goal_terms: Nest = ()  # GoalTerms, after `track_goal_terms`
 
 
 # Given whether to step at all and the command, gives whether it did step and the packed result.
@@ -56,6 +65,8 @@ class BatchedEnvironment(Stateful, ABC):
         self.action_spec = spec(*action.shape, dtype=dtype)
         self.success_fn: Callable[..., Any] | None = None
         self.python_hooks: list[str] = []
+        # The entry of an observation that says which actions are allowed, if there is one.
+        self.mask_name: str | None = None
 
     @abstractmethod
     def reset(self, seed: int) -> Observation:

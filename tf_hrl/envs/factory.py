@@ -10,7 +10,7 @@ import gymnasium
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.envs.adapter import ENTRY_POINT, make_task
 from tf_hrl.envs.batch import BatchedEnvironment
-from tf_hrl.envs.host_batch import HostBatch
+from tf_hrl.envs.host.batch import HostBatch
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.envs.tensor import TensorEnvironment
 from tf_hrl.envs.tensor_batch import TensorBatch

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import tensorflow as tf
 
@@ -36,6 +36,8 @@ class EnvironmentParameters:
         max_eval_frames: Where evaluation cuts off an episode that has no limit of its own.
         overlap: Whether gymnasium environments step on another thread while the agents learn.
             Learning is then one step behind, and runs still repeat.
+        reading_version: The rules by which time limits, action masks and goal rewards are read. A
+            run stored in format 1 keeps version 1.
     """
 
     env: str | Callable[..., Any] | None = None
@@ -50,6 +52,7 @@ class EnvironmentParameters:
     success_fn: Callable[..., Any] | None = None
     max_eval_frames: int = 10_000
     overlap: bool = False
+    reading_version: Literal[1, 2] = 2
 
     def __post_init__(self) -> None:
         for name in ("num_envs", "max_frames", "max_eval_frames"):

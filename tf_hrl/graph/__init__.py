@@ -1,16 +1,17 @@
 """The graph managers, which train a stack of levels on a schedule, and their parameters."""
 
+from tf_hrl._moved import moved_submodules
 from tf_hrl.core.steps import EnvironmentEpisodes, EnvironmentSteps, TrainingSteps
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.graph.callback import Callback
 from tf_hrl.graph.managers import BasicRLGraphManager, HRLGraphManager
-from tf_hrl.graph.parameters import (
+from tf_hrl.hierarchy.parameters import AgentParameters
+from tf_hrl.training.parameters import (
     PresetValidationParameters,
     ScheduleParameters,
     TaskParameters,
     VisualizationParameters,
 )
-from tf_hrl.hierarchy.parameters import AgentParameters
 
 __all__ = [
     "AgentParameters",
@@ -26,3 +27,4 @@ __all__ = [
     "TrainingSteps",
     "VisualizationParameters",
 ]
+__getattr__ = moved_submodules(__name__)

@@ -20,30 +20,30 @@ from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.graph.building import build_levels, complete_goal_spaces
 from tf_hrl.graph.callback import Callback
-from tf_hrl.graph.collector import Collector
-from tf_hrl.graph.device import choose_device
-from tf_hrl.graph.evaluation import Evaluator
-from tf_hrl.graph.figures import as_line
-from tf_hrl.graph.parameters import (
+from tf_hrl.hierarchy.parameters import AgentParameters
+from tf_hrl.hierarchy.policy import Policy
+from tf_hrl.hierarchy.stepping import Stack
+from tf_hrl.parallel.collector import ParallelCollector
+from tf_hrl.parallel.workers import Workers
+from tf_hrl.training.collector import Collector
+from tf_hrl.training.device import choose_device
+from tf_hrl.training.evaluation import Evaluator
+from tf_hrl.training.metrics import as_line
+from tf_hrl.training.parameters import (
     PresetValidationParameters,
     ScheduleParameters,
     TaskParameters,
     VisualizationParameters,
 )
-from tf_hrl.graph.players import StackPlayer
-from tf_hrl.graph.scheduling import schedule_for_one_thread
-from tf_hrl.graph.snapshot import Arrays, restore_snapshot, take_snapshot, weight_variables
-from tf_hrl.graph.team import TeamCollector
-from tf_hrl.graph.workers import Workers
-from tf_hrl.hierarchy.parameters import AgentParameters
-from tf_hrl.hierarchy.policy import Policy
-from tf_hrl.hierarchy.stepping import Stack
+from tf_hrl.training.players import StackPlayer
+from tf_hrl.training.snapshot import Arrays, restore_snapshot, take_snapshot, weight_variables
+from tf_hrl.xla.scheduling import schedule_for_one_thread
 
 Line = dict[str, Any]
 
 
 @dataclass
-class _Place:
+class _SchedulePosition:
     """Where `improve` stands, beyond what the counters say."""
 
     started: int = 0
@@ -74,9 +74,9 @@ class GraphManager:
         self.seconds: dict[str, float] = defaultdict(float)
         self.notes: list[str] = []
         self._collector: Collector | None = None
-        self._team: TeamCollector | None = None  # the collector, if there are several workers
+        self._team: ParallelCollector | None = None  # the collector, if there are several workers
         self._evaluators: dict[StepUnit, Evaluator] = {}
-        self._place = _Place()
+        self._place = _SchedulePosition()
         self._callbacks: Sequence[Callback] = ()
         self._max_steps: float = math.inf
         self._stop_asked = self._compiled = False
@@ -98,10 +98,17 @@ class GraphManager:
             stack = Stack(self.levels, self.env_params.end_goal, self.check_goals_every_step)
             self.policy = Policy(stack)
             self._team = (
-                TeamCollector(stack, self.env_params, task, workers, self.stop) if workers else None
+                ParallelCollector(stack, self.env_params, task, workers, self.stop)
+                if workers
+                else None
             )
             self._collector = self._team or Collector(stack, self.env_params, task.seed, task.eager)
-            self._place, self._compiled, self._evaluators, self.notes = _Place(), False, {}, []
+            self._place, self._compiled, self._evaluators, self.notes = (
+                _SchedulePosition(),
+                False,
+                {},
+                [],
+            )
             if self.schedule_params.evaluation_steps.num_steps and (
                 not workers or workers.is_chief
             ):
@@ -189,7 +196,9 @@ class GraphManager:
     def set_state(self, state: Mapping[str, np.ndarray]) -> list[str]:
         """The inverse of `get_state`. Returns what the user should be told."""
         collector = self.collector
-        self._place = _Place(**{name: int(state[f"place/{name}"]) for name in asdict(self._place)})
+        self._place = _SchedulePosition(
+            **{name: int(state[f"place/{name}"]) for name in asdict(self._place)}
+        )
         with self._doing("build"):
             started = bool(self._place.started)
             notes = restore_snapshot(collector, state, started)

@@ -1,11 +1,17 @@
 """Levels, the directives that pass between them, and relabellers."""
 
-from tf_hrl.hierarchy.correction import OffPolicyCorrection
+from tf_hrl._moved import moved_submodules
 from tf_hrl.hierarchy.goals import GoalList, GoalSpace
-from tf_hrl.hierarchy.hindsight import BoundedQ, HindsightActions, HindsightGoals, SubgoalTesting
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.policy import Policy
-from tf_hrl.hierarchy.relabeller import Relabeller
+from tf_hrl.hierarchy.relabellers.base import Relabeller
+from tf_hrl.hierarchy.relabellers.correction import OffPolicyCorrection
+from tf_hrl.hierarchy.relabellers.hindsight import (
+    BoundedQ,
+    HindsightActions,
+    HindsightGoals,
+    SubgoalTesting,
+)
 from tf_hrl.hierarchy.skills import LevelSkill, Skill, Skills
 
 __all__ = [
@@ -23,3 +29,4 @@ __all__ = [
     "Skills",
     "SubgoalTesting",
 ]
+__getattr__ = moved_submodules(__name__)

@@ -22,7 +22,7 @@ from tf_hrl.filters.observation import ObservationRescale
 from tf_hrl.filters.pipelines import InputPipeline, OutputPipeline
 from tf_hrl.hierarchy.directives import DirectiveSpace, EnvironmentGoal
 from tf_hrl.hierarchy.parameters import AgentParameters
-from tf_hrl.hierarchy.relabeller import Relabeller
+from tf_hrl.hierarchy.relabellers.base import Relabeller
 from tf_hrl.memory.memory import Experience
 
 

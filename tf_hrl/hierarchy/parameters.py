@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from tf_hrl.agents.agent import Agent
 from tf_hrl.core.checks import check_count, check_range
@@ -10,7 +10,7 @@ from tf_hrl.filters.action import ActionFilter
 from tf_hrl.filters.observation import ObservationFilter
 from tf_hrl.filters.reward import RewardFilter
 from tf_hrl.hierarchy.directives import DirectiveSpace
-from tf_hrl.hierarchy.relabeller import Relabeller
+from tf_hrl.hierarchy.relabellers.base import Relabeller
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,12 @@ class AgentParameters:
         initial_weights: Weights and filter statistics to start from. `load_level` sets them.
         memory_on_host: Whether the replay stays in the host's memory, for one that is too large
             for the GPU. Storing and sampling then run outside XLA, which is slower.
+        share_goal_statistics: Whether `desired_goal` passes through `achieved_goal`'s filters, so
+            that a relabelled goal is normalised as the state that it came from.
+        absorbing_terminals: Whether an episode that terminates away from the level's goal goes on
+            paying that step's 'distance' or 'sparse' reward. If not, ending it is an escape.
+        reading_version: The rules by which the level reads observation and action spaces. A level
+            stored in format 1 keeps version 1.
     """
 
     agent: Callable[..., Agent] | None = None
@@ -45,6 +51,9 @@ class AgentParameters:
     frozen: bool = False
     initial_weights: Mapping[str, Any] | None = field(default=None, repr=False)
     memory_on_host: bool = False
+    share_goal_statistics: bool = True
+    absorbing_terminals: bool = True
+    reading_version: Literal[1, 2] = 2
 
     def __post_init__(self) -> None:
         size = check_count("AgentParameters.memory_size", self.memory_size)

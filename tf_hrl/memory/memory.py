@@ -27,6 +27,7 @@ class Experience(NamedTuple):
     next_achieved: tf.Tensor
     annotations: Nest = ()  # from the agent's `annotate`
     below: Nest = ()  # how the level below fared, if this level has relabellers
+    goal_terms: Nest = ()  # of the action's steps, if this level relabels the environment's goal
 
 
 class Position(NamedTuple):

@@ -7,9 +7,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_hrl.networks.fusion import LARGE, unfused
-from tf_hrl.networks.product import product
 from tf_hrl.tf_util import xavier_initializer
+from tf_hrl.xla.fusion import LARGE, optimization_barrier
+from tf_hrl.xla.product import product
 
 
 class Ensemble(keras.layers.Layer):
@@ -28,7 +28,9 @@ class Ensemble(keras.layers.Layer):
         """With `first_only`, computes just member 0, and gives [B, sizes[-1]]."""
         if not first_only and self.members * (x.shape[0] or 0) * self.sizes[0] >= LARGE:
             # On a shared input XLA takes one wide product, and then has to transpose the result.
-            x = unfused(tf.broadcast_to(unfused(x), [self.members, *x.shape]))
+            x = optimization_barrier(
+                tf.broadcast_to(optimization_barrier(x), [self.members, *x.shape])
+            )
         for depth, weights in enumerate(zip(self.kernels, self.biases, strict=True)):
             kernel, bias = (w.value[0] if first_only else w.value for w in weights)
             x = product(tf.nn.relu(x) if depth else x, kernel) + bias

@@ -9,8 +9,8 @@ import tensorflow as tf
 from tf_hrl.core.transitions import Features
 from tf_hrl.networks.encoder import Encoder
 from tf_hrl.networks.ensemble import Ensemble
-from tf_hrl.networks.product import product
 from tf_hrl.tf_util import FCNet
+from tf_hrl.xla.product import product
 
 
 class QuickFCNet(FCNet):

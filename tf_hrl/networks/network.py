@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from tf_hrl.core.variables import Stateful
 from tf_hrl.networks.adam import Adam
-from tf_hrl.networks.fusion import LARGE, unfused
 from tf_hrl.tf_util import GetFlat, copy, flat_grad, numel, var_shape
+from tf_hrl.xla.fusion import LARGE, optimization_barrier
 
 
 class Network(Stateful):
@@ -71,7 +71,7 @@ class Network(Stateful):
         if sum(self._sizes) >= LARGE:
             # Merged with their neighbours, the cuts make XLA copy all the weights, and the join of
             # the gradients goes element by element on several threads.
-            pieces = map(unfused, pieces)
+            pieces = map(optimization_barrier, pieces)
         return [tf.reshape(x, shape) for x, shape in zip(pieces, self._shapes, strict=True)]
 
 

@@ -1,7 +1,9 @@
-"""Runs: gin configs, the run folder, checkpoints, metrics and the way back from a folder."""
+"""The run folder: its config, checkpoints and metrics, and the way back from it to a graph."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
+
+from tf_hrl._moved import moved_submodules
 
 if TYPE_CHECKING:
     from tf_hrl.runs.loading import load_level, load_run
@@ -10,7 +12,7 @@ __all__ = ["load_level", "load_run"]
 
 
 def __getattr__(name: str) -> Any:
-    # Lazy, because commands use this package to set the process up before TensorFlow loads.
+    # Lazy, because commands check a run folder before TensorFlow loads.
     if name in __all__:
         return getattr(importlib.import_module("tf_hrl.runs.loading"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return moved_submodules(__name__)(name)

@@ -3,13 +3,13 @@
 import dataclasses
 from pathlib import Path
 
+from tf_hrl.config.building import Builder
+from tf_hrl.config.resolving import plan_config
 from tf_hrl.core.errors import UsageError
 from tf_hrl.graph import AgentParameters, EnvironmentParameters, PresetValidationParameters
 from tf_hrl.graph.building import level_name
 from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.runs.checkpoints import Arrays, Checkpoints
-from tf_hrl.runs.config.building import Builder
-from tf_hrl.runs.config.resolving import plan_config
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.settings import TrainSettings
 from tf_hrl.runs.sources import prefer_copies

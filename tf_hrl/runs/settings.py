@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.process import DEFAULT_THREADS
 from tf_hrl.graph import TaskParameters
 from tf_hrl.graph.graph_manager import GraphManager
-from tf_hrl.runs.process import DEFAULT_THREADS
 
 
 @dataclasses.dataclass(frozen=True)

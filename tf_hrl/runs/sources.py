@@ -5,9 +5,9 @@ import hashlib
 import shutil
 from pathlib import Path
 
+from tf_hrl.config.calls import Call
+from tf_hrl.config.resolving import Plan
 from tf_hrl.runs.checkpoints import Checkpoints
-from tf_hrl.runs.config.calls import Call
-from tf_hrl.runs.config.resolving import Plan
 from tf_hrl.runs.folder import RunFolder
 
 

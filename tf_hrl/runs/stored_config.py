@@ -5,13 +5,13 @@ import itertools
 from collections.abc import Collection
 from typing import Any
 
+from tf_hrl.config.building import Builder
+from tf_hrl.config.calls import Call
+from tf_hrl.config.reading import read_config
+from tf_hrl.config.resolving import Plan, plan_config
+from tf_hrl.config.statements import Binding, Config, Location, Reference, scoped, to_gin
 from tf_hrl.core.errors import UsageError
 from tf_hrl.graph.building import level_name
-from tf_hrl.runs.config.building import Builder
-from tf_hrl.runs.config.calls import Call
-from tf_hrl.runs.config.reading import read_config
-from tf_hrl.runs.config.resolving import Plan, plan_config
-from tf_hrl.runs.config.statements import Binding, Config, Location, Reference, scoped, to_gin
 from tf_hrl.runs.files import write_text
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.sources import with_absolute_sources

@@ -1,0 +1,131 @@
+"""A run that is stopped within a subgoal and resumed in a new process ends like an unbroken one."""
+
+import os
+import signal
+
+import pytest
+
+from tests.commands import TINY, command, metrics, script, weights
+from tf_hrl.api import training
+from tf_hrl.graph import Callback
+from tf_hrl.runs.checkpoints import Checkpoints
+
+TWO_LEVELS = """
+train.graph_manager = @HRLGraphManager()
+train.report = False
+HRLGraphManager.agents_params = [@level_0/AgentParameters(), @level_1/AgentParameters()]
+HRLGraphManager.consecutive_steps_to_run_each_level = 4
+EnvironmentParameters.num_envs = 2
+EnvironmentParameters.max_frames = 18
+AgentParameters.memory_size = 100
+level_1/AgentParameters.in_action_space = @GoalSpace()
+GoalSpace.indices = [0, 1]
+GoalSpace.relative = True
+TD3Agent.hidden_sizes = [8]
+TD3Agent.batch_size = 4
+PPOAgent.hidden_sizes = [8]
+PPOAgent.batch_size = 4
+PPOAgent.rollout_steps = 6
+PPOAgent.epochs = 2
+ScheduleParameters.heatup_steps = 16
+ScheduleParameters.improve_steps = 320
+ScheduleParameters.steps_between_evaluation_periods = 80
+VisualizationParameters.log_every_steps = 50
+"""
+PPO_OVER_TD3_ON_A_TENSOR_TASK = """
+EnvironmentParameters.env = 'tf_hrl/PointMaze-v0'
+level_0/AgentParameters.agent = @PPOAgent
+level_1/AgentParameters.agent = @TD3Agent
+"""
+TD3_OVER_PPO_ON_GYMNASIUM = """
+import my_pendulum
+EnvironmentParameters.env = @pendulum
+pendulum.g = 5
+level_0/AgentParameters.agent = @TD3Agent
+level_1/AgentParameters.agent = @PPOAgent
+"""
+MY_PENDULUM = """
+import gin, gymnasium
+
+@gin.configurable
+def pendulum(g):
+    print("my own output")
+    return gymnasium.make("Pendulum-v1", g=g)
+"""
+
+
+@pytest.fixture
+def signal_at(monkeypatch):
+    """Has the next `train` command signal its own process at a given line of metrics."""
+
+    def signal_at(env_steps, number):
+        class Signaller(Callback):
+            def on_metrics(self, graph, line):
+                if line["env_steps"] == env_steps:
+                    os.kill(os.getpid(), number)
+
+        def train(*args, **kwargs):
+            monkeypatch.undo()
+            return training.train(*args, callbacks=[Signaller()], **kwargs)
+
+        monkeypatch.setattr(training, "train", train)
+
+    return signal_at
+
+
+def assert_same_run(resumed, unbroken):
+    assert metrics(resumed) == metrics(unbroken)
+    levels = (level for line in metrics(unbroken) for level in line["levels"])
+    assert {level["name"] for level in levels if level.get("updates")} == {"level_0", "level_1"}
+    for which in ("last", "best"):
+        assert weights(resumed, which) == weights(unbroken, which)
+
+
+def test_after_sigterm_on_a_tensor_task(tmp_path, signal_at):
+    (tmp_path / "a.gin").write_text(TWO_LEVELS + PPO_OVER_TD3_ON_A_TENSOR_TASK)
+    train = ["train", "--gin_file", tmp_path / "a.gin", "--root_dir"]
+    assert command(*train, tmp_path / "unbroken") == 0
+
+    signal_at(150, signal.SIGTERM)  # The third step of an episode, so within its first subgoal.
+    assert command(*train, tmp_path / "resumed") == 143
+    done = script(*train, tmp_path / "resumed", cwd=tmp_path)
+
+    assert done.returncode == 0, done.stderr
+    assert "checkpoint at step 150" in done.stdout
+    assert all(" steps/s" in line for line in done.stderr.splitlines())
+    assert_same_run(tmp_path / "resumed", tmp_path / "unbroken")
+
+
+def test_after_extending_on_gymnasium_from_config_gin_in_another_folder(tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/a.gin").write_text(TWO_LEVELS + TD3_OVER_PPO_ON_GYMNASIUM)
+    (tmp_path / "project/my_pendulum.py").write_text(MY_PENDULUM)
+    resumed, unbroken = tmp_path / "resumed", tmp_path / "unbroken"
+    train = ["train", "--gin_file", tmp_path / "project/a.gin", "--root_dir", resumed]
+    assert command(*train, "--max_steps", 154) == 0
+    assert "level_1/GoalSpace.low = " in (resumed / "config.gin").read_text()
+
+    repeat = ["train", "--gin_file", resumed / "config.gin", "--max_steps", 330, "--root_dir"]
+    assert command(*repeat, unbroken) == 0
+    done = script(*repeat, resumed, cwd=tmp_path)
+
+    assert done.returncode == 0, done.stderr
+    assert "checkpoint at step 154" in done.stdout
+    assert "my own output" in done.stdout
+    assert_same_run(resumed, unbroken)
+
+
+def test_ctrl_c_during_the_closing_lines_doubles_none(tmp_path, signal_at):
+    (tmp_path / "a.gin").write_text(TINY)
+    root = tmp_path / "run"
+    train = ["train", "--gin_file", tmp_path / "a.gin", "--root_dir", root, "--eager"]
+    handler = signal.getsignal(signal.SIGINT)
+    signal_at(3, signal.SIGINT)
+    assert command(*train, "--max_steps", 3) == 130
+    assert signal.getsignal(signal.SIGINT) is handler
+    assert 3 in Checkpoints(root / "checkpoints").paths()
+
+    assert command(*train, "--max_steps", 3) == 0
+    assert [(line["phase"], line["env_steps"]) for line in metrics(root)] == [
+        ("train", 2), ("train", 3), ("eval", 3)
+    ]  # fmt: skip

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tf_hrl.core.random import Rng
+from tf_hrl.core.tensors import compiled
+from tf_hrl.xla.product import product
+
+
+def product_and_gradients(x, kernel, dy):
+    with tf.GradientTape() as tape:
+        tape.watch([x, kernel])
+        y = product(x, kernel)
+    return y, *tape.gradient(y, [x, kernel], dy)
+
+
+def operands(members, rows, inputs, outputs):
+    rng, shapes = Rng(0), [(rows, inputs), (inputs, outputs), (rows, outputs)]
+    return [rng.normal([*members, *shape]) for shape in shapes]
+
+
+def barriers(program, arrays):
+    return program.experimental_get_compiler_ir(*arrays)().count("opt-barrier(")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected_barriers"),
+    [
+        pytest.param(([2], 512, 128, 6), 2, id="padded and transposed"),
+        pytest.param(([], 256, 23, 300), 1, id="transposed"),
+        pytest.param(([], 256, 256, 1), 0, id="a vector"),
+        pytest.param(([2], 32, 128, 6), 0, id="small"),
+        pytest.param(([], 1024, 64, 2), 0, id="tall"),
+    ],
+)
+def test_the_product_and_its_gradients_are_numpys(sizes, expected_barriers):
+    program, arrays = compiled(product_and_gradients), operands(*sizes)
+    x, kernel, dy = (array.numpy().astype(float) for array in arrays)
+    wanted = x @ kernel, dy @ kernel.swapaxes(-1, -2), x.swapaxes(-1, -2) @ dy
+    for result, expected in zip(program(*arrays), wanted, strict=True):
+        np.testing.assert_allclose(result, expected, atol=2e-4)
+    assert barriers(program, arrays) == expected_barriers
+
+
+def test_a_process_with_a_gpu_gets_the_plain_product(monkeypatch):
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [kind])
+    assert barriers(compiled(product_and_gradients), operands([], 512, 128, 6)) == 0

@@ -1,0 +1,54 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+
+from tf_hrl.xla import scheduling
+
+PROGRAM = """
+import os
+import tensorflow as tf
+from tf_hrl.xla.scheduling import schedule_for_one_thread
+
+tf.config.threading.set_intra_op_parallelism_threads(1)
+schedule_for_one_thread()
+tf.function(lambda x: x * x, jit_compile=True, autograph=False)(tf.ones([]))
+print(os.environ["XLA_FLAGS"])
+"""
+
+
+def test_later_programs_are_ordered_for_memory_and_the_users_flags_are_kept(tmp_path):
+    flags = f"--xla_dump_to={tmp_path}"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", PROGRAM],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"XLA_FLAGS": flags},
+        text=True,
+    )
+    assert printed.strip() == flags
+    assert "MEMORY_OPTIMIZED" in max(tmp_path.glob("*.debug_options")).read_text()
+
+
+@pytest.mark.parametrize(
+    ("threads", "version", "flags", "asks"),
+    [
+        (1, "2.22.1", "", True),
+        (2, "2.22.0", "", False),
+        (1, "2.99.0", "", False),
+        (1, "2.22.0", "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_DEFAULT", False),
+        (1, "2.22.0", "flags.txt", False),
+    ],
+)
+def test_the_option_is_set_only_where_it_is_known_to_fit(
+    monkeypatch, threads, version, flags, asks
+):
+    seen = []
+    monkeypatch.setattr(tf.config.threading, "get_intra_op_parallelism_threads", lambda: threads)
+    monkeypatch.setattr(tf, "__version__", version)
+    monkeypatch.setattr(scheduling, "compiled", lambda _: seen.append)
+    monkeypatch.setenv("XLA_FLAGS", flags)
+    scheduling.schedule_for_one_thread.__wrapped__()
+    assert (bool(seen), os.environ["XLA_FLAGS"]) == (asks, flags)

@@ -1,0 +1,1 @@
+"""The whole of a train command: begin or resume a run, train it, and export it."""

@@ -1,0 +1,170 @@
+"""Reads gin files and `--gin_param` strings into a Config. Nothing is imported or called yet."""
+
+import io
+import json
+import re
+import tokenize
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from gin import config_parser
+
+from tf_hrl.config.presets import presets, presets_dir
+from tf_hrl.config.statements import (
+    UNBOUND,
+    Binding,
+    Config,
+    Import,
+    Location,
+    Macro,
+    Reference,
+    did_you_mean,
+)
+from tf_hrl.core.errors import UsageError
+
+# What a preset says about its own task, and would be wrong for another.
+_TASK_SETTINGS = re.compile(
+    r"EnvironmentParameters\.(kwargs|eval_kwargs|max_frames|end_goal|success_fn)"
+    r"|PresetValidationParameters\..*"
+)
+
+
+def read_config(gin_files: Iterable[str | Path], gin_params: Iterable[str] = ()) -> Config:
+    """Parses files (paths or presets' names), then single bindings, which override them."""
+    config = Config()
+    for name in gin_files:
+        path = _find(str(name), [Path.cwd()])
+        if path is None:
+            raise UsageError(_not_found(str(name), [Path.cwd()]))
+        _read_file(config, path, including=())
+    for text in gin_params:
+        location = Location(f"--gin_param {text.strip()}")
+        _read_text(config, text.strip(), lambda _, at=location: at, including=())  # type: ignore[misc]
+    return config
+
+
+def replace_environment(config: Config, env: str) -> list[str]:
+    """Applies `--env`. Returns the settings of a preset's own task that this takes back."""
+    dropped = []
+    if config.value("EnvironmentParameters.env", env) != env:
+        latest = {binding.setting: binding.location.path for binding in config.bindings}
+        dropped = [
+            setting
+            for setting, path in latest.items()
+            if _TASK_SETTINGS.fullmatch(setting) and path and path.is_relative_to(presets_dir())
+        ]
+    for setting in dropped:
+        config.override(setting, UNBOUND, f"--env {env}")
+    config.override("EnvironmentParameters.env", env, f"--env {env}")
+    return dropped
+
+
+def _find(name: str, folders: list[Path]) -> Path | None:
+    written = Path(name).expanduser()
+    candidates = [folder / written for folder in folders]
+    if written.parent in (Path(), Path("gin")):  # A checkout's spelling works when installed too.
+        candidates.append(presets_dir() / f"{written.name.removesuffix('.gin')}.gin")
+    found = (path for path in candidates if path.exists() and not path.is_dir())
+    return next((path.resolve() if path.is_file() else path for path in found), None)
+
+
+def _not_found(name: str, folders: list[Path]) -> str:
+    written = Path(name)
+    nearby = [
+        str(written.parent / path.name)
+        for folder in folders
+        for path in (folder / written.parent).glob("*.gin")
+    ]
+    everything = f"The presets are {', '.join(presets())}."
+    hint = did_you_mean(name, nearby) or did_you_mean(written.stem, presets(), everything)
+    return f"There is no gin file or preset named '{name}'. {hint}"
+
+
+def _read_file(config: Config, path: Path, including: tuple[Path, ...]) -> None:
+    try:
+        data = path.read_bytes()
+        text = data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise UsageError(f"Cannot read the gin file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}, line {line}, is not UTF-8 text. Save it as UTF-8.") from None
+    lines = io.StringIO(text, newline=None).readlines() or [""]
+
+    def locate(line: int) -> Location:
+        line = min(line, len(lines))
+        return Location(lines[line - 1].strip(), path, line)
+
+    config.files.append(path)
+    _read_text(config, "".join(lines), locate, (*including, path))
+    config.file_ends.append(len(config.bindings))
+
+
+def _read_text(
+    config: Config, text: str, locate: Callable[[int], Location], including: tuple[Path, ...]
+) -> None:
+    for statement in _parse(text, locate):
+        location = locate(statement.location.line_num)
+        if isinstance(statement, config_parser.BindingStatement):
+            scope, name, parameter, value, _ = statement
+            config.bindings.append(Binding(scope, name, parameter, value, location))
+        elif isinstance(statement, config_parser.ImportStatement):
+            config.imports.append(Import(statement.module, location))
+        elif isinstance(statement, config_parser.IncludeStatement):
+            _include(config, statement.filename, location, including)
+
+
+def _include(config: Config, name: str, location: Location, including: tuple[Path, ...]) -> None:
+    folders = [location.path.parent, Path.cwd()] if location.path else [Path.cwd()]
+    path = _find(name, folders)
+    if path is None:
+        raise location.error(f"The include is missing. {_not_found(name, folders)}")
+    if path in including:
+        circle = " -> ".join(each.name for each in (*including[including.index(path) :], path))
+        raise location.error(f"The includes are circular: {circle}. Remove one of them.")
+    _read_file(config, path, including)
+
+
+class _Delegate(config_parser.ParserDelegate):
+    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Reference:
+        scope, _, name = scoped_configurable_name.rpartition("/")
+        return Reference(scope, name, evaluate)
+
+    def macro(self, macro_name: str) -> Macro:
+        return Macro(macro_name)
+
+
+def _parse(text: str, locate: Callable[[int], Location]) -> Iterator[Any]:
+    start = 1
+    try:
+        parser = config_parser.ConfigParser(text + "\n", _Delegate())
+        for statement in parser:
+            yield statement
+            start = parser.current_token.start[0]
+    except SyntaxError as error:
+        raise locate(error.lineno or start).error(_explain(error.msg)) from None
+    except tokenize.TokenError as error:
+        line = start if "EOF" in error.args[0] else error.args[1][0]
+        problem = "A bracket or a quote is never closed, or a character does not belong here."
+        raise locate(line).error(problem) from None
+    except TypeError:
+        raise locate(start).error("A list or a dict cannot be a dict's key.") from None
+
+
+def _explain(message: str) -> str:
+    bare_word = re.search(r"Failed to parse token '(-?[^\W\d]\w*)'", message)
+    if not bare_word:
+        return (
+            f"Cannot parse this: {message.splitlines()[0]} A binding reads Name.parameter = value, "
+            "where the value is a Python literal (no arithmetic), @Name, @Name() or %MACRO."
+        )
+    word = bare_word[1]
+    spellings = {"true": "True", "false": "False", "none": "None", "null": "None"}
+    spellings |= {"inf": "1e999", "-inf": "-1e999"}
+    if word.lower() in spellings:
+        return f"{word} is not a value. Write {spellings[word.lower()]}."
+    return (
+        f"{word} is not a value. For a class or a function write @{word}, or @{word}() to call "
+        "it. Text needs quotes; in a shell, put the whole binding in double quotes too."
+    )

@@ -1,0 +1,1 @@
+"""Steps Python simulators on the host, from inside the compiled loop."""

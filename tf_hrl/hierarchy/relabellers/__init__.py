@@ -1,0 +1,1 @@
+"""Relabellers edit each batch that an off-policy level samples."""

@@ -1,0 +1,77 @@
+"""The interface for changing what an off-policy level learns from its memory."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import tensorflow as tf
+
+from tf_hrl.agents.targets import ValueRange
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.random import Rng
+from tf_hrl.core.tensors import Nest, Observation
+from tf_hrl.hierarchy.goals import GoalList, GoalSpace
+from tf_hrl.memory.memory import Experience, Memory, Position
+
+if TYPE_CHECKING:
+    from tf_hrl.hierarchy.level import LevelManager
+
+
+class Segment(NamedTuple):
+    """Each action of a lower run: [B, steps_limit, ...], stale from the run's length on."""
+
+    observation: Observation
+    achieved: tf.Tensor
+    action: tf.Tensor
+
+
+class LowerRun(NamedTuple):
+    """The run that an action caused below, in that level's goal space: `Experience.below`."""
+
+    achieved: tf.Tensor
+    next_achieved: tf.Tensor
+    reached: tf.Tensor
+    length: tf.Tensor
+    missed_test: tf.Tensor  # it was a test, and the run used all its actions without success
+    segment: Nest  # a Segment, if a relabeller sets `needs_segment`
+
+
+class SampleContext(NamedTuple):
+    """Where a batch came from."""
+
+    memory: Memory
+    position: Position
+    rng: Rng
+
+
+class Relabeller:
+    """Edits each sampled batch; memory itself never changes.
+
+    A subclass writes `relabel` to change goals or actions, after which the level works out the
+    rewards, or `rescore` to change those. Each level has its own copy.
+    """
+
+    needs_segment = False  # whether to store every action of the lower run
+    changes_goals = False  # whether `relabel` sets targets; it may then use `Memory.run_end`
+    test_share = 0.0  # the share of this level's actions that the levels below follow noise-free
+    value_range: ValueRange | None = None  # bounds for the agent's Q
+
+    def build(self, level: "LevelManager") -> None:
+        """Takes the level, whose agent is not yet made. Raises UsageError if it does not fit."""
+        self.level = level
+
+    def relabel(self, experience: Experience, draw: SampleContext) -> Experience:
+        """The batch with other actions or targets."""
+        return experience
+
+    def rescore(self, experience: Experience, stored: Experience, rng: Rng) -> Experience:
+        """The batch with other rewards or terminal flags. `stored` is the batch as it was drawn."""
+        return experience
+
+    def goals_below(self, level: "LevelManager", any_point: bool = True) -> GoalSpace:
+        """The lower level's goal space; with `any_point`, one where every state is a goal."""
+        goals = None if level.below is None else level.below.in_action_space
+        if not isinstance(goals, GoalSpace) or (any_point and isinstance(goals, GoalList)):
+            raise UsageError(
+                f"{type(self).__name__} needs a level below with a GoalSpace as its "
+                "in_action_space. Take it out of this level's relabellers."
+            )
+        return goals

@@ -1,0 +1,76 @@
+"""HIRO's off-policy correction (Nachum et al., 2018)."""
+
+from typing import cast
+
+import tensorflow as tf
+
+from tf_hrl.core.checks import check_count, check_range
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.tensors import Nest, as_float
+from tf_hrl.hierarchy.level import LevelManager
+from tf_hrl.hierarchy.relabellers.base import LowerRun, Relabeller, SampleContext
+from tf_hrl.memory.memory import Experience
+
+
+class OffPolicyCorrection(Relabeller):
+    """Replaces each stored goal by the one under which today's worker would best repeat the run.
+
+    Args:
+        num_samples: Random candidates, besides the stored goal and the one that was achieved.
+        spread: Their deviation around the achieved goal, in half-ranges.
+        stride: Scores only every n-th action of the run, which divides the cost by n.
+    """
+
+    needs_segment = True
+
+    def __init__(self, num_samples: int = 8, spread: float = 0.5, stride: int = 1) -> None:
+        self.num_samples = check_count("OffPolicyCorrection.num_samples", num_samples, minimum=0)
+        self.spread = check_range("OffPolicyCorrection.spread", spread)
+        self.stride = check_count("OffPolicyCorrection.stride", stride)
+
+    def build(self, level: LevelManager) -> None:
+        super().build(level)
+        self._goals = self.goals_below(level)
+        self._worker = cast(LevelManager, level.below)
+        if self._worker.steps_limit is None:
+            raise UsageError(
+                f"OffPolicyCorrection stores whole runs of {self._worker.name}, so that level "
+                "needs a step limit, not None."
+            )
+
+    def relabel(self, experience: Experience, draw: SampleContext) -> Experience:
+        run, rows = experience.below, experience.reward.shape[0]
+        achieved = self._goals.directive(run.next_achieved, run.achieved)
+        noise = draw.rng.normal([self.num_samples, *achieved.shape])
+        proposals = [achieved[None], achieved + self.spread * self._goals.half_width * noise]
+        others = self.level.output.inverse(_merge(tf.concat(proposals, axis=0)))
+        candidates = tf.concat([experience.action, others], axis=0)
+        best = tf.argmin(self._errors(self.level.output(candidates), run), axis=0)
+        action = tf.gather(candidates, best * rows + tf.range(rows, dtype=tf.int64))
+        return experience._replace(action=action)
+
+    def _errors(self, directives: tf.Tensor, run: LowerRun) -> tf.Tensor:
+        """The sum over the run of |a_i - worker(s_i, g_i)|^2: [C * B, k] to [C, B]."""
+        segment = tf.nest.map_structure(lambda x: x[:, :: self.stride], run.segment)
+        rows, steps = segment.achieved.shape[:2]
+        count = directives.shape[0] // rows
+        view, achieved, taken = _copies(_merge(segment), count)
+        targets = self._goals.target(directives, _copies(run.achieved, count))
+        targets = _merge(tf.broadcast_to(targets[:, None], [count * rows, steps, self._goals.size]))
+        replayed = self._worker.agent.act(self._worker.features(view, targets, achieved), None)
+        if self._worker.agent.spaces.is_discrete:
+            errors = as_float(replayed != taken)
+        else:
+            errors = tf.reduce_sum(tf.square(replayed - taken), axis=1)
+        happened = self.stride * tf.range(steps, dtype=tf.int64) < run.length[:, None]
+        return tf.reduce_sum(tf.where(happened, tf.reshape(errors, [count, rows, steps]), 0.0), 2)
+
+
+def _merge(nest: Nest) -> Nest:
+    """[a, b, ...] as [a * b, ...]."""
+    return tf.nest.map_structure(lambda x: tf.reshape(x, [-1, *x.shape[2:]]), nest)
+
+
+def _copies(nest: Nest, count: int) -> Nest:
+    """[b, ...] as [count * b, ...]."""
+    return _merge(tf.nest.map_structure(lambda x: tf.broadcast_to(x, [count, *x.shape]), nest))

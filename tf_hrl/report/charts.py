@@ -1,0 +1,213 @@
+"""A report's figures. They are drawn without pyplot, so no screen or global state is involved."""
+
+import io
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.colors import hsv_to_rgb
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from tf_hrl.report.paths import Paths
+from tf_hrl.report.records import Group, median_series
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
+_SUBGOAL_COLOURS = ("#0072b2", "#e69f00", "#56b4e9")
+_CELL_COLOURS = {"wall": "#cfd4dd", "block": "#cc79a7", "chasm": "#16181e"}
+_PATH_COLOUR, _TARGET_COLOUR, _GREY = "#d55e00", "#009e73", "#555555"
+_WIDTH, _ROW_HEIGHT, _LEGEND_ROW = 10.5, 2.7, 0.22  # inches
+_DOTS_PER_INCH = 130
+
+STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.titley": 1.03,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+    "text.parse_math": False,  # A $ in a run's name is just a $.
+    "text.usetex": False,
+}
+
+
+class Curve(NamedTuple):
+    """One figure of the metrics, as a line."""
+
+    phase: str
+    figure: str
+    label: str = ""
+    dashed: bool = False
+
+
+class Panel(NamedTuple):
+    """One pair of axes."""
+
+    title: str
+    curves: Sequence[Curve]
+    is_share: bool = False
+
+
+def both_phases(title: str, figure: str, is_share: bool = False) -> Panel:
+    curves = [Curve("eval", figure, "evaluation"), Curve("train", figure, "training", dashed=True)]
+    return Panel(title, curves, is_share)
+
+
+def has_data(groups: Sequence[Group], panel: Panel) -> bool:
+    runs = [run for group in groups for run in group.runs]
+    return any(run.series(x.phase, x.figure).values.size for run in runs for x in panel.curves)
+
+
+def draw_panels(groups: Sequence[Group], panels: Sequence[Panel]) -> bytes:
+    """Every seed as a thin line and the median as a thick one, in a colour for each group."""
+    columns = 2 if len(panels) in (1, 2, 4) else 3
+    rows = math.ceil(len(panels) / columns)
+    legend = _LEGEND_ROW * math.ceil(len(groups) / 2) if len(groups) > 1 else 0
+    figure, axes = _grid(len(panels), columns, rows * _ROW_HEIGHT, legend)
+    for ax, panel in zip(axes, panels, strict=True):
+        _draw_panel(ax, groups, panel)
+    if legend:
+        handles = [Line2D([], [], color=_colour(i), lw=2.5) for i in range(len(groups))]
+        labels = [_shorten(group.label, 70) for group in groups]
+        figure.legend(handles, labels, loc="lower left", bbox_to_anchor=(0.05, 0), ncols=2)
+    return _png(figure)
+
+
+def draw_times(groups: Sequence[Group], times: Sequence[dict[str, float]]) -> bytes:
+    """A bar for each group, cut into its activities."""
+    height = 1.15 + 0.45 * len(groups)
+    figure = Figure((_WIDTH, height))
+    left = 0.25 if len(groups) > 1 else 0.02
+    ax = figure.add_axes((left, 0.95 / height, 0.97 - left, 1 - 1.05 / height))
+    activities = list(dict.fromkeys(name for each in times for name in each))
+    start, longest = np.zeros(len(groups)), max(sum(each.values()) for each in times)
+    for index, name in enumerate(activities):
+        seconds = np.array([each.get(name, 0) for each in times])
+        label = f"{name} {seconds[0]:,.1f} s" if len(groups) == 1 else name
+        bars = ax.barh(range(len(groups)), seconds, 0.7, start, color=_colour(index), label=label)
+        shares = [
+            f"{x / sum(each.values()):.0%}" if x > 0.04 * longest else ""
+            for x, each in zip(seconds, times, strict=True)
+        ]
+        ax.bar_label(bars, shares, label_type="center", color="white", weight="bold")
+        start = start + seconds
+    names = [textwrap.fill(_shorten(group.label, 64), 33) for group in groups]
+    ax.set_yticks(*((range(len(groups)), names) if len(groups) > 1 else ([],)))
+    ax.invert_yaxis()
+    ax.set_xlabel("seconds")
+    figure.legend(loc="lower left", bbox_to_anchor=(left - 0.01, 0), ncols=5)
+    return _png(figure)
+
+
+def draw_maps(maps: Sequence[tuple[str, Paths]]) -> bytes:
+    """A map for each run: its paths, and a line from each subgoal to where it was set."""
+    columns = 2 if len(maps) in (1, 2, 4) else 3
+    height = math.ceil(len(maps) / columns) * _WIDTH / columns
+    figure, axes = _grid(len(maps), columns, height, 0 if len(maps) == 1 else _LEGEND_ROW * 1.5)
+    keys: dict[str, Any] = {}
+    for ax, (title, paths) in zip(axes, maps, strict=True):
+        _draw_map(ax, paths)
+        ax.set_title(_shorten(title, 100 // columns), y=1)
+        keys |= {label: x for x, label in zip(*ax.get_legend_handles_labels(), strict=True)}
+    if len(maps) == 1:
+        figure.legend(keys.values(), keys, loc="center left", bbox_to_anchor=(0.52, 0.5))
+    else:
+        figure.legend(keys.values(), keys, loc="lower center", ncols=len(keys))
+    return _png(figure)
+
+
+def _draw_panel(ax: Any, groups: Sequence[Group], panel: Panel) -> None:
+    keys = {}
+    for index, group in enumerate(groups):
+        for curve in panel.curves:
+            style = {"color": _colour(index), "linestyle": "--" if curve.dashed else "-"}
+            every = [run.series(curve.phase, curve.figure) for run in group.runs]
+            seeds = [series for series in every if series.values.size]
+            if not seeds:
+                continue
+            for series in seeds if len(seeds) > 1 else ():
+                ax.plot(*series, **style, lw=0.7, alpha=0.35, marker=_marker(series.steps))
+            middle = median_series(seeds)
+            ax.plot(*middle, **style, lw=1.2 if curve.dashed else 2, marker=_marker(middle.steps))
+            keys[curve.label] = Line2D([], [], color=_GREY, linestyle=style["linestyle"])
+    for mark in dict.fromkeys(group.runs[0].mark for group in groups):
+        if mark.threshold is not None and mark.metric == panel.curves[0].figure:
+            keys["mark"] = ax.axhline(mark.threshold, color="black", lw=1, linestyle=":")
+    ax.set_title(panel.title)
+    ax.set_xlabel("real steps")
+    ax.xaxis.set_label_coords(0.5, -0.15)
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
+    ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    ax.set_xlim(left=0)
+    if panel.is_share:
+        ax.set_ylim(-0.03, 1.03)
+    ax.grid(axis="y", color="#e6e6e6")
+    ax.legend(keys.values(), keys, fontsize=8)
+
+
+def _draw_map(ax: Any, paths: Paths) -> None:
+    for kind, centres in paths.get("cells", {}).items():
+        size = paths["cell_size"]
+        for x, y in centres:
+            corner, colour = (x - size / 2, y - size / 2), _CELL_COLOURS[kind]
+            label = None if kind == "wall" else {"block": "block, at the start"}.get(kind, kind)
+            ax.add_patch(Rectangle(corner, size, size, color=colour, label=label, zorder=0))
+    for episode in paths["episodes"]:
+        positions = np.array(episode["positions"])
+        for index, (level, goals) in enumerate(episode["subgoals"].items()):
+            colour, points = _SUBGOAL_COLOURS[index % len(_SUBGOAL_COLOURS)], np.array(goals)[:, 1:]
+            links = [(positions[step], point) for step, *point in goals]
+            ax.add_collection(LineCollection(links, colors=colour, linewidths=0.6, alpha=0.5))
+            label = f"subgoals of {level}"
+            ax.plot(*points.T, "o", color=colour, mfc="white", ms=5, label=label)
+        ax.plot(*positions.T, color=_PATH_COLOUR, lw=2, label="path")
+        ax.plot(*positions[0], "s", color="black", ms=6, label="start")
+        if episode["target"]:
+            style = {"color": _TARGET_COLOUR, "mew": 0, "ms": 21}
+            ax.plot(*episode["target"], "*", **style, label="the task's target", zorder=3)
+        ax.plot(*positions[-1], "o", color=_PATH_COLOUR, ms=7, label="end", zorder=4)
+    if "cells" in paths:  # Otherwise the axes may be in different units, such as place and speed.
+        ax.margins(0)
+        ax.set_aspect("equal")
+
+
+def _grid(count: int, columns: int, height: float, legend: float) -> tuple[Figure, list[Any]]:
+    """Margins are fixed, because an automatic layout would draw everything twice."""
+    rows, total = math.ceil(count / columns), height + legend
+    figure = Figure((_WIDTH, total))
+    axes = []
+    for row, column in (divmod(index, columns) for index in range(count)):
+        left, width = (column * _WIDTH / columns + 0.65), _WIDTH / columns - 0.85
+        bottom, tall = legend + (rows - 1 - row) * height / rows + 0.55, height / rows - 0.9
+        axes.append(figure.add_axes((left / _WIDTH, bottom / total, width / _WIDTH, tall / total)))
+    return figure, axes
+
+
+def _colour(index: int) -> Any:
+    if index < len(_COLOURS):
+        return _COLOURS[index]
+    return hsv_to_rgb((index * 0.382 % 1, 0.8, 0.55))
+
+
+def _marker(steps: np.ndarray) -> str:
+    return "o" if len(steps) == 1 else ""
+
+
+def _shorten(text: str, width: int) -> str:
+    """Keeps the end, which is where the names of a sweep's variants differ."""
+    return text if len(text) <= width else "…" + text[1 - width :]
+
+
+def _png(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=_DOTS_PER_INCH, pil_kwargs={"compress_level": 3})
+    return file.getvalue()

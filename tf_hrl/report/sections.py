@@ -1,0 +1,133 @@
+"""Which figures a report has, and the words that explain each."""
+
+import itertools
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tf_hrl.report import charts
+from tf_hrl.report.charts import Curve, Panel, both_phases
+from tf_hrl.report.paths import Paths
+from tf_hrl.report.records import Group, Run
+
+_ACTIVITIES = {
+    "train": "training",
+    "compile": "compiling",
+    "evaluate": "evaluating",
+    "heatup": "heatup",
+    "build": "building",
+    "checkpoint": "checkpoints",
+    "export": "export",
+}
+
+
+class Section(NamedTuple):
+    """A figure, which is also written as `name`.png. `legend` explains its terms."""
+
+    name: str
+    title: str
+    summary: str
+    png: bytes
+    legend: Sequence[tuple[str, str]] = ()
+
+
+def sections(groups: Sequence[Group], maps: Sequence[tuple[str, Paths]]) -> Iterator[Section]:
+    yield from _learning(groups)
+    if maps:
+        summary = (
+            "The exported policy in the evaluation environment, from above. A thin line joins each "
+            "subgoal to the place where it was set. Where the task has no floor plan, the axes "
+            "are the first two numbers of its goal."
+        )
+        yield Section("paths", "Paths and subgoals", summary, charts.draw_maps(maps))
+    levels = dict.fromkeys(name for group in groups for run in group.runs for name in run.levels)
+    for level in levels:
+        yield from _level(groups, level)
+    yield from _time(groups)
+
+
+def _learning(groups: Sequence[Group]) -> Iterator[Section]:
+    panels = [
+        both_phases("Return per episode", "return_mean"),
+        both_phases("Success rate", "success_rate", is_share=True),
+        Panel("Bad episodes so far", [Curve("train", "bad_episode_share", "training")], True),
+    ]
+    summary = (
+        "Evaluation plays without noise, and may pose a different task from training, such as the "
+        "far target of a maze. Training includes exploration."
+    )
+    if any(len(group.runs) > 1 for group in groups):
+        summary += " Each seed is a faint line, and their median is the strong one."
+    if panels := [panel for panel in panels if charts.has_data(groups, panel)]:
+        yield Section("learning", "Learning curves", summary, charts.draw_panels(groups, panels))
+
+
+def _level(groups: Sequence[Group], level: str) -> Iterator[Section]:
+    q_curves = [
+        Curve("eval", f"{level}/discounted_return", "real return"),
+        Curve("eval", f"{level}/q", "Q", dashed=True),
+    ]
+    meanings = [
+        (
+            both_phases("Goal distance", f"{level}/goal_distance"),
+            "How far from its goal the level is when its turn ends, in the environment's units.",
+        ),
+        (
+            both_phases("Reach rate", f"{level}/reach_rate", is_share=True),
+            "The share of its turns that end at the goal. It can stay low in a healthy run whose "
+            "manager uses distant goals as directions.",
+        ),
+        (
+            Panel("Q against the real return", q_curves),
+            "What its critic expects in evaluation, and the discounted reward that followed, both "
+            "in the level's own scaled rewards. They should stay close.",
+        ),
+        (
+            Panel("Relabel rate", [Curve("train", f"{level}/relabel_rate", "training")], True),
+            "The share of replayed transitions whose goal or action was replaced before learning.",
+        ),
+        (
+            both_phases("Actions at their bounds", f"{level}/at_bounds", is_share=True),
+            "The share of its action values at the edge of their range. A manager's actions are "
+            "the goals that it sets.",
+        ),
+    ]
+    shown = [(panel, meaning) for panel, meaning in meanings if charts.has_data(groups, panel)]
+    if shown:
+        roles = {_role(run, level) for group in groups for run in group.runs if level in run.levels}
+        role, summary = roles.pop() if len(roles) == 1 else ("", "Its place differs between runs.")
+        png = charts.draw_panels(groups, [panel for panel, _ in shown])
+        legend = [(panel.title, meaning) for panel, meaning in shown]
+        yield Section(level, f"{level}: {role}" if role else level, summary, png, legend)
+
+
+def _role(run: Run, level: str) -> tuple[str, str]:
+    below = dict(itertools.pairwise(run.levels)).get(level)
+    above = {lower: upper for upper, lower in itertools.pairwise(run.levels)}.get(level)
+    if above and below:
+        return "a middle level", f"It follows {above} by directing {below}."
+    if below:
+        return "the manager", f"It pursues the task by directing {below}."
+    if above:
+        return "the worker", f"It follows {above} by acting in the environment."
+    return "the agent", "It is the only level, and acts in the environment."
+
+
+def _time(groups: Sequence[Group]) -> Iterator[Section]:
+    timed = [Group(x.label, [run for run in x.runs if "seconds" in run.record]) for x in groups]
+    if timed := [group for group in timed if group.runs]:
+        times = []
+        for group in timed:
+            seeds = [_seconds(run) for run in group.runs]
+            times.append({name: statistics.mean(x[name] for x in seeds) for name in seeds[0]})
+        summary = "Wall time. Acting and learning are one compiled loop, and count as training."
+        if any(len(group.runs) > 1 for group in timed):
+            summary += " Each bar is the mean of its seeds."
+        yield Section("time", "Where the time went", summary, charts.draw_times(timed, times))
+
+
+def _seconds(run: Run) -> dict[str, float]:
+    spent = {label: run.record["seconds"].get(name, 0) for name, label in _ACTIVITIES.items()}
+    return spent | {
+        "start-up and the rest": max(run.record["wall_seconds"] - sum(spent.values()), 0)
+    }

@@ -1,0 +1,146 @@
+"""What a sweep runs: variants of a config, each on several seeds."""
+
+import dataclasses
+import hashlib
+import itertools
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tf_hrl.config.reading import read_config, replace_environment
+from tf_hrl.config.statements import UNBOUND, Config, to_gin
+from tf_hrl.core.errors import UsageError
+from tf_hrl.runs.files import write_text
+
+Result = dict[str, Any]
+
+_LONGEST_NAME = 100
+_MOST_SEEDS = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    """One config. `overrides` are what flags set, and outrank the files and `gin_params`."""
+
+    label: str
+    gin_files: Sequence[str]
+    gin_params: Sequence[str] = ()
+    env: str | None = None
+    overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def config(self) -> Config:
+        config = read_config(self.gin_files, self.gin_params)
+        if self.env:
+            replace_environment(config, self.env)
+        for setting, value in self.overrides.items():
+            config.override(setting, value, f"the sweep's {setting} = {value}")
+        if config.value("train.workers", 1) != 1:
+            raise UsageError(
+                f"{self.label} sets train.workers, but a sweep gives each run one process. Add "
+                '--gin_param "train.workers = 1", and use --jobs.'
+            )
+        budget = config.value("PresetValidationParameters.max_steps")
+        if budget is not None and config.value("train.max_steps") is None:
+            config.override("train.max_steps", budget, "PresetValidationParameters.max_steps")
+        return config
+
+    @property
+    def folder_name(self) -> str:
+        """The label, made safe as a file's name. Different labels give different names."""
+        name = self.label.replace(" = ", "=").replace(", ", ",").replace("/", ".")
+        safe = re.sub(r"[^\w.,=+-]+", "_", name).lstrip(".")[:_LONGEST_NAME]
+        return name if safe == name else f"{safe}-{_digest(self.label)}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """One seed of a variant: a run folder, with its log and its result beside it."""
+
+    variant: Variant
+    seed: int
+    root: Path
+
+    @property
+    def label(self) -> str:
+        return f"{self.variant.label}, seed {self.seed}"
+
+    @property
+    def log(self) -> Path:
+        return self.root.with_suffix(".log")
+
+    def stored(self) -> Result:
+        """What the last attempt left, whether or not it got to the end."""
+        try:
+            return json.loads(self.root.with_suffix(".json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return {}
+
+    def store(self, result: Result) -> None:
+        write_text(self.root.with_suffix(".json"), json.dumps(result, indent=2) + "\n")
+
+    def is_done(self) -> bool:
+        """Whether the config, as it is now, has been trained and judged."""
+        stored = self.stored()
+        return "figures" in stored and stored["config"] == fingerprint(self.variant.config())
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self), default=str)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Trial":
+        fields = json.loads(text)
+        return cls(Variant(**fields["variant"]), fields["seed"], Path(fields["root"]))
+
+
+def trials_of(variant: Variant, seeds: Sequence[int], folder: Path) -> list[Trial]:
+    return [Trial(variant, seed, folder / f"seed{seed}") for seed in seeds]
+
+
+def fingerprint(config: Config) -> str:
+    """Changes with any binding, but not with comments or with whether a report is written."""
+    values = {each.target: each.value for each in config.bindings}
+    values.pop("train.report", None)
+    lines = [f"{name} = {to_gin(value)}" for name, value in values.items() if value is not UNBOUND]
+    return _digest("\n".join(sorted(lines)))
+
+
+def expand_grid(base: Variant, grid: Sequence[str]) -> list[Variant]:
+    """A variant for each combination of the values in bindings such as `Name.x = [1, 2]`."""
+    axes: dict[str, list[str]] = {}
+    for text in grid:
+        bindings = read_config([], [text]).bindings
+        if len(bindings) != 1 or not isinstance(bindings[0].value, list) or not bindings[0].value:
+            raise UsageError(
+                f"--grid {text} is not one binding with a list of the values to try. Write it as "
+                '"TD3Agent.discount = [0.9, 0.99]".'
+            )
+        target = bindings[0].target
+        if target in axes:
+            raise UsageError(f"--grid has {target} twice. Put all its values in one list.")
+        if target == "train.seed":
+            raise UsageError("Give the seeds as --seeds, not as a --grid.")
+        axes[target] = list(dict.fromkeys(f"{target} = {to_gin(x)}" for x in bindings[0].value))
+    return [
+        dataclasses.replace(
+            base, label=", ".join([base.label, *point]), gin_params=[*base.gin_params, *point]
+        )
+        for point in itertools.product(*axes.values())
+    ]
+
+
+def parse_seeds(words: Sequence[str]) -> list[int]:
+    """Seeds and inclusive ranges, such as `0-4` or `1 2,7`."""
+    seeds: list[int] = []
+    for word in ",".join(words).split(","):
+        found = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", word.strip())
+        span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
+        if not 0 < len(span) <= _MOST_SEEDS:
+            raise UsageError(f"--seeds takes numbers and ranges such as 0-4, not '{word}'.")
+        seeds += span
+    return list(dict.fromkeys(seeds))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]

@@ -1,0 +1,64 @@
+"""Judges a finished run by its mark."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+from tf_hrl.core.random import derive_seed
+from tf_hrl.graph import EnvironmentEpisodes, PresetValidationParameters
+from tf_hrl.runs.folder import RunFolder
+from tf_hrl.runs.loading import load_run, load_task
+from tf_hrl.runs.metrics import Line, read_metrics, to_json
+from tf_hrl.serving.evaluation import judge_export
+from tf_hrl.sweep.trials import Result
+from tf_hrl.training.evaluation import Evaluator
+from tf_hrl.training.players import StackPlayer
+
+_BSUITE_BAD_SHARE = 0.9
+
+
+def judge_run(folder: RunFolder) -> Result:
+    """The figures of a run's export on fresh episodes, and whether they meet its mark."""
+    env_params, mark = load_task(folder.root)
+    figures = judge_export(folder.policy, env_params, mark.episodes)
+    if "/" in mark.metric:
+        figures["levels"] = _level_figures(folder, mark.episodes)
+    record = folder.read_record()
+    exported_at = record["exported"]["env_steps"]
+    # A budget is kept to within one batched step.
+    in_budget = mark.max_steps is None or exported_at < mark.max_steps + env_params.num_envs
+    return to_json(
+        {
+            "metric": mark.metric,
+            "threshold": mark.threshold,
+            "value": mark.value(figures),
+            "passed": None if mark.threshold is None else mark.passes(figures) and in_budget,
+            "in_budget": in_budget,
+            "env_steps": record["env_steps"],
+            **milestones(read_metrics(folder.metrics), mark),
+            "figures": figures,
+        }
+    )
+
+
+def milestones(lines: Sequence[Line], mark: PresetValidationParameters) -> Result:
+    """When training's own evaluations first met the mark, and the task's shares at the end."""
+    first = next((x for x in lines if x["phase"] == "eval" and mark.passes(x)), {})
+    training = [line for line in lines if line["phase"] == "train"]
+    last = training[-1] if training else {}
+    found = {"steps_to_mark": first.get("env_steps"), "seconds_to_mark": first.get("wall_seconds")}
+    found |= {name: value for name, value in last.items() if name.endswith("_share")}
+    if "bad_episode_share" in last:
+        shares = ((line["episodes"], line.get("bad_episode_share")) for line in training)
+        solved = (at for at, share in shares if share is not None and share < _BSUITE_BAD_SHARE)
+        found["bsuite_episode"] = next(solved, None)
+    return found
+
+
+def _level_figures(folder: RunFolder, episodes: int) -> list[dict[str, Any]]:
+    """An export hides its levels' insides, so the live graph plays with the exported weights."""
+    with closing(load_run(folder.root, device="cpu")) as graph:
+        player = StackPlayer(graph.collector.stack)
+        evaluator = Evaluator(player, graph.env_params, EnvironmentEpisodes(episodes), xla=False)
+        with closing(evaluator.env):
+            return (evaluator.run(derive_seed(0, "fresh episodes")) or {})["levels"]

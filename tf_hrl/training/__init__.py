@@ -1,0 +1,1 @@
+"""The compiled loop: explore, record, learn and evaluate."""

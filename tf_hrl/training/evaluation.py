@@ -1,0 +1,111 @@
+"""Plays whole episodes without noise, on environments of its own."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tf_hrl.core.running_means import RunningMeans
+from tf_hrl.core.steps import UNITS, EnvironmentEpisodes, StepUnit
+from tf_hrl.core.tensors import Nest, Observation, as_count, clear, compiled, spec, zeros
+from tf_hrl.core.variables import row_state
+from tf_hrl.envs.batch import Command, EnvStep
+from tf_hrl.envs.factory import is_tensor_task, make_batch
+from tf_hrl.envs.parameters import EnvironmentParameters
+from tf_hrl.training.loop import FiniteGuard, Loop
+from tf_hrl.training.metrics import Metrics, as_line, episode_metrics
+from tf_hrl.training.players import Player
+
+_MAX_TENSOR_ROWS = 256
+_MAX_GYMNASIUM_ROWS = 25
+
+
+class _Rows(NamedTuple):
+    player: Nest
+    command: Command
+    owed: tf.Tensor  # what is left of the row's share; it changes when an episode ends
+    spent: tf.Tensor  # by the episode under way, in the share's unit
+    length: tf.Tensor
+    total: tf.Tensor
+
+
+class Evaluator:
+    """Each row plays a fixed share of `length`, so short episodes are not favoured."""
+
+    def __init__(
+        self,
+        player: Player,
+        parameters: EnvironmentParameters,
+        length: StepUnit,
+        eager: bool = False,
+        xla: bool = True,
+    ) -> None:
+        self._player, self._length = player, length
+        most = _MAX_TENSOR_ROWS if is_tensor_task(parameters) else _MAX_GYMNASIUM_ROWS
+        wanted = (
+            length.num_steps if isinstance(length, EnvironmentEpisodes) else parameters.num_envs
+        )
+        self.env = make_batch(parameters, min(wanted, most), evaluation=True)
+        self._cap = parameters.max_eval_frames if self.env.max_frames is None else None
+        flag, count = spec(dtype=tf.bool), spec(dtype=tf.int64)
+        command = Command(self.env.action_spec, flag, flag)
+        self._blank = zeros(
+            _Rows(player.state_spec, command, count, count, count, spec()), self.env.rows
+        )
+        self._rows = row_state(self._blank, self.env.in_graph)
+        self._tally, self._guard = RunningMeans(), FiniteGuard("Evaluation")
+        self._begin = compiled(self._act, eager, xla=False)
+        self._loop = Loop(
+            self.env, lambda: self._rows.read().command, self._react, eager=eager, xla=xla
+        )
+
+    def run(
+        self, seed: int, env_steps: int = 0, interrupted: Callable[[], bool] = bool
+    ) -> dict[str, Any] | None:
+        """The figures of one evaluation, or None if it was `interrupted`."""
+        share, rest = divmod(self._length.num_steps, self.env.rows)
+        owed = tf.constant(share + (np.arange(self.env.rows) < rest), tf.int64)
+        self._tally.reset()
+        observation = self.env.reset(seed)
+        self._guard.check_start(observation, env_steps)
+        self._begin(self._blank._replace(owed=owed), observation)
+        while self._loop.run(None)[1]:
+            if interrupted():
+                return None
+        self._guard.raise_if_tripped(env_steps)
+        episodes = int(self._tally.totals()["return_mean"][1])
+        return {"episodes": episodes} | as_line(self._tally.means(), self._player.level_names)
+
+    def _react(self, step: EnvStep) -> tuple[Command, tf.Tensor]:
+        rows = self._rows.read()
+        over = step.terminated | step.truncated | rows.command.reset_env
+        state, graph_step, figures = self._player.observe(rows.player, step, over)
+        length, total = rows.length + 1, rows.total + step.reward
+        figures |= episode_metrics(total, length, self.env.success(step), over)
+        if self._cap is not None:
+            figures["cut_off_share"] = (~(step.terminated | step.truncated), over)
+        self._count(figures, rows.owed)
+        by_unit = (tf.ones_like(over), over, graph_step)
+        spent = rows.spent + as_count(by_unit[UNITS.index(type(self._length))])
+        owed = rows.owed - spent * as_count(over)
+        state, spent, length, total = clear(over, (state, spent, length, total))
+        command = self._act(
+            _Rows(state, rows.command, owed, spent, length, total), step.next_observation
+        )
+        return command, tf.reduce_any(owed > 0) & self._guard.check(step, command)
+
+    def _act(self, rows: _Rows, observation: Observation) -> Command:
+        state, action, figures = self._player.act(rows.player, observation)
+        self._count(figures, rows.owed)
+        never = tf.zeros([self.env.rows], tf.bool)
+        cut_off = never if self._cap is None else rows.length + 1 >= self._cap
+        action = tf.ensure_shape(
+            tf.cast(action, rows.command.action.dtype), rows.command.action.shape
+        )
+        command = Command(action, never, cut_off)
+        self._rows.write(rows._replace(player=state, command=command))
+        return command
+
+    def _count(self, figures: Metrics, owed: tf.Tensor) -> None:
+        self._tally.add({name: (x, mask & (owed > 0)) for name, (x, mask) in figures.items()})

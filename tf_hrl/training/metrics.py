@@ -1,0 +1,66 @@
+"""What training and evaluation measure, and the line of metrics that it becomes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_hrl.core.tensors import as_float
+from tf_hrl.hierarchy.level import LevelManager
+from tf_hrl.hierarchy.stepping import Decision, Outcome, States
+
+Metrics = dict[str, tuple[tf.Tensor, tf.Tensor]]
+
+_AT_BOUND = 0.98
+
+
+def episode_metrics(
+    total: tf.Tensor, length: tf.Tensor, success: tf.Tensor, over: tf.Tensor
+) -> Metrics:
+    """The return, length and success of the episodes that are `over`."""
+    return {
+        "return_mean": (total, over),
+        "episode_length": (length, over),
+        "success_rate": (success > 0, over),
+        "success_known": (success >= 0, over),
+    }
+
+
+def goal_metrics(
+    levels: Sequence[LevelManager], states: States, outcomes: list[Outcome]
+) -> Metrics:
+    """How near to its goal each run ended."""
+    figures = {}
+    for level, state, outcome in zip(levels, states, outcomes, strict=True):
+        if level.in_action_space.has_goal:
+            distance = level.in_action_space.distance(outcome.achieved, state.target)
+            figures[f"{level.name}/goal_distance"] = (distance, outcome.ended)
+            figures[f"{level.name}/reach_rate"] = (outcome.reached, outcome.ended)
+    return figures
+
+
+def bound_metrics(levels: Sequence[LevelManager], decisions: list[Decision]) -> Metrics:
+    """The share of each level's continuous action values that lie at their bounds."""
+    return {
+        f"{level.name}/at_bounds": (
+            tf.reduce_mean(as_float(tf.abs(choice.action) >= _AT_BOUND), axis=1),
+            situation.due,
+        )
+        for level, (situation, choice) in zip(levels, decisions, strict=True)
+        if level.agent is not None and not level.agent.spaces.is_discrete
+    }
+
+
+def as_line(means: Mapping[str, float], names: Sequence[str]) -> dict[str, Any]:
+    """Sorts figures named `figure` or `level/figure` into a line of metrics."""
+    line: dict[str, Any] = {"return_mean": None, "success_rate": None}
+    levels: dict[str, dict[str, Any]] = {name: {"name": name} for name in names}
+    for name, value in means.items():
+        owner, _, figure = name.partition("/")
+        if owner in levels:
+            levels[owner][figure] = value
+        else:
+            line[name] = value
+    if not line.pop("success_known", 0):
+        line["success_rate"] = None
+    return line | {"levels": list(levels.values())}

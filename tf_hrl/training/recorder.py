@@ -1,0 +1,125 @@
+"""Follows each of a level's actions from its choice to its result."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tf_hrl.core.tensors import Nest, Observation, select, spec, specs_of, zeros
+from tf_hrl.core.variables import Stateful, row_state
+from tf_hrl.envs.batch import EnvStep
+from tf_hrl.hierarchy.relabellers.base import LowerRun, Segment
+from tf_hrl.hierarchy.stepping import Decision, LevelState, Outcome
+from tf_hrl.memory.memory import Experience
+from tf_hrl.training.explorer import Explorer
+
+
+class _InFlight(NamedTuple):
+    observation: Observation
+    action: tf.Tensor
+    achieved: tf.Tensor
+    achieved_below: Nest
+    reward: tf.Tensor
+    starts_run: tf.Tensor
+    segment: Nest
+
+
+class Recorder(Stateful):
+    """Holds the action in flight in each row, and turns it into experience when it completes."""
+
+    def __init__(self, explorer: Explorer, rows: int) -> None:
+        self._explorer, self.level = explorer, explorer.level
+        level = self.level
+        self._below: Any = level.below if level.relabellers else None
+        goal, flag = spec(level.in_action_space.size), spec(dtype=tf.bool)
+        view, action = level.input.view_spec, level.agent.spaces.action_spec
+        lower_goal: Nest = ()
+        segment: Nest = ()
+        lower_run: Nest = ()
+        if self._below is not None:
+            lower_goal = spec(self._below.in_action_space.size)
+            if any(relabeller.needs_segment for relabeller in level.relabellers):
+                limit: Any = self._below.steps_limit
+                segment = tf.nest.map_structure(
+                    lambda s: spec(limit, *s.shape, dtype=s.dtype),
+                    Segment(
+                        self._below.input.view_spec,
+                        lower_goal,
+                        self._below.agent.spaces.action_spec,
+                    ),
+                )
+            lower_run = LowerRun(lower_goal, lower_goal, flag, spec(dtype=tf.int64), flag, segment)
+        notes = specs_of(explorer.held.read().annotations)
+        self.experience_spec = Experience(
+            view, action, spec(), view, flag, flag, goal, goal, goal, notes, lower_run
+        )
+        in_flight = _InFlight(view, action, goal, lower_goal, spec(), flag, segment)
+        self.in_flight = row_state(zeros(in_flight, rows), level.real_environment.in_graph)
+
+    def begin(self, decision: Decision, lower: tuple[LevelState, Decision] | None) -> None:
+        """Notes the actions that have just been chosen, here and below."""
+        (situation, choice), held = decision, self.in_flight.read()
+        self.level.input.update(choice.view, situation.due)
+        achieved_below: Nest = ()
+        segment = held.segment
+        if self._below is not None and lower is not None:
+            achieved_below = lower[1].situation.achieved
+            segment = segment and _extend(segment, *lower)
+        held = held._replace(starts_run=held.starts_run | situation.new_run, segment=segment)
+        begun = held._replace(
+            observation=choice.view,
+            action=choice.action,
+            achieved=situation.achieved,
+            achieved_below=achieved_below,
+            reward=tf.zeros_like(held.reward),
+        )
+        self.in_flight.write(select(situation.due, begun, held))
+
+    def finish(
+        self, step: EnvStep, state: LevelState, outcomes: list[Outcome], kept: tf.Tensor
+    ) -> Experience:
+        """Each row's experience as it stands. `outcomes` begins with this level's own.
+
+        `kept` is false where a completed action will not be stored.
+        """
+        held, (own, *lower) = self.in_flight.read(), outcomes
+        explored, reward = self._explorer.held.read(), held.reward + step.reward
+        lower_run: Nest = ()
+        if self._below is not None:
+            run = lower[0]
+            tested = explored.testing if self._explorer.tests else False
+            missed = run.out_of_actions & ~run.reached & tested
+            lower_run = LowerRun(
+                held.achieved_below, run.achieved, run.reached, run.actions, missed, held.segment
+            )
+        starts_run = select(own.completed, ~kept, held.starts_run)
+        self.in_flight.write(held._replace(reward=reward, starts_run=starts_run))
+        next_view, _ = self.level.input.view(step.observation, state.carry, tf.zeros_like(kept))
+        return Experience(
+            held.observation,
+            held.action,
+            reward,
+            next_view,
+            step.terminated,
+            held.starts_run,
+            state.target,
+            held.achieved,
+            own.achieved,
+            explored.annotations,
+            lower_run,
+        )
+
+
+def _extend(segment: Segment, state: LevelState, decision: Decision) -> Segment:
+    """Writes the lower level's new action at its place in the run."""
+    situation, choice = decision
+    places = tf.range(segment.achieved.shape[1], dtype=tf.int64)
+    here = (places == state.clock[:, None]) & situation.due[:, None]
+
+    def write(steps: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
+        return tf.where(
+            tf.reshape(here, here.shape + [1] * (len(new.shape) - 1)), new[:, None], steps
+        )
+
+    return tf.nest.map_structure(
+        write, segment, Segment(choice.view, situation.achieved, choice.action)
+    )

@@ -1,0 +1,137 @@
+"""Stores one level's experience and trains its agent on it."""
+
+import math
+from contextlib import nullcontext
+from fractions import Fraction
+
+import tensorflow as tf
+
+from tf_hrl.core.random import Rng
+from tf_hrl.core.running_means import RunningMeans
+from tf_hrl.core.tensors import as_count, as_float, compiled, flatten_rows, repeat, select
+from tf_hrl.core.transitions import Rollout, Transition
+from tf_hrl.core.variables import HOST, Stateful, counter
+from tf_hrl.hierarchy.directives import EnvironmentGoal, Move
+from tf_hrl.hierarchy.level import LevelManager
+from tf_hrl.hierarchy.relabellers.base import SampleContext
+from tf_hrl.memory.memory import Experience, Memory
+
+
+class Trainer(Stateful):
+    """Takes the updates that a level is owed: draw a batch, relabel it, score it, learn from it."""
+
+    def __init__(self, level: LevelManager, specs: Experience, rows: int, eager: bool) -> None:
+        self.level, rollout_steps = level, level.agent.rollout_steps
+        self.on_policy = rollout_steps is not None
+        self.memory_on_host = level.parameters.memory_on_host and not self.on_policy
+        with tf.device(HOST) if self.memory_on_host else nullcontext():
+            self.memory = Memory(
+                specs,
+                rows,
+                rollout_steps or math.ceil(level.parameters.memory_size / rows),
+                level.input.image_depths,
+                self.on_policy,
+                track_runs=any(relabeller.changes_goals for relabeller in level.relabellers),
+            )
+        self._ratio = Fraction(level.parameters.updates_per_step).limit_denominator(10**6)
+        self.credit = counter()  # updates owed, times the ratio's denominator
+        self.updates = counter()
+        self.tally = RunningMeans()
+        # A call to the host splits an update into two XLA programs.
+        self.needs_host = level.scores_on_host or self.memory_on_host
+        apart = self.needs_host and not eager
+        self._draw = compiled(self.draw, eager=not apart, xla=not self.memory_on_host)
+        self._learn = compiled(self._learn_from, eager=not apart)
+
+    def store(self, experience: Experience, mask: tf.Tensor, heatup: tf.Tensor) -> None:
+        """Adds the rows in `mask` to memory. After heatup, each earns its share of an update."""
+        self.memory.add(experience, mask & ~heatup if self.on_policy else mask)
+        if not self.on_policy:
+            earned = self._ratio.numerator * tf.reduce_sum(as_count(mask & ~heatup))
+            self.credit.assign_add(earned)
+
+    def has_full_rollout(self) -> tf.Tensor:
+        """Whether an on-policy level is due to learn."""
+        return tf.reduce_any(self.memory.sizes() >= self.memory.ring.length)
+
+    def train(self, seed: tf.Tensor, is_full: tf.Tensor | None = None) -> None:
+        """Takes every update that is due. Workers pass the `is_full` that they have agreed on."""
+        if self.on_policy:
+            is_full = self.has_full_rollout() if is_full is None else is_full
+            repeat(as_count(is_full), lambda _: self._learn_from_rollout(seed))
+            self.memory.forget(is_full)
+            return
+        owed = self.credit // self._ratio.denominator
+        self.credit.assign_sub(owed * self._ratio.denominator)
+        repeat(owed, lambda _: self._update(seed))
+
+    def draw(self, seed: tf.Tensor) -> tuple[Experience, Experience]:
+        """A batch as the relabellers leave it, and as it is stored."""
+        rng = Rng(seed, 2 * self.updates)
+        position = self.memory.sample(rng, self.level.agent.batch_size)
+        experience = stored = self.memory.read(position)
+        for relabeller in self.level.relabellers:
+            experience = relabeller.relabel(experience, SampleContext(self.memory, position, rng))
+        return experience, stored
+
+    def score(self, experience: Experience, stored: Experience) -> Experience:
+        """The batch with the level's own rewards and terminal flags for the environment's."""
+        goals, real = self.level.in_action_space, (experience.reward, experience.terminal)
+        move = Move(experience.achieved, experience.next_achieved, experience.target)
+        own = goals.score(move, *real)
+        if isinstance(goals, EnvironmentGoal) and self.level.below is None:
+            # A real step's reward may hold more than compute_reward knows, such as action costs.
+            own = select(_differs(experience.target, stored.target), own, real)
+        return experience._replace(reward=own[0], terminal=own[1])
+
+    def rescore(self, experience: Experience, stored: Experience, rng: Rng) -> Experience:
+        """The batch once the relabellers have had their say on its rewards."""
+        for relabeller in self.level.relabellers:
+            experience = relabeller.rescore(experience, stored, rng)
+        return experience
+
+    def _update(self, seed: tf.Tensor) -> None:
+        experience, stored = self._draw(seed)
+        self._learn(self.score(experience, stored), stored, seed)
+
+    def _learn_from(self, experience: Experience, stored: Experience, seed: tf.Tensor) -> None:
+        rng = Rng(seed, 2 * self.updates + 1)
+        experience = self.rescore(experience, stored, rng)
+        figures = self.level.agent.learn_from_batch(self._as_transition(experience), rng) or {}
+        if self.level.relabellers:
+            changed = _differs(experience.action, stored.action)
+            changed |= _differs(experience.target, stored.target)
+            figures = figures | {"relabel_rate": tf.reduce_mean(as_float(changed))}
+        self._count_update(figures)
+
+    def _learn_from_rollout(self, seed: tf.Tensor) -> None:
+        experience, valid = self.memory.rollout()
+        transitions = self._as_transition(self.score(experience, experience))
+        follows = valid & ~tf.reshape(experience.starts_run, valid.shape)
+        # The top's goal is terminal although its episode goes on.
+        is_terminal = tf.reshape(transitions.terminal, valid.shape)
+        continues = tf.pad(follows[1:], [[0, 1], [0, 0]]) & ~is_terminal
+        rollout = Rollout(transitions, valid, continues)
+        self._count_update(
+            self.level.agent.learn_from_batch(rollout, Rng(seed, self.updates)) or {}
+        )
+
+    def _as_transition(self, experience: Experience) -> Transition:
+        level, target = self.level, experience.target
+        return Transition(
+            level.features(experience.observation, target, experience.achieved),
+            experience.action,
+            level.input.reward(experience.reward),
+            level.features(experience.next_observation, target, experience.next_achieved),
+            experience.terminal,
+            experience.annotations,
+        )
+
+    def _count_update(self, figures: dict[str, tf.Tensor]) -> None:
+        self.updates.assign_add(1)
+        always = tf.constant(True)
+        self.tally.add({name: (tf.reduce_mean(x), always) for name, x in figures.items()})
+
+
+def _differs(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_any(flatten_rows(a) != flatten_rows(b), axis=1)

@@ -1,0 +1,26 @@
+"""Stops XLA from merging operations where the merged one is the slower."""
+
+import tensorflow as tf
+
+from tf_hrl.xla import private
+
+# Below this many floats, one more kernel costs more than a poor merger does.
+LARGE = 2**16
+
+
+def optimization_barrier(x: tf.Tensor) -> tf.Tensor:
+    """`x` itself. XLA computes it, and its gradient, in full before anything that uses them."""
+    return _barrier(x) if compiling_for_cpu() else x
+
+
+def compiling_for_cpu() -> bool:
+    """Whether a function is being traced for XLA on a CPU, where barriers help and can be had."""
+    if not (private.get_enclosing_xla_context and private.xla_optimization_barrier):
+        return False
+    in_xla = not tf.executing_eagerly() and private.get_enclosing_xla_context() is not None
+    return in_xla and not tf.config.get_visible_devices("GPU")
+
+
+@tf.custom_gradient
+def _barrier(x: tf.Tensor) -> tuple[tf.Tensor, object]:
+    return private.xla_optimization_barrier([x])[0], optimization_barrier

@@ -1,0 +1,42 @@
+"""A dense layer's matrix product, with a gradient that is quicker on a CPU."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tf_hrl.xla.fusion import LARGE, compiling_for_cpu, optimization_barrier
+
+# Where a row's length is a multiple of this, a column falls on a few of the cache's sets.
+_CLASHING_LENGTH = 128
+_PADDING = 8
+_MAX_ROWS = 512  # A longer column overflows the first cache, and transposing no longer pays.
+
+
+def product(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """`x @ kernel`. For the kernel's gradient, a large `x` is transposed beforehand.
+
+    XLA's fastest routine takes no transposed left operand, and the other reads one slowly.
+    """
+    if x.shape.is_fully_defined() and x.shape[:-2] == kernel.shape[:-2] and compiling_for_cpu():
+        rows, (inputs, outputs) = x.shape[-2], kernel.shape[-2:]
+        is_vector = outputs == 1  # which needs neither routine
+        if not is_vector and rows <= _MAX_ROWS and rows * max(inputs, outputs) >= LARGE:
+            return _product(x, tf.convert_to_tensor(kernel))
+    return tf.matmul(x, kernel)
+
+
+@tf.custom_gradient
+def _product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.matmul(dy, kernel, transpose_b=True), tf.matmul(_transposed(x), dy)
+
+    return tf.matmul(x, kernel), gradient
+
+
+def _transposed(x: tf.Tensor) -> tf.Tensor:
+    if x.shape[-1] % _CLASHING_LENGTH == 0:
+        padded = tf.pad(x, [[0, 0]] * (x.shape.rank - 1) + [[0, _PADDING]])
+        x = optimization_barrier(padded)[..., :-_PADDING]
+    x = tf.linalg.matrix_transpose(x)
+    # XLA must move the floats into a vector. A matrix it would only give another layout.
+    return tf.reshape(optimization_barrier(tf.reshape(x, [-1])), x.shape)
