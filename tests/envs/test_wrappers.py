@@ -245,6 +245,11 @@ def test_a_module_in_the_id_is_imported(tmp_path, monkeypatch):
     [
         ("Pendulumm-v1", {}, "Unknown environment 'Pendulumm-v1'.*Did you mean.*Pendulum"),
         ("Pendulum-v9", {}, "Unknown environment 'Pendulum-v9'.*v1"),
+        ("Own-v0", {}, "write 'module:Id', as in 'minigrid:MiniGrid"),
+        ("MiniGrid-None-v0", {}, "write 'minigrid:MiniGrid-None-v0'"),
+        ("ALE/None-v5", {}, "write 'ale_py:ALE/None-v5'"),
+        ("FetchNone-v4", {}, "write 'gymnasium_robotics:FetchNone-v4'"),
+        ("popgym-None-v0", {}, "write 'popgym:popgym-None-v0'"),
         ("not an id", {}, "Cannot make the environment"),
         ("no_such_module:Own-v0", {}, "cannot be imported.*no_such_module"),
         ("a:b:c", {}, "must be a gymnasium id"),
@@ -259,10 +264,13 @@ def test_bad_arguments_are_explained(env_name, kwargs, message):
         get_env(env_name, **kwargs)
 
 
-def test_a_missing_extra_is_named(register, monkeypatch):
-    monkeypatch.setitem(sys.modules, "mujoco", None)
-    with pytest.raises(UsageError, match=r"tf_hrl\[mujoco\]"):
-        get_env(register(lambda: __import__("mujoco")))
+@pytest.mark.parametrize(
+    ("module", "extra"), [("mujoco", "mujoco"), ("gymnasium_robotics", "robotics")]
+)
+def test_a_missing_extra_is_named(register, monkeypatch, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(UsageError, match=rf"tf_hrl\[{extra}\]"):
+        get_env(register(lambda: __import__(module)))
 
 
 def test_a_crash_in_a_constructor_keeps_its_traceback(register):

@@ -1,7 +1,10 @@
 """STEVE's environment wrappers, on gymnasium. Training steps gymnasium environments with them."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import gymnasium
@@ -16,6 +19,15 @@ _OLD_API = (
     "returns (observation, info), and step(action) returns five values: (observation, reward, "
     "terminated, truncated, info). Update the environment, or wrap it with shimmy."
 )
+# Well-known ids that exist only once their package is imported.
+_REGISTERING_MODULES = {
+    "minigrid": r"MiniGrid-|BabyAI-",
+    "ale_py": r"ALE/|\w+NoFrameskip-",
+    "gymnasium_robotics": r"Fetch|FrankaKitchen|Hand[A-Z]|AdroitHand|(Point|Ant)Maze_",
+    "popgym": r"popgym-",
+}
+_EXTRAS = {"gymnasium_robotics": "robotics", "mujoco": "mujoco"}
+_READING_VERSION = ContextVar("reading_version", default=2)
 
 
 class GymWrapper:
@@ -23,8 +35,9 @@ class GymWrapper:
 
     Args:
         env_name: A gymnasium id (`module:Id` imports the module first), or a `gymnasium.Env`.
-        max_frames: The most steps in an episode; by default, the registered limit. This class
-            keeps the environment's own time limit too, so the shorter one holds.
+        max_frames: The time limit; by default, the environment's own. This class only shortens
+            that. A `TimeLimit` is changed where it sits, so beneath a frame skip this counts
+            frames, and the wrappers around it see the episode end.
         **make_kwargs: Arguments for `gymnasium.make`.
 
     Attributes:
@@ -35,19 +48,20 @@ class GymWrapper:
     """
 
     _keeps_time_limit = True
+    _inner_limit: int | None = None  # a limit that other wrappers enclose, and so may overrule
 
     def __init__(
         self, env_name: str | gymnasium.Env, max_frames: int | None = None, **make_kwargs: Any
     ) -> None:
-        limits = [] if max_frames is None else [check_count("max_frames", max_frames)]
-        env = _make(env_name, make_kwargs)
+        if max_frames is not None:
+            max_frames = check_count("max_frames", max_frames)
+        env = self.internal_env = _make(env_name, make_kwargs)
         self._name = env_name if isinstance(env_name, str) else type(env.unwrapped).__name__
-        if self._keeps_time_limit or max_frames is None:
-            limits += [
-                w._max_episode_steps for w in wrappers_around(env) if isinstance(w, TimeLimit)
-            ]
-        self.max_frames: int | None = min(limits, default=None)
-        self.internal_env = env if self._keeps_time_limit else _without_time_limits(env)
+        self.max_frames = _shortest_limit(env)
+        if _READING_VERSION.get() == 1:
+            self._count_limit_outside(max_frames)
+        else:
+            self._leave_limit_in_place(max_frames)
         self.observation_space = env.observation_space
         self.action_space = env.action_space
         self.clock = 0
@@ -92,7 +106,8 @@ class GymWrapper:
                 raise self._old_api("its step returns four values") from error
             raise
         self.clock += 1
-        out_of_time = truncated or (self.max_frames is not None and self.clock >= self.max_frames)
+        limit = step_limit(self)
+        out_of_time = truncated or (limit is not None and self.clock >= limit)
         reset = bool(terminated or out_of_time)
         return self.preprocess_obs(observation), reward, float(bool(terminated)), reset
 
@@ -136,6 +151,25 @@ class GymWrapper:
         """Frees the environment's windows and other resources."""
         self.internal_env.close()
 
+    def _leave_limit_in_place(self, max_frames: int | None) -> None:
+        inside = self.internal_env
+        while type(inside) is TimeLimit:
+            inside = inside.env
+        self._inner_limit = _shortest_limit(inside)
+        if self._inner_limit is None and not self._keeps_time_limit:
+            self.internal_env = inside  # No wrapper would see the flag, so `step` counts instead.
+        set_max_frames(self, max_frames)
+
+    def _count_limit_outside(self, max_frames: int | None) -> None:
+        if not self._keeps_time_limit:
+            self.internal_env = _without_time_limits(self.internal_env)
+        if max_frames is not None:
+            self.max_frames = self._allowed(max_frames)
+
+    def _allowed(self, max_frames: int) -> int:
+        own = self.max_frames if self._keeps_time_limit else None
+        return min(max_frames, own or max_frames)
+
     def _set_state(self, simulator: Any, state: np.ndarray) -> None:
         if hasattr(simulator, "state"):
             simulator.state = state
@@ -177,7 +211,7 @@ class CartPoleWrapper(GymWrapper):
 
 
 class NoTimeLimitMujocoWrapper(GymWrapper):
-    """Any environment, with its time limit removed so that `max_frames` may also be longer."""
+    """Any environment. `max_frames` replaces its time limit, and so may also be longer."""
 
     _keeps_time_limit = False
 
@@ -188,6 +222,46 @@ def get_env(
     """Wraps 'CartPole-v0' in `CartPoleWrapper` and anything else in `NoTimeLimitMujocoWrapper`."""
     wrapper = CartPoleWrapper if env_name == "CartPole-v0" else NoTimeLimitMujocoWrapper
     return wrapper(env_name, max_frames, **make_kwargs)
+
+
+def set_max_frames(wrapper: GymWrapper, max_frames: int | None) -> None:
+    """Gives a wrapper that is already made the limit that its argument `max_frames` would.
+
+    Of several `TimeLimit`s the shortest becomes `max_frames` and the others keep their ratio to
+    it, since they may count on different sides of a frame skip.
+    """
+    if max_frames is None or _READING_VERSION.get() == 1:
+        return
+    wrapper.max_frames, wrapper._inner_limit = wrapper._allowed(max_frames), None
+    if (shortest := _shortest_limit(wrapper.internal_env)) is None:
+        return
+    for each in wrappers_around(wrapper.internal_env):
+        each._cached_spec = None  # It states the limit.
+        if isinstance(each, TimeLimit):
+            scaled = each._max_episode_steps * wrapper.max_frames / shortest
+            each._max_episode_steps = math.ceil(scaled)
+
+
+def step_limit(wrapper: GymWrapper) -> int | None:
+    """The number of steps after which an episode is sure to be over, if there is one.
+
+    It is `max_frames`, unless that only repeats a `TimeLimit` inside other wrappers. How many of
+    the agent's steps such a limit allows, and whether it ends the episode, is up to them.
+    """
+    return None if wrapper.max_frames == wrapper._inner_limit else wrapper.max_frames
+
+
+@contextmanager
+def using_reading_version(version: int) -> Iterator[None]:
+    """Sets the `reading_version` of the wrappers made inside, by a user's factory too.
+
+    Version 1 takes each `TimeLimit` out of the stack and counts the agent's steps in its place.
+    """
+    token = _READING_VERSION.set(version)
+    try:
+        yield
+    finally:
+        _READING_VERSION.reset(token)
 
 
 def _make(env_name: str | gymnasium.Env, kwargs: dict[str, Any]) -> gymnasium.Env:
@@ -216,17 +290,27 @@ def _explain_failure(env_name: str, error: Exception) -> UsageError:
     reason = str(error).rstrip(".")
     if isinstance(error, gymnasium.error.UnregisteredEnv | gymnasium.error.DeprecatedEnv):
         return UsageError(
-            f"Unknown environment {env_name!r}: {reason.rstrip('?')}. If a module of yours "
-            "registers it, write 'module:Id'."
+            f"Unknown environment {env_name!r}: {reason.rstrip('?')}. {_how_to_register(env_name)}"
         )
     if isinstance(error, gymnasium.error.DependencyNotInstalled | ImportError):
         message = f"The environment {env_name!r} needs something that cannot be imported: {reason}."
-        if "mujoco" in reason.lower() and "mujoco-py" not in reason:
-            return UsageError(f"{message} The extra tf_hrl[mujoco] has it.")
+        for module, extra in _EXTRAS.items():
+            if module in reason.lower() and "mujoco-py" not in reason:
+                return UsageError(f"{message} The extra tf_hrl[{extra}] has it.")
         return UsageError(f"{message} Install it, or put its folder on PYTHONPATH.")
     if isinstance(error, gymnasium.error.Error) or "unexpected keyword argument" in reason:
         return UsageError(f"Cannot make the environment {env_name!r}: {reason}.")
     return UserEnvironmentError(f"Making the environment {env_name!r} raised {error!r}.")
+
+
+def _how_to_register(env_name: str) -> str:
+    for module, pattern in _REGISTERING_MODULES.items():
+        if re.match(pattern, env_name):
+            return f"To import the package that registers it, write '{module}:{env_name}'."
+    return (
+        "If a package or a module of yours registers it, write 'module:Id', as in "
+        "'minigrid:MiniGrid-Empty-5x5-v0'."
+    )
 
 
 def wrappers_around(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:
@@ -234,6 +318,11 @@ def wrappers_around(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:
     while isinstance(env, gymnasium.Wrapper):
         yield env
         env = env.env
+
+
+def _shortest_limit(env: gymnasium.Env) -> int | None:
+    limits = (each for each in wrappers_around(env) if isinstance(each, TimeLimit))
+    return min((each._max_episode_steps for each in limits), default=None)
 
 
 def _without_time_limits(env: gymnasium.Env) -> gymnasium.Env:
