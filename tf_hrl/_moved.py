@@ -7,7 +7,51 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 # Old module to new, without `tf_hrl.`. A package's entry covers the modules in it.
-MODULES = {}
+MODULES = {
+    "core.cluster": "parallel.cluster",
+    "core.tally": "core.running_means",
+    "envs.episodes": "envs.host.episodes",
+    "envs.host_batch": "envs.host.batch",
+    "envs.parcel": "envs.host.bundle",
+    "envs.python_calls": "xla.callbacks",
+    "envs.simulators": "envs.host.simulators",
+    "envs.xla_ffi": "xla.ffi",
+    "graph.collector": "training.collector",
+    "graph.device": "training.device",
+    "graph.evaluation": "training.evaluation",
+    "graph.figures": "training.metrics",
+    "graph.loop": "training.loop",
+    "graph.loopback": "parallel.loopback",
+    "graph.meeting": "parallel.sync",
+    "graph.parameters": "training.parameters",
+    "graph.players": "training.players",
+    "graph.scheduling": "xla.scheduling",
+    "graph.snapshot": "training.snapshot",
+    "graph.team": "parallel.collector",
+    "graph.workers": "parallel.workers",
+    "hierarchy.correction": "hierarchy.relabellers.correction",
+    "hierarchy.explorer": "training.explorer",
+    "hierarchy.hindsight": "hierarchy.relabellers.hindsight",
+    "hierarchy.recorder": "training.recorder",
+    "hierarchy.relabeller": "hierarchy.relabellers.base",
+    "hierarchy.trainer": "training.trainer",
+    "networks.fusion": "xla.fusion",
+    "networks.product": "xla.product",
+    "runs.config": "config",
+    "runs.judging": "serving.evaluation",
+    "runs.launcher": "parallel.launcher",
+    "runs.playback": "report.playback",
+    "runs.preset_headers": "config.preset_headers",
+    "runs.process": "core.process",
+    "runs.progress": "api.progress",
+    "runs.report": "report",
+    "runs.signals": "core.signals",
+    "runs.sweep": "sweep",
+    "runs.tables": "report.tables",
+    "runs.teamwork": "api.distributed",
+    "runs.training": "api.training",
+    "runs.video": "report.video",
+}
 
 # For each old module, its old names to their new ones.
 NAMES = {
