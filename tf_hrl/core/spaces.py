@@ -2,9 +2,12 @@
 
 Inside the library an observation is a dict with one batched tensor per leaf of its space. The
 keys are the names of the exported model's inputs, and their order never depends on the user's.
+Entries that are not arrays of a fixed shape, such as text, are left out.
 """
 
+import hashlib
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -19,6 +22,8 @@ DESIRED_GOAL = "observation_desired_goal"
 
 Path = tuple[str | int, ...]
 
+_ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+
 
 class Leaf(NamedTuple):
     """One array of an observation, or an action. The shape has no batch axis."""
@@ -30,8 +35,13 @@ class Leaf(NamedTuple):
 
 
 def is_image(space: spaces.Space) -> bool:
-    """Whether `space` holds uint8 pixels, as [height, width] or [height, width, channels]."""
+    """Whether `space` holds bytes on two or three axes, which stay uint8 as an image does."""
     return isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)
+
+
+def is_integer_box(space: spaces.Space) -> bool:
+    """Whether `space` is a box of whole numbers or of flags."""
+    return isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iub"
 
 
 def is_goal_dict(space: spaces.Space) -> bool:
@@ -41,14 +51,16 @@ def is_goal_dict(space: spaces.Space) -> bool:
 
 def goal_leaves(space: spaces.Space, key: str) -> dict[str, Leaf]:
     """The arrays under 'achieved_goal' or 'desired_goal'. Joined in this order, they are a goal."""
-    return {name: leaf for name, leaf in leaves(space).items() if leaf.path[:1] == (key,)}
+    under = {name: leaf for name, leaf in leaves(space).items() if leaf.path[:1] == (key,)}
+    # By path, since the names of keys that clash are in another order under each goal.
+    return dict(sorted(under.items(), key=lambda item: list(map(str, item[1].path))))
 
 
 def leaf_of(space: spaces.Space, path: Path = ()) -> Leaf:
     """Describes a space that is a single array."""
     if isinstance(space, spaces.Box):
         return Leaf(path, space, space.shape, "uint8" if is_image(space) else "float32")
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+    if isinstance(space, _ARRAYS):
         return Leaf(path, space, tuple(space.shape or ()), "int64")
     raise UsageError(
         f"The space {space} is not supported. Wrap the environment so that it uses Box, Discrete, "
@@ -58,34 +70,49 @@ def leaf_of(space: spaces.Space, path: Path = ()) -> Leaf:
 
 def leaves(space: spaces.Space) -> dict[str, Leaf]:
     """The arrays of an observation by input name, in alphabetical order."""
-    found: dict[str, Leaf] = {}
-    for leaf in _walk(space, ()):
-        name = input_name(leaf.path)
-        if name in found:
-            raise UsageError(
-                f"The observation entries {list(found[name].path)} and {list(leaf.path)} would "
-                f"both be the exported input {name!r}. Rename one of them."
-            )
-        found[name] = leaf
+    found = _named_leaves(space, ())
+    if not found:
+        entries = ", ".join(f"{name} is {kind}" for name, kind in left_out(space).items())
+        raise UsageError(
+            f"The observation has no numbers of a fixed shape: {entries or 'it is empty'}. Wrap "
+            "the environment so that it gives a Box, Discrete, MultiDiscrete or MultiBinary."
+        )
     return dict(sorted(found.items()))
 
 
+def left_out(space: spaces.Space) -> dict[str, str]:
+    """The entries that `leaves` leaves out, each with the kind of its space."""
+    return {
+        entry_name(path): type(entry).__name__
+        for path, entry in _walk(space, ())
+        if not isinstance(entry, _ARRAYS)
+    }
+
+
+def entry_name(path: Path) -> str:
+    """How settings and messages name the observation entry at `path`."""
+    return "/".join(map(str, path)) or "observation"
+
+
 def input_name(path: Path) -> str:
-    """The name of the exported input for the observation entry at `path`."""
-    return re.sub("[^a-z0-9]", "_", "_".join(map(str, ("observation", *path))).lower())
+    """The name of the exported input for the entry at `path`, unless another would share it."""
+    return re.sub("[^a-z0-9]", "_", _spelt_out(path).lower())
 
 
 def find_leaf(space: spaces.Space, key: str | None, setting: str) -> str:
     """The input name of the entry `key` ('a/b' when nested); by default, of the main entry."""
-    names = list(leaves(space))
     if key is None:
         return main_leaf(space)
-    name = input_name(tuple(key.split("/")))
-    if name not in names:
-        known = ["/".join(map(str, leaf.path)) for leaf in leaves(space).values() if leaf.path]
-        fix = f"Use one of {known}" if known else "The observation is one array, so leave it out"
-        raise UsageError(f"{setting} is {key!r}, which the observation does not have. {fix}.")
-    return name
+    found = leaves(space)
+    known = {entry_name(leaf.path): name for name, leaf in found.items() if leaf.path}
+    if key in known:
+        return known[key]
+    # In other scripts, any two keys of one length have the same input name.
+    if key.isascii() and (name := input_name(tuple(key.split("/")))) in found:
+        return name
+    fix = f"Use one of {list(known)}" if known else "The observation is one array, so leave it out"
+    problem = "is not an array" if key in left_out(space) else "the observation does not have"
+    raise UsageError(f"{setting} is {key!r}, which {problem}. {fix}.")
 
 
 def main_leaf(space: spaces.Space) -> str:
@@ -107,12 +134,18 @@ def pick(value: Any, path: Path) -> Any:
 
 
 def join(space: spaces.Space, flat: Mapping[str, Any], path: Path = ()) -> Any:
-    """The inverse of `split`."""
-    if isinstance(space, spaces.Dict):
-        return {key: join(child, flat, (*path, key)) for key, child in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(join(child, flat, (*path, index)) for index, child in enumerate(space))
-    return flat[input_name(path)]
+    """The inverse of `split`. An entry that is left out is absent, or in a tuple is ()."""
+    names = {leaf.path: name for name, leaf in _named_leaves(space, path).items()}
+
+    def build(node: spaces.Space, at: Path) -> Any:
+        if isinstance(node, spaces.Dict):
+            kept = spaces.Dict | spaces.Tuple | _ARRAYS
+            return {key: build(x, (*at, key)) for key, x in node.items() if isinstance(x, kept)}
+        if isinstance(node, spaces.Tuple):
+            return tuple(build(child, (*at, index)) for index, child in enumerate(node))
+        return flat[names[at]] if at in names else ()
+
+    return build(space, path)
 
 
 def bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -135,7 +168,24 @@ def box(low: Any, high: Any) -> spaces.Box:
     return spaces.Box(low, high, low.shape, np.float32)
 
 
-def _walk(space: spaces.Space, path: Path) -> Iterator[Leaf]:
+def _named_leaves(space: spaces.Space, root: Path) -> dict[str, Leaf]:
+    """Entries that would share a name get a suffix, but for the only one that is spelt just so."""
+    found = [leaf_of(x, path) for path, x in _walk(space, root) if isinstance(x, _ARRAYS)]
+    names = [input_name(leaf.path) for leaf in found]
+    if len(set(names)) < len(names):
+        uses, spellings = Counter(names), Counter(_spelt_out(leaf.path) for leaf in found)
+        for index, (name, leaf) in enumerate(zip(names, found, strict=True)):
+            if uses[name] > 1 and (_spelt_out(leaf.path), spellings[name]) != (name, 1):
+                keys = ascii([key if isinstance(key, int) else str(key) for key in leaf.path])
+                names[index] = f"{name.rstrip('_')}_{hashlib.sha256(keys.encode()).hexdigest()[:8]}"
+    return dict(zip(names, found, strict=True))
+
+
+def _spelt_out(path: Path) -> str:
+    return "_".join(map(str, ("observation", *path)))
+
+
+def _walk(space: spaces.Space, path: Path) -> Iterator[tuple[Path, spaces.Space]]:
     if isinstance(space, spaces.Dict):
         for key, child in space.items():
             yield from _walk(child, (*path, key))
@@ -143,4 +193,4 @@ def _walk(space: spaces.Space, path: Path) -> Iterator[Leaf]:
         for index, child in enumerate(space):
             yield from _walk(child, (*path, index))
     else:
-        yield leaf_of(space, path)
+        yield path, space
