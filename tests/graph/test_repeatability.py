@@ -1,6 +1,7 @@
 """The same seed gives the same run, however it is executed, watched or interrupted."""
 
 import itertools
+import random
 
 import numpy as np
 import pytest
@@ -110,3 +111,13 @@ def test_only_the_episodes_that_cannot_be_replayed_restart():
     assert [toys.transitions(graph, 0, row) for row in (0, 1)] == [[[0, 100, 6, 3, False]]] * 2
     starts = [[entry[0] for entry in toys.transitions(graph, 1, row)] for row in (0, 1)]
     assert starts == [[0, 1, 2, 3, 4], [0, 1, 0, 1, 2]]
+
+
+def test_building_a_graph_leaves_the_callers_generators_alone():
+    def draws(build):
+        random.seed(5)
+        np.random.seed(5)  # noqa: NPY002
+        build()
+        return random.random(), np.random.random()  # noqa: NPY002
+
+    assert draws(lambda: toys.build([toys.level("td3")], toys.Counter)) == draws(lambda: None)

@@ -1,4 +1,4 @@
-"""Running means of named figures, kept inside the graph."""
+"""Running means of named metrics, kept inside the graph."""
 
 from collections.abc import Mapping
 
@@ -43,7 +43,7 @@ class RunningMeans:
         return {name: totals[slot] for name, slot in sorted(self._slots.items())}
 
     def means(self) -> dict[str, float]:
-        """The mean of each figure that has been counted at least once."""
+        """The mean of each metric that has been counted at least once."""
         return {name: float(total / n) for name, (total, n) in self.totals().items() if n}
 
     def reset(self, totals: Mapping[str, np.ndarray] | None = None) -> None:
@@ -55,5 +55,5 @@ class RunningMeans:
 
     def _slot(self, name: str) -> int:
         if name not in self._slots and len(self._slots) == _SLOTS:
-            raise UsageError(f"At most {_SLOTS} figures can be logged. Return fewer from agents.")
+            raise UsageError(f"At most {_SLOTS} metrics can be logged. Return fewer from agents.")
         return self._slots.setdefault(name, len(self._slots))

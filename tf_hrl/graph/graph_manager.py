@@ -1,6 +1,7 @@
 """Runs a stack of levels through Coach's phases."""
 
 import math
+import random
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -88,7 +89,7 @@ class GraphManager:
         self.task_parameters = task = task_parameters or TaskParameters()
         self.device = choose_device(task.device)
         schedule_for_one_thread()
-        with self._doing("build"):
+        with self._doing("build"), _keeping_global_generators():
             env = make_batch(self.env_params, self.env_params.num_envs)
             agents, self.estimated_bounds = complete_goal_spaces(
                 self.agents_params, self.steps_limits, env, self.env_params, task.seed
@@ -328,3 +329,14 @@ class GraphManager:
         with tf.device(self.device):
             yield
         self.seconds[activity] += time.perf_counter() - start
+
+
+@contextmanager
+def _keeping_global_generators() -> Iterator[None]:
+    """Keras seeds its initialisers through `random`, and seeds NumPy too. Both are the caller's."""
+    states = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002

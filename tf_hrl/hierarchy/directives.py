@@ -1,13 +1,16 @@
 """What a level can be told to do."""
 
-import copy
+import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
-from tf_hrl.core.spaces import ACHIEVED_GOAL, DESIRED_GOAL, pick
-from tf_hrl.core.tensors import Nest, batch_size_of, flatten_rows
-from tf_hrl.envs.batch import BatchedEnvironment
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.spaces import DESIRED_GOAL, Leaf, goal_leaves, pick
+from tf_hrl.core.tensors import Nest, Observation, batch_size_of, flatten_rows
+from tf_hrl.envs.batch import BatchedEnvironment, GoalTerms
+from tf_hrl.hierarchy.parts import LevelPart
 
 
 class Move(NamedTuple):
@@ -18,11 +21,29 @@ class Move(NamedTuple):
     target: tf.Tensor
 
 
-class DirectiveSpace:
+def joined(observation: Nest, leaves: Iterable[Leaf]) -> tf.Tensor:
+    """Some arrays of a nested observation, side by side: [B, n]."""
+    return tf.concat([flatten_rows(pick(observation, leaf.path)) for leaf in leaves], axis=1)
+
+
+def desired_leaves(env: BatchedEnvironment) -> dict[str, Leaf]:
+    """The arrays that make up the task's own goal, if it has one."""
+    if DESIRED_GOAL in env.leaves:
+        return {DESIRED_GOAL: env.leaves[DESIRED_GOAL]}
+    return goal_leaves(env.observation_space, "desired_goal")
+
+
+def size_of(leaves: Iterable[Leaf]) -> int:
+    """How many numbers the arrays hold together."""
+    return sum(math.prod(leaf.shape) for leaf in leaves)
+
+
+class DirectiveSpace(LevelPart):
     """The directives that a level accepts. This base class is the top level's: there are none.
 
     A directive is the action of the level above. While it is in force, the level holds it as a
     `target`, [B, size] in the environment's units, which does not change as the agent moves.
+    Variables held as attributes are the level's own, and are saved and exported with it.
     """
 
     space: Any = None  # the action space of the level above
@@ -32,7 +53,7 @@ class DirectiveSpace:
 
     def fitted(self, env: BatchedEnvironment) -> Self:
         """A copy that has been checked against `env` and knows its size."""
-        return copy.copy(self)
+        return self.own_copy()
 
     def achieved(self, observation: Nest) -> tf.Tensor:
         """Where the raw observation lies in the space of targets."""
@@ -73,18 +94,39 @@ class EnvironmentGoal(DirectiveSpace):
 
     def __init__(self, env: BatchedEnvironment) -> None:
         self._env = env
-        self.size = env.observation_spec[DESIRED_GOAL].shape.num_elements()
+        self._achieved = goal_leaves(env.observation_space, "achieved_goal")
+        self._desired = desired_leaves(env)
+        self.size = size_of(self._desired.values())
+        if (achieved := size_of(self._achieved.values())) != self.size:
+            raise UsageError(
+                f"The environment's achieved_goal has {achieved} numbers and its desired_goal "
+                f"{self.size}, so one cannot replace the other. Give the two the same space."
+            )
 
     def achieved(self, observation: Nest) -> tf.Tensor:
-        return flatten_rows(pick(observation, self._env.leaves[ACHIEVED_GOAL].path))
+        return joined(observation, self._achieved.values())
 
     def as_observed(self, target: tf.Tensor) -> tf.Tensor:
-        """A target in the shape and type of the observation's goals."""
-        leaf = self._env.leaves[DESIRED_GOAL]
-        return tf.cast(tf.reshape(target, [-1, *leaf.shape]), leaf.dtype)
+        """A target in the shape and type of a `desired_goal` that is one array."""
+        return self.entries(target)[DESIRED_GOAL]
+
+    def entries(self, target: tf.Tensor) -> Observation:
+        """A target as the arrays of the observation's `desired_goal`."""
+        pieces = tf.split(target, [size_of([leaf]) for leaf in self._desired.values()], axis=1)
+        return {
+            name: tf.cast(tf.reshape(piece, [-1, *leaf.shape]), leaf.dtype)
+            for (name, leaf), piece in zip(self._desired.items(), pieces, strict=True)
+        }
 
     def score(
         self, move: Move, reward: tf.Tensor, terminal: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        reward, ends = self._env.compute_reward(*map(self.as_observed, (move.end, move.target)))
+        reward, ends = self._env.compute_reward(move.end, move.target)
         return reward, terminal if ends is None else ends
+
+    def score_with(
+        self, terms: GoalTerms, move: Move, terminal: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """`score`, keeping the rewards and the endings that had nothing to do with the goal."""
+        reward, ends = self._env.compute_reward(move.end, move.target, terms.info)
+        return reward + terms.reward, terminal if ends is None else ends | terms.terminal

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_hrl.core.spaces import DESIRED_GOAL, join
-from tf_hrl.core.tensors import Nest, compiled, flatten_rows
+from tf_hrl.core.spaces import join
+from tf_hrl.core.tensors import Nest, compiled
 from tf_hrl.envs.batch import BatchedEnvironment, Command
+from tf_hrl.hierarchy.directives import desired_leaves, joined
 from tf_hrl.hierarchy.goals import GoalSpace
 
 ROLLOUT_ROWS = 8
@@ -41,10 +42,11 @@ def random_rollout(env: BatchedEnvironment, seed: int) -> RandomRollout:
         for observations in (before[:-1], [step.observation for step in steps])
     )
     over = np.array([step.terminated.numpy() | step.truncated.numpy() for step in steps])
+    desired = desired_leaves(env).values()
     return RandomRollout(
         join(env.observation_space, starts),
         join(env.observation_space, ends),
-        starts.get(DESIRED_GOAL),
+        joined(join(env.observation_space, starts), desired) if desired else None,
         np.cumsum(over, axis=0) - over,
     )
 
@@ -71,7 +73,7 @@ def estimate_bounds(
     else:
         seen = [x.reshape(-1, goals.size) for x in (before, after)]
         if goals.is_achieved_goal and type(goals).achieved is GoalSpace.achieved:
-            seen.append(flatten_rows(rollout.desired).numpy())
+            seen.append(np.asarray(rollout.desired))
         low, high = np.concatenate(seen).min(axis=0), np.concatenate(seen).max(axis=0)
     margin = np.isclose(low, high, rtol=1e-3, atol=1e-6) * np.maximum(np.abs(high), 1)
     lows, highs = (

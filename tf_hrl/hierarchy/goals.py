@@ -9,11 +9,11 @@ from gymnasium import spaces
 
 from tf_hrl.core.checks import check_choice, check_range, check_vector
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import ACHIEVED_GOAL, bounds, box, find_leaf, is_goal_dict, join, pick
-from tf_hrl.core.tensors import Nest, as_float, flatten_rows, zeros
+from tf_hrl.core.spaces import bounds, box, find_leaf, goal_leaves, is_goal_dict, join
+from tf_hrl.core.tensors import Nest, as_float, zeros
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.filters.observation import check_indices
-from tf_hrl.hierarchy.directives import DirectiveSpace, Move
+from tf_hrl.hierarchy.directives import DirectiveSpace, Move, joined, size_of
 
 Vector = float | Sequence[float]
 
@@ -73,7 +73,7 @@ class GoalSpace(DirectiveSpace):
         return goals
 
     def achieved(self, observation: Nest) -> tf.Tensor:
-        x = flatten_rows(pick(observation, self.leaf.path))
+        x = joined(observation, self._leaves)
         return x if self.indices is None else tf.gather(x, self._elements, axis=1)
 
     def target(self, directive: tf.Tensor, achieved: tf.Tensor) -> tf.Tensor:
@@ -116,7 +116,8 @@ class GoalSpace(DirectiveSpace):
         """The low and high that are given or declared, and infinite where they are neither."""
         known = [np.full(self.size, sign * np.inf, np.float32) for sign in (-1, 1)]
         if not self.relative and type(self).achieved is GoalSpace.achieved:
-            known = [np.ravel(bound)[self._elements] for bound in bounds(self.leaf.space)]
+            sides = zip(*(bounds(leaf.space) for leaf in self._leaves), strict=True)
+            known = [np.concatenate(side, axis=None)[self._elements] for side in sides]
         given = {"GoalSpace.low": self.low, "GoalSpace.high": self.high}
         return [
             declared if value is None else check_vector(name, value, self.size)
@@ -126,9 +127,11 @@ class GoalSpace(DirectiveSpace):
     def _locate(self, env: BatchedEnvironment) -> None:
         space, kind = env.observation_space, type(self).__name__
         self.is_achieved_goal = self.key is None and self.indices is None and is_goal_dict(space)
-        name = ACHIEVED_GOAL if self.is_achieved_goal else find_leaf(space, self.key, f"{kind}.key")
-        self.leaf = env.leaves[name]
-        count = int(np.prod(self.leaf.shape))
+        if self.is_achieved_goal:
+            self._leaves = list(goal_leaves(space, "achieved_goal").values())
+        else:
+            self._leaves = [env.leaves[find_leaf(space, self.key, f"{kind}.key")]]
+        self.leaf, count = self._leaves[0], size_of(self._leaves)
         if self.indices is not None and len(self.indices) == 0:
             raise UsageError(f"{kind}.indices is empty. List some, or use None for all.")
         self._elements = np.arange(count) if self.indices is None else np.array(self.indices)

@@ -1,6 +1,5 @@
 """One level of a hierarchy."""
 
-import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -20,10 +19,12 @@ from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.factory import as_batch
 from tf_hrl.filters.observation import ObservationRescale
 from tf_hrl.filters.pipelines import InputPipeline, OutputPipeline
-from tf_hrl.hierarchy.directives import DirectiveSpace, EnvironmentGoal
+from tf_hrl.hierarchy.directives import DirectiveSpace, EnvironmentGoal, desired_leaves
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.hierarchy.relabellers.base import Relabeller
 from tf_hrl.memory.memory import Experience
+
+_OPTIONAL_PARTS = ("goals/", "relabellers/")
 
 
 class Situation(NamedTuple):
@@ -110,9 +111,29 @@ class LevelManager:
         is_env_goal = isinstance(self.in_action_space, EnvironmentGoal)
         return is_env_goal and not self.real_environment.in_graph
 
+    def parts(self) -> dict[str, Any]:
+        """Everything in the level that may hold variables, by the name under which it is saved."""
+        return {
+            "agent": self.agent,
+            "input": self.input,
+            "output": self.output,
+            "goals": self.in_action_space,
+            "relabellers": self.relabellers,
+        }
+
     def variables(self) -> dict[str, tf.Variable]:
-        """The agent's and the filters' variables, by the names under which they are saved."""
-        return named_variables({"agent": self.agent, "input": self.input, "output": self.output})
+        """The level's own variables, by the names under which they are saved."""
+        # A part may refer to the environment or a lower level, which save their own.
+        others, level = [named_variables(self.real_environment)], self
+        while level.below is not None:
+            level = level.below
+            others.append(level.variables())
+        foreign = {id(variable) for variables in others for variable in variables.values()}
+        return {
+            name: variable
+            for name, variable in named_variables(self.parts()).items()
+            if id(variable) not in foreign or not name.startswith(_OPTIONAL_PARTS)
+        }
 
     def achieved(self, observation: Observation) -> tf.Tensor:
         """Where the observation lies in this level's goal space."""
@@ -135,8 +156,12 @@ class LevelManager:
         """`experience` as if the rows in `mask` had been aiming at `target`."""
         changed = experience._replace(target=target)
         goals = self.in_action_space
-        if isinstance(goals, EnvironmentGoal) and DESIRED_GOAL in experience.observation:
-            desired = {DESIRED_GOAL: goals.as_observed(target)}
+        if isinstance(goals, EnvironmentGoal):
+            desired = {
+                name: tf.reshape(entry, experience.observation[name].shape)
+                for name, entry in goals.entries(target).items()
+                if name in experience.observation
+            }
             changed = changed._replace(
                 observation=experience.observation | desired,
                 next_observation=experience.next_observation | desired,
@@ -163,17 +188,26 @@ class LevelManager:
         self._build_filters(action_space)
         for template in self.parameters.relabellers:
             _check_type("Each of relabellers", template, Relabeller)
-            self.relabellers.append(copy.copy(template))
+            self.relabellers.append(template.own_copy())
             self.relabellers[-1].build(self)
         self._build_agent()
         if self.parameters.initial_weights is not None:
-            try:
-                load_variables(self.variables(), self.parameters.initial_weights)
-            except UsageError as error:
-                raise UsageError(
-                    f"The loaded level does not fit here. {error} It needs the observations, "
-                    "goals and actions that it was trained with."
-                ) from None
+            self._load(self.parameters.initial_weights)
+
+    def _load(self, weights: Mapping[str, Any]) -> None:
+        """Goal spaces and relabellers take what values there are: a loaded level may get others."""
+        variables = self.variables()
+        unmatched = {n for n in variables.keys() ^ weights.keys() if n.startswith(_OPTIONAL_PARTS)}
+        try:
+            load_variables(
+                {name: x for name, x in variables.items() if name not in unmatched},
+                {name: x for name, x in weights.items() if name not in unmatched},
+            )
+        except UsageError as error:
+            raise UsageError(
+                f"The loaded level does not fit here. {error} It needs the observations, "
+                "goals and actions that it was trained with."
+            ) from None
 
     def _build_filters(self, action_space: Any) -> None:
         env, parameters = self.real_environment, self.parameters
@@ -183,7 +217,8 @@ class LevelManager:
         if outputs is None:
             outputs = [] if self.below else env.declared("default_output_filter", [])
         # A level with directives of its own does not see the task's goal.
-        hidden = [DESIRED_GOAL] if parameters.in_action_space is not None else []
+        goal = desired_leaves(env) if parameters.reading_version > 1 else [DESIRED_GOAL]
+        hidden = list(goal) if parameters.in_action_space is not None else []
         self.input = InputPipeline(env.observation_space, inputs, hidden)
         self.output = OutputPipeline(action_space, outputs)
         self.carry_spec: Nest = self.input.state_spec

@@ -12,7 +12,6 @@ from gymnasium import spaces
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import join, leaf_of, split
 from tf_hrl.core.tensors import Nest, Packer, select, spec
-from tf_hrl.core.variables import named_variables
 from tf_hrl.hierarchy.directives import DirectiveSpace
 from tf_hrl.hierarchy.level import Choice, Chooser, LevelManager, Situation
 from tf_hrl.hierarchy.parameters import AgentParameters
@@ -119,8 +118,8 @@ class SkillLevel(LevelManager):
 
     in_action_space: Skills
 
-    def variables(self) -> dict[str, tf.Variable]:
-        return named_variables({"skills": [list(skill.variables) for skill in self._skills]})
+    def parts(self) -> dict[str, Any]:
+        return {"skills": [list(skill.variables) for skill in self._skills]}
 
     def choose(self, situation: Situation, chooser: Chooser | None = None) -> Choice:
         observation = join(self.real_environment.observation_space, situation.observation)

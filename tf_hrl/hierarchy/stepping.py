@@ -13,9 +13,10 @@ import tensorflow as tf
 
 from tf_hrl.core.checks import check_vector
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import DESIRED_GOAL, leaf_of
+from tf_hrl.core.spaces import leaf_of
 from tf_hrl.core.tensors import Nest, Observation, as_count, clear, flatten_rows, select, spec
 from tf_hrl.hierarchy.conditions import BoundAgent
+from tf_hrl.hierarchy.directives import desired_leaves, size_of
 from tf_hrl.hierarchy.level import Choice, Chooser, LevelManager, Situation
 
 
@@ -143,11 +144,13 @@ class Stack:
     def _top_target(self, observation: Observation, state: LevelState) -> tf.Tensor:
         if self._end_goal is not None:
             return tf.zeros_like(state.target) + self._end_goal
-        return flatten_rows(observation[DESIRED_GOAL]) if state.target.shape[1] else state.target
+        if not state.target.shape[1]:
+            return state.target
+        return tf.concat([flatten_rows(observation[x]) for x in desired_leaves(self.env)], axis=1)
 
     def _check_end_goal(self, end_goal: Sequence[float] | None) -> np.ndarray | None:
         top = self.levels[0]
-        size, desired = top.in_action_space.size, self.env.observation_spec.get(DESIRED_GOAL)
+        size = top.in_action_space.size
         if end_goal is not None and top.parameters.in_action_space is not None:
             return check_vector("EnvironmentParameters.end_goal", end_goal, size)
         if end_goal is not None:
@@ -155,7 +158,7 @@ class Stack:
                 f"{top.name}: EnvironmentParameters.end_goal needs a goal space to lie in. Give "
                 "this level a GoalSpace as its in_action_space."
             )
-        if size and (desired is None or desired.shape.num_elements() != size):
+        if size and size != size_of(desired_leaves(self.env).values()):
             raise UsageError(
                 f"{top.name}: The top level has an in_action_space, but nothing gives it a goal of "
                 f"{size} values. Set EnvironmentParameters.end_goal, use an environment with such "

@@ -59,6 +59,11 @@ class ParallelCollector(Collector):
         self.pools: list[sync.Reduction] = [self.team_counts]
         for trainer in self.trainers.values():
             self.pools += sync.statistics_pools(trainer.level, workers.count)
+            parts = trainer.level.variables().items()
+            if others := [
+                x for name, x in parts if _is_beside_agent(name) and x.dtype == tf.float32
+            ]:
+                self.pools.append(sync.Average(others, workers.count))
         for name, trainer in self.trainers.items():
             if not self._averages:
                 learning = derive_seed(seed, "learning", name)
@@ -193,7 +198,11 @@ class ParallelCollector(Collector):
         return max(round(updates / (max(rates, default=0) or 1)), 1)
 
     def _parameters_by_name(self) -> dict[str, tf.Variable]:
-        return {n: x for n, x in weight_variables(self.stack).items() if x.dtype == tf.float32}
+        return {
+            name: x
+            for name, x in weight_variables(self.stack).items()
+            if x.dtype == tf.float32 and not _is_beside_agent(name.partition("/")[2])
+        }
 
     def _means(self, tally: RunningMeans) -> dict[str, float]:
         totals: dict[str, Any] = {}
@@ -220,6 +229,11 @@ class ParallelCollector(Collector):
                 yield
         else:
             yield
+
+
+def _is_beside_agent(name: str) -> bool:
+    """Whether a level's variable may follow this process's own data between synchronisations."""
+    return name.startswith(("goals/", "relabellers/"))
 
 
 _ORDERS: dict[str, Callable[..., Any]] = {

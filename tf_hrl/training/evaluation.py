@@ -63,7 +63,7 @@ class Evaluator:
     def run(
         self, seed: int, env_steps: int = 0, interrupted: Callable[[], bool] = bool
     ) -> dict[str, Any] | None:
-        """The figures of one evaluation, or None if it was `interrupted`."""
+        """The metrics of one evaluation, or None if it was `interrupted`."""
         share, rest = divmod(self._length.num_steps, self.env.rows)
         owed = tf.constant(share + (np.arange(self.env.rows) < rest), tf.int64)
         self._tally.reset()
@@ -80,12 +80,12 @@ class Evaluator:
     def _react(self, step: EnvStep) -> tuple[Command, tf.Tensor]:
         rows = self._rows.read()
         over = step.terminated | step.truncated | rows.command.reset_env
-        state, graph_step, figures = self._player.observe(rows.player, step, over)
+        state, graph_step, metrics = self._player.observe(rows.player, step, over)
         length, total = rows.length + 1, rows.total + step.reward
-        figures |= episode_metrics(total, length, self.env.success(step), over)
+        metrics |= episode_metrics(total, length, self.env.success(step), over)
         if self._cap is not None:
-            figures["cut_off_share"] = (~(step.terminated | step.truncated), over)
-        self._count(figures, rows.owed)
+            metrics["cut_off_share"] = (~(step.terminated | step.truncated), over)
+        self._count(metrics, rows.owed)
         by_unit = (tf.ones_like(over), over, graph_step)
         spent = rows.spent + as_count(by_unit[UNITS.index(type(self._length))])
         owed = rows.owed - spent * as_count(over)
@@ -96,8 +96,8 @@ class Evaluator:
         return command, tf.reduce_any(owed > 0) & self._guard.check(step, command)
 
     def _act(self, rows: _Rows, observation: Observation) -> Command:
-        state, action, figures = self._player.act(rows.player, observation)
-        self._count(figures, rows.owed)
+        state, action, metrics = self._player.act(rows.player, observation)
+        self._count(metrics, rows.owed)
         never = tf.zeros([self.env.rows], tf.bool)
         cut_off = never if self._cap is None else rows.length + 1 >= self._cap
         action = tf.ensure_shape(
@@ -107,5 +107,5 @@ class Evaluator:
         self._rows.write(rows._replace(player=state, command=command))
         return command
 
-    def _count(self, figures: Metrics, owed: tf.Tensor) -> None:
-        self._tally.add({name: (x, mask & (owed > 0)) for name, (x, mask) in figures.items()})
+    def _count(self, metrics: Metrics, owed: tf.Tensor) -> None:
+        self._tally.add({name: (x, mask & (owed > 0)) for name, (x, mask) in metrics.items()})

@@ -30,13 +30,13 @@ def goal_metrics(
     levels: Sequence[LevelManager], states: States, outcomes: list[Outcome]
 ) -> Metrics:
     """How near to its goal each run ended."""
-    figures = {}
+    metrics = {}
     for level, state, outcome in zip(levels, states, outcomes, strict=True):
         if level.in_action_space.has_goal:
             distance = level.in_action_space.distance(outcome.achieved, state.target)
-            figures[f"{level.name}/goal_distance"] = (distance, outcome.ended)
-            figures[f"{level.name}/reach_rate"] = (outcome.reached, outcome.ended)
-    return figures
+            metrics[f"{level.name}/goal_distance"] = (distance, outcome.ended)
+            metrics[f"{level.name}/reach_rate"] = (outcome.reached, outcome.ended)
+    return metrics
 
 
 def bound_metrics(levels: Sequence[LevelManager], decisions: list[Decision]) -> Metrics:
@@ -52,13 +52,13 @@ def bound_metrics(levels: Sequence[LevelManager], decisions: list[Decision]) -> 
 
 
 def as_line(means: Mapping[str, float], names: Sequence[str]) -> dict[str, Any]:
-    """Sorts figures named `figure` or `level/figure` into a line of metrics."""
+    """Sorts metrics named `metric` or `level/metric` into a line of metrics."""
     line: dict[str, Any] = {"return_mean": None, "success_rate": None}
     levels: dict[str, dict[str, Any]] = {name: {"name": name} for name in names}
     for name, value in means.items():
-        owner, _, figure = name.partition("/")
+        owner, _, metric = name.partition("/")
         if owner in levels:
-            levels[owner][figure] = value
+            levels[owner][metric] = value
         else:
             line[name] = value
     if not line.pop("success_known", 0):

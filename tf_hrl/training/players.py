@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tf_hrl.core.tensors import Nest, Observation, as_float, clear, select, spec
 from tf_hrl.envs.batch import EnvStep
+from tf_hrl.hierarchy import rewards
 from tf_hrl.hierarchy.directives import Move
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.stepping import LevelState, Outcome, Stack, ends_graph_step
@@ -19,12 +20,12 @@ class Player(Protocol):
     level_names: list[str]
 
     def act(self, state: Nest, observation: Observation) -> tuple[Nest, tf.Tensor, Metrics]:
-        """The next state, the action, and figures about it."""
+        """The next state, the action, and metrics about it."""
 
     def observe(
         self, state: Nest, step: EnvStep, over: tf.Tensor
     ) -> tuple[Nest, tf.Tensor, Metrics]:
-        """The next state, where a graph step is complete, and figures about the step."""
+        """The next state, where a graph step is complete, and metrics about the step."""
 
 
 class ExportPlayer:
@@ -61,33 +62,33 @@ class StackPlayer:
         self._stack = stack
         self.level_names = [level.name for level in stack.levels]
         self._valued = [index for index, level in enumerate(stack.levels) if _has_critic(level)]
-        ledgers = [_ReturnSums(stack.state_spec[i].target, spec(), spec()) for i in self._valued]
-        self.state_spec = (stack.state_spec, ledgers)
+        all_sums = [_ReturnSums(stack.state_spec[i].target, spec(), spec()) for i in self._valued]
+        self.state_spec = (stack.state_spec, all_sums)
 
     def act(self, state: Nest, observation: Observation) -> tuple[Nest, tf.Tensor, Metrics]:
-        levels, ledgers = self._stack.levels, []
+        levels, all_sums = self._stack.levels, []
         states, decisions = self._stack.decide(state[0], observation)
-        figures = bound_metrics(levels, decisions)
-        for index, ledger in zip(self._valued, state[1], strict=True):
+        metrics = bound_metrics(levels, decisions)
+        for index, sums in zip(self._valued, state[1], strict=True):
             level, (situation, choice) = levels[index], decisions[index]
             features = level.features(choice.view, situation.target, situation.achieved)
             q = level.agent.critic_net(features, choice.action)
-            figures[f"{level.name}/q"] = (q, situation.due)
-            start = select(situation.due, situation.achieved, ledger.start)
-            ledgers.append(ledger._replace(start=start))
-        return (states, ledgers), decisions[-1].choice.output, figures
+            metrics[f"{level.name}/q"] = (q, situation.due)
+            start = select(situation.due, situation.achieved, sums.start)
+            all_sums.append(sums._replace(start=start))
+        return (states, all_sums), decisions[-1].choice.output, metrics
 
     def observe(
         self, state: Nest, step: EnvStep, over: tf.Tensor
     ) -> tuple[Nest, tf.Tensor, Metrics]:
-        levels, before, ledgers = self._stack.levels, state[0], []
+        levels, before, all_sums = self._stack.levels, state[0], []
         states, outcomes = self._stack.advance(before, step.observation, over)
-        figures = goal_metrics(levels, before, outcomes)
-        for index, ledger in zip(self._valued, state[1], strict=True):
-            ledger, earned = _settle(levels[index], ledger, before[index], outcomes[index], step)
-            figures[f"{levels[index].name}/discounted_return"] = (earned, outcomes[index].completed)
-            ledgers.append(ledger)
-        return (states, ledgers), ends_graph_step(outcomes[0]), figures
+        metrics = goal_metrics(levels, before, outcomes)
+        for index, sums in zip(self._valued, state[1], strict=True):
+            sums, earned = _add_action(levels[index], sums, before[index], outcomes[index], step)
+            metrics[f"{levels[index].name}/discounted_return"] = (earned, outcomes[index].completed)
+            all_sums.append(sums)
+        return (states, all_sums), ends_graph_step(outcomes[0]), metrics
 
 
 def _has_critic(level: LevelManager) -> bool:
@@ -98,24 +99,23 @@ def _has_critic(level: LevelManager) -> bool:
     return level.agent.critic_net(spaces.example(), action) is not None
 
 
-def _settle(
-    level: LevelManager, ledger: _ReturnSums, state: LevelState, outcome: Outcome, step: EnvStep
+def _add_action(
+    level: LevelManager, sums: _ReturnSums, state: LevelState, outcome: Outcome, step: EnvStep
 ) -> tuple[_ReturnSums, tf.Tensor]:
     """What a completed action adds to the returns of all the run's actions so far.
 
     Where a limit cuts the run off, the critic stands in for the rest, as it does in training.
     """
-    agent, total = level.agent, ledger.reward + step.reward
-    move = Move(ledger.start, outcome.achieved, state.target)
-    reward, terminal = level.in_action_space.score(move, total, step.terminated)
+    agent, total = level.agent, sums.reward + step.reward
+    move = Move(sums.start, outcome.achieved, state.target)
+    reward, terminal = rewards.score(level, move, total, step.terminated)
+    reward = rewards.filtered_reward(level, move, reward, step.terminated)
     view, _ = level.input.view(step.observation, state.carry, tf.zeros_like(terminal))
     features = level.features(view, state.target, outcome.achieved)
     rest = agent.critic_net(features, agent.act(features, None)) * as_float(
         outcome.ended & ~terminal
     )
-    weight = 1 + agent.discount * ledger.weight
-    settled = _ReturnSums(
-        ledger.start, tf.zeros_like(total), clear(outcome.ended | terminal, weight)
-    )
-    ledger = select(outcome.completed, settled, ledger._replace(reward=total))
-    return ledger, weight * (level.input.reward(reward) + agent.discount * rest)
+    weight = 1 + agent.discount * sums.weight
+    added = _ReturnSums(sums.start, tf.zeros_like(total), clear(outcome.ended | terminal, weight))
+    sums = select(outcome.completed, added, sums._replace(reward=total))
+    return sums, weight * (reward + agent.discount * rest)

@@ -11,6 +11,7 @@ from tf_hrl.core.running_means import RunningMeans
 from tf_hrl.core.tensors import as_count, as_float, compiled, flatten_rows, repeat, select
 from tf_hrl.core.transitions import Rollout, Transition
 from tf_hrl.core.variables import HOST, Stateful, counter
+from tf_hrl.hierarchy import rewards
 from tf_hrl.hierarchy.directives import EnvironmentGoal, Move
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.relabellers.base import SampleContext
@@ -77,10 +78,9 @@ class Trainer(Stateful):
     def score(self, experience: Experience, stored: Experience) -> Experience:
         """The batch with the level's own rewards and terminal flags for the environment's."""
         goals, real = self.level.in_action_space, (experience.reward, experience.terminal)
-        move = Move(experience.achieved, experience.next_achieved, experience.target)
-        own = goals.score(move, *real)
+        own = rewards.score(self.level, _move(experience), *real, experience.goal_terms)
         if isinstance(goals, EnvironmentGoal) and self.level.below is None:
-            # A real step's reward may hold more than compute_reward knows, such as action costs.
+            # Under its own goal, a step's real reward and ending are exact.
             own = select(_differs(experience.target, stored.target), own, real)
         return experience._replace(reward=own[0], terminal=own[1])
 
@@ -97,16 +97,17 @@ class Trainer(Stateful):
     def _learn_from(self, experience: Experience, stored: Experience, seed: tf.Tensor) -> None:
         rng = Rng(seed, 2 * self.updates + 1)
         experience = self.rescore(experience, stored, rng)
-        figures = self.level.agent.learn_from_batch(self._as_transition(experience), rng) or {}
+        batch = self._as_transition(experience, stored)
+        metrics = self.level.agent.learn_from_batch(batch, rng) or {}
         if self.level.relabellers:
             changed = _differs(experience.action, stored.action)
             changed |= _differs(experience.target, stored.target)
-            figures = figures | {"relabel_rate": tf.reduce_mean(as_float(changed))}
-        self._count_update(figures)
+            metrics = metrics | {"relabel_rate": tf.reduce_mean(as_float(changed))}
+        self._count_update(metrics)
 
     def _learn_from_rollout(self, seed: tf.Tensor) -> None:
         experience, valid = self.memory.rollout()
-        transitions = self._as_transition(self.score(experience, experience))
+        transitions = self._as_transition(self.score(experience, experience), experience)
         follows = valid & ~tf.reshape(experience.starts_run, valid.shape)
         # The top's goal is terminal although its episode goes on.
         is_terminal = tf.reshape(transitions.terminal, valid.shape)
@@ -116,21 +117,25 @@ class Trainer(Stateful):
             self.level.agent.learn_from_batch(rollout, Rng(seed, self.updates)) or {}
         )
 
-    def _as_transition(self, experience: Experience) -> Transition:
+    def _as_transition(self, experience: Experience, stored: Experience) -> Transition:
         level, target = self.level, experience.target
         return Transition(
             level.features(experience.observation, target, experience.achieved),
             experience.action,
-            level.input.reward(experience.reward),
+            rewards.filtered_reward(level, _move(experience), experience.reward, stored.terminal),
             level.features(experience.next_observation, target, experience.next_achieved),
             experience.terminal,
             experience.annotations,
         )
 
-    def _count_update(self, figures: dict[str, tf.Tensor]) -> None:
+    def _count_update(self, metrics: dict[str, tf.Tensor]) -> None:
         self.updates.assign_add(1)
         always = tf.constant(True)
-        self.tally.add({name: (tf.reduce_mean(x), always) for name, x in figures.items()})
+        self.tally.add({name: (tf.reduce_mean(x), always) for name, x in metrics.items()})
+
+
+def _move(experience: Experience) -> Move:
+    return Move(experience.achieved, experience.next_achieved, experience.target)
 
 
 def _differs(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:

@@ -9,6 +9,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import Nest, Observation
 from tf_hrl.hierarchy.goals import GoalList, GoalSpace
+from tf_hrl.hierarchy.parts import LevelPart
 from tf_hrl.memory.memory import Experience, Memory, Position
 
 if TYPE_CHECKING:
@@ -42,11 +43,12 @@ class SampleContext(NamedTuple):
     rng: Rng
 
 
-class Relabeller:
+class Relabeller(LevelPart):
     """Edits each sampled batch; memory itself never changes.
 
     A subclass writes `relabel` to change goals or actions, after which the level works out the
-    rewards, or `rescore` to change those. Each level has its own copy.
+    rewards, or `rescore` to change those. Each level has its own copy, whose variables are saved
+    with that level.
     """
 
     needs_segment = False  # whether to store every action of the lower run

@@ -13,17 +13,19 @@ from tf_hrl.hierarchy.directives import EnvironmentGoal
 from tf_hrl.hierarchy.goals import GoalList, GoalSpace
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.relabellers.base import Relabeller, SampleContext
+from tf_hrl.hierarchy.rewards import effective_horizon
 from tf_hrl.memory.memory import Experience
 
 
 class HindsightGoals(Relabeller):
-    """Pretends that a state which the run went on to reach was its goal.
+    """Replaces a sampled transition's goal with a state reached later in the same turn.
 
-    For a flat agent on a goal environment this is HER (Andrychowicz et al., 2017).
+    The level then recomputes the reward. For a flat agent on a goal environment this is HER
+    (Andrychowicz et al., 2017).
 
     Args:
-        strategy: 'future' takes the result of this or a later action of the run, 'final' that of
-            its last action so far.
+        strategy: 'future' takes the result of this or a later action of the turn, 'final' that
+            of its last action so far.
         share: The share of each batch to relabel.
     """
 
@@ -79,14 +81,22 @@ class SubgoalTesting(Relabeller):
         share: The share of subgoals to test.
         penalty: Minus that transition's reward. By default the level's horizon.
         penalty_share: How often a miss is sampled as that transition, not as its ordinary one.
+        worst_return: Whether that reward is instead the lowest return that the rewards seen so far
+            allow, so that a miss is never the better outcome. The horizon is that only for rewards
+            of -1 and 0. A `penalty` that is harsher still holds.
     """
 
     def __init__(
-        self, share: float = 0.3, penalty: float | None = None, penalty_share: float = 0.5
+        self,
+        share: float = 0.3,
+        penalty: float | None = None,
+        penalty_share: float = 0.5,
+        worst_return: bool = False,
     ) -> None:
         self.test_share = check_positive("SubgoalTesting.share", share, 1.0)
         self.penalty = None if penalty is None else check_range("SubgoalTesting.penalty", penalty)
         self.penalty_share = check_positive("SubgoalTesting.penalty_share", penalty_share, 1.0)
+        self.worst_return = worst_return
 
     def build(self, level: LevelManager) -> None:
         super().build(level)
@@ -96,15 +106,25 @@ class SubgoalTesting(Relabeller):
                 f"SubgoalTesting counts a miss when {level.below.name} uses up its step limit, so "
                 "that limit cannot be None."
             )
-        self._penalty = _horizon(level) if self.penalty is None else self.penalty
+        if self.worst_return:
+            self.lowest = tf.Variable(-(self.penalty or 0.0), trainable=False)
+        else:
+            self._penalty = _horizon(level) if self.penalty is None else self.penalty
 
     def rescore(self, experience: Experience, stored: Experience, rng: Rng) -> Experience:
+        reward = self._lowest_return(experience) if self.worst_return else -self._penalty
         failure = stored._replace(
-            reward=tf.fill(stored.reward.shape, -self._penalty),
-            terminal=tf.ones_like(stored.terminal),
+            reward=tf.fill(stored.reward.shape, reward), terminal=tf.ones_like(stored.terminal)
         )
         chosen = stored.below.missed_test & rng.bernoulli(stored.reward.shape, self.penalty_share)
         return select(chosen, failure, experience)
+
+    def _lowest_return(self, experience: Experience) -> tf.Tensor:
+        """No return is below a terminal reward, or another one that repeats for ever."""
+        repeats = tf.where(experience.terminal, 1.0, effective_horizon(self.level))
+        lowest = tf.minimum(self.lowest, tf.reduce_min(repeats * experience.reward))
+        self.lowest.assign(lowest, read_value=False)
+        return lowest
 
 
 class BoundedQ(Relabeller):
