@@ -1,6 +1,5 @@
-"""The examples in docs/extending.md and docs/hierarchies.md, run as a reader would."""
+"""The examples in the README, docs/extending.md and docs/hierarchies.md."""
 
-import json
 import re
 import sys
 from pathlib import Path
@@ -11,8 +10,12 @@ import tensorflow as tf
 
 from tests import toys
 from tests.commands import command
-from tf_hrl.runs import load_run
+from tf_hrl.config.building import Builder
+from tf_hrl.config.reading import read_config
+from tf_hrl.config.resolving import plan_config
+from tf_hrl.graph import Callback, TaskParameters
 from tf_hrl.serving import load_policy
+from tf_hrl.serving.export import export_policy
 
 DOCS = Path(__file__).parents[1] / "docs"
 BRIEF = """
@@ -21,36 +24,50 @@ EnvironmentParameters.num_envs = 2
 ScheduleParameters.heatup_steps = 0
 ScheduleParameters.evaluation_steps = 0
 """
+# The built-in manager is not the subject, and this one compiles sooner.
+CHEAP = """
+TD3Agent.hidden_sizes = [8]
+TD3Agent.policy_delay = 1
+"""
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
 
 
-@pytest.fixture
-def train(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
 
-    def run(config, root, steps, *flags):
-        Path("mine.gin").write_text(config + BRIEF)
-        arguments = ["--gin_file", "mine.gin", "--root_dir", root, "--max_steps", steps, *flags]
-        assert command("train", *arguments) == 0
-        return json.loads(Path(root, "metrics.jsonl").read_text().splitlines()[-1])
 
-    return run
+class LastLine(Callback):
+    def on_metrics(self, graph, line):
+        self.line = line
 
 
-def test_a_users_own_parts_train_compiled_and_export(train):
+def build(config):
+    Path("mine.gin").write_text(config + BRIEF)
+    plan = plan_config(read_config(["mine.gin"]))
+    return Builder(plan).build(plan.root).graph_manager
+
+
+def last_line(config, steps):
+    """Trains without a run folder, so that no time goes on an export."""
+    graph = build(config).create_graph(TaskParameters(eager=True))
+    graph.improve([metrics := LastLine()], max_steps=steps)
+    return metrics.line
+
+
+def test_a_users_own_parts_train_compiled_and_export():
     for source in blocks("extending.md", "python"):
         Path(source.split()[1]).write_text(source)
-    config = "".join(blocks("extending.md", "gin")) + "strayed.radius = 0.5\n"
+    graph = build("".join(blocks("extending.md", "gin")) + "strayed.radius = 0.5\n" + CHEAP)
 
-    line = train(config, "run", 200)
-    assert line["levels"][1]["loss"] > 0
-    assert line["episode_length"] < 50  # the condition cuts episodes short
+    graph.improve([metrics := LastLine()], max_steps=200)
+    assert metrics.line["levels"][1]["loss"] > 0
+    assert metrics.line["episode_length"] < 50  # the condition cuts episodes short
 
-    graph = load_run("run")
     manager, worker = graph.levels
     assert (type(worker.agent).__name__, worker.agent.noise) == ("NoisyQ", 0.2)
     assert toys.simulator(graph).friction == 0.1
@@ -60,15 +77,24 @@ def test_a_users_own_parts_train_compiled_and_export(train):
     features = manager.input.features({"observation": tf.constant(observation)})
     np.testing.assert_allclose(features.vector, [[1, -1, 0, 0]], atol=1e-6)
 
-    policy = load_policy("run")
+    policy = load_policy(export_policy(graph.policy, Path("policy")))
     assert set(policy.act(observation)[0]) <= {-1, 0, 1}
     wanted = observation[:, :2] + manager.output(manager.agent.act(features, None))
     np.testing.assert_allclose(policy.directives["directive_1"], wanted, atol=1e-4)
 
 
-def test_the_configs_of_the_hierarchies_page_train(train):
+def test_the_configs_of_the_hierarchies_page_train():
     her, conditions, worker, reuse = blocks("hierarchies.md", "gin")
-    assert train(her, "runs/her", 4, "--eager")["levels"][0]["relabel_rate"] > 0.5
-    assert train(conditions + "every_n_steps.n = 1", "runs/short", 2, "--eager")["episodes"] == 2
-    train(worker, "runs/worker", 2, "--eager")
-    assert "updates" not in train(reuse, "runs/reuse", 2, "--eager")["levels"][1]
+    assert last_line(her, 2)["levels"][0]["relabel_rate"] > 0.5
+    assert last_line(conditions + "every_n_steps.n = 1", 2)["episodes"] == 2
+    Path("worker.gin").write_text(worker + BRIEF)
+    flags = ["--root_dir", "runs/worker", "--max_steps", 2, "--eager"]
+    assert command("train", "--gin_file", "worker.gin", *flags) == 0
+    assert "updates" not in last_line(reuse, 2)["levels"][1]
+
+
+def test_the_config_of_the_readme_is_hiro():
+    (config,) = blocks("../README.md", "gin")
+    manager, worker = build(config).agents_params
+    assert type(manager.relabellers[0]).__name__ == "OffPolicyCorrection"
+    assert worker.in_action_space.relative

@@ -8,10 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from tests.serving.examples import code_blocks, commands
-from tests.serving.test_docs import DOCUMENTED_URL, serve_process
+from tests.serving.loopback import running_server
 from tf_hrl.cli.main import main
+from tf_hrl.serving.versions import find_policy_dir
 
-BRIEFLY = ["--eager", "--max_steps", "32", "--gin_param", "EnvironmentParameters.max_frames = 7"]
+DOCUMENTED_URL = "http://127.0.0.1:8501/v1/models/policy"
+SHORT_EPISODES = ["--gin_param", "EnvironmentParameters.max_frames = 7"]
+NO_EVALUATION = ["--gin_param", "ScheduleParameters.evaluation_steps = 0"]
+BRIEFLY = {
+    "check": ["--episodes", "1"],
+    "train": ["--eager", "--max_steps", "16", *SHORT_EPISODES, *NO_EVALUATION],
+    "evaluate": ["--episodes", "2"],
+}
 
 
 def test_the_tutorial_leads_to_a_served_policy(tmp_path, monkeypatch, capsys):
@@ -29,9 +37,10 @@ def test_the_tutorial_leads_to_a_served_policy(tmp_path, monkeypatch, capsys):
                 continue
             ((_, name, *flags),) = commands(block)
             if name == "serve":
-                url = stack.enter_context(serve_process(flags))
+                folder = dict([flags])["--model_dir"]
+                url = stack.enter_context(running_server(find_policy_dir(folder)))
             else:
-                assert main([name, *flags, *(BRIEFLY if name == "train" else [])]) == 0
+                assert main([name, *flags, *BRIEFLY[name]]) == 0
 
     in_python, over_http = endings
     np.testing.assert_allclose(over_http, in_python, atol=1e-4)
