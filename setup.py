@@ -12,6 +12,9 @@ VERSION = re.findall(r'__version__ = "(.*)"', (ROOT / "tf_hrl" / "__init__.py").
 # The tested minor release: tf_hrl.xla and the server make private calls, which another may change.
 TENSORFLOW = ">=2.22,<2.23"
 
+# Before 3.5 the margins of two geoms do not add up, so the ant's contacts would begin later.
+MUJOCO = ["gymnasium[mujoco]", "mujoco>=3.5,<5"]
+
 # tf-agents pins a pygame that has no wheels after Python 3.11, and typing-extensions 4.5.0. The
 # upper limits lead pip straight to the last releases that accept the latter.
 TF_AGENTS = [
@@ -51,6 +54,7 @@ setup(
         "matplotlib>=3.9,<4",
         "numpy>=2,<3",
         "pillow>=10.1",
+        "prometheus-client>=0.20,<1",
         "psutil>=6",
         "tensorboard>=2.22,<3",
         f"tensorflow{TENSORFLOW}",
@@ -58,7 +62,9 @@ setup(
     ],
     extras_require={
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}; sys_platform == 'linux'"],
-        "mujoco": ["gymnasium[mujoco]", "mujoco>=4.2,<5"],
+        "mujoco": MUJOCO,
+        # Fetch and FrankaKitchen assert their joints' types in a way that fails from MuJoCo 3.12.
+        "robotics": [*MUJOCO, "gymnasium-robotics>=1.4,<2", "mujoco<3.12"],
         "tf-agents": [f"{name}; python_version < '3.12'" for name in TF_AGENTS],
     },
     entry_points={"console_scripts": ["tf-hrl = tf_hrl.cli.main:main"]},

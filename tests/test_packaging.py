@@ -64,5 +64,5 @@ def test_each_supported_range_has_a_pin_inside_it(wheel, python):
         for pin in applying([line for line in lines if line and line[0] != "#"], "")
     }
     ranges = message_from_bytes(metadata(wheel, "METADATA")).get_all("Requires-Dist")
-    for supported in applying(ranges, "mujoco") + applying(ranges, "tf-agents"):
+    for supported in applying(ranges, "robotics") + applying(ranges, "tf-agents"):
         assert pins[canonicalize_name(supported.name)] in supported.specifier, supported

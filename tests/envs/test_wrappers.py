@@ -273,6 +273,14 @@ def test_a_missing_extra_is_named(register, monkeypatch, module, extra):
         get_env(register(lambda: __import__(module)))
 
 
+def test_a_robot_that_fails_on_a_later_mujoco_names_the_extra(register):
+    def assert_joint_type():
+        raise AssertionError
+
+    with pytest.raises(UserEnvironmentError, match=r"MuJoCo 3.12 or later.*tf_hrl\[robotics\]"):
+        get_env(f"gymnasium_robotics:{register(assert_joint_type)}")
+
+
 def test_a_crash_in_a_constructor_keeps_its_traceback(register):
     with pytest.raises(UserEnvironmentError) as caught:
         get_env(register(lambda: 1 / 0))

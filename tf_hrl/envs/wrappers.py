@@ -300,7 +300,10 @@ def _explain_failure(env_name: str, error: Exception) -> UsageError:
         return UsageError(f"{message} Install it, or put its folder on PYTHONPATH.")
     if isinstance(error, gymnasium.error.Error) or "unexpected keyword argument" in reason:
         return UsageError(f"Cannot make the environment {env_name!r}: {reason}.")
-    return UserEnvironmentError(f"Making the environment {env_name!r} raised {error!r}.")
+    message = f"Making the environment {env_name!r} raised {error!r}."
+    if isinstance(error, AssertionError) and env_name.startswith("gymnasium_robotics:"):
+        message += " It does so on MuJoCo 3.12 or later. The extra tf_hrl[robotics] has one before."
+    return UserEnvironmentError(message)
 
 
 def _how_to_register(env_name: str) -> str:
