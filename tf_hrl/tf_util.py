@@ -8,6 +8,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import keras
@@ -15,6 +16,8 @@ import tensorflow as tf
 
 from tf_hrl.core.checks import check_sizes
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.layers import check_backend
+from tf_hrl.core.resources import check_fits
 
 __all__ = [
     "FCNet",
@@ -227,6 +230,7 @@ class FCNet(keras.layers.Layer):
         flatten: bool = False,
         **kwargs: Any,
     ) -> None:
+        check_backend()
         super().__init__(**kwargs)
         self.layers_sizes = check_sizes("layers_sizes", layers_sizes)
         if flatten and self.layers_sizes[-1:] != (1,):
@@ -253,6 +257,8 @@ class FCNet(keras.layers.Layer):
             )
         fan_in = input_shape[-1]
         self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: fan_in})
+        size = 4 * sum(a * b for a, b in pairwise((fan_in, *self.layers_sizes)))
+        check_fits(size, f"An FCNet of {list(self.layers_sizes)}", "Lower its layers_sizes.")
         for index, size in enumerate(self.layers_sizes):
             kernel = self.add_weight((fan_in, size), xavier_initializer, name=f"kernel_{index}")
             bias = self.add_weight((size,), "zeros", name=f"bias_{index}")

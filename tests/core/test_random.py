@@ -39,3 +39,26 @@ def test_derived_seeds_depend_on_every_part_and_fit_int64():
     seeds = {derive_seed(*parts) for parts in [(0, "a"), (1, "a"), (0, "b"), (1, 23), (12, 3)]}
     assert len(seeds) == 5
     assert all(0 <= seed < 2**63 for seed in seeds)
+
+
+def in_a_loop(draw):
+    return tf.map_fn(draw, tf.range(3), fn_output_signature=tf.float32)
+
+
+@pytest.mark.filterwarnings("error")
+def test_each_pass_of_a_loop_has_its_own_numbers_and_the_same_in_a_graph():
+    def draw():
+        rng = Rng(3)
+        return tf.concat([in_a_loop(lambda i: rng.at(i).uniform([])), rng.uniform([3])], axis=0)
+
+    assert len(set(draw().numpy())) == 6
+    np.testing.assert_array_equal(tf.function(draw, autograph=False)(), draw())
+
+
+def test_a_draw_that_a_loop_would_repeat_is_warned_of():
+    def draw():
+        rng = Rng(3)
+        return in_a_loop(lambda i: tf.cond(i > 0, lambda: rng.normal([]), lambda: 0.0))
+
+    with pytest.warns(RuntimeWarning, match=r"rng\.at\(index\)"):
+        tf.function(draw, autograph=False).get_concrete_function()

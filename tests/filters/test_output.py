@@ -6,7 +6,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.filters import ActionRescale, BoxDiscretization
+from tf_hrl.filters import ActionFilter, ActionRescale, BoxDiscretization
 from tf_hrl.filters.pipelines import OutputPipeline
 
 LOPSIDED = spaces.Box(np.float32([-3, 10]), np.float32([1, 11]))
@@ -61,3 +61,79 @@ def test_the_inverse_of_a_grid_is_its_nearest_point():
 def test_a_filter_that_does_not_fit_is_refused(space, chain, message):
     with pytest.raises(UsageError, match=message):
         OutputPipeline(space, chain)
+
+
+@pytest.mark.parametrize(
+    ("space", "chain", "values"),
+    [
+        (spaces.Box(0, 3, (1,), np.int64), [], [0, 1, 2, 3]),
+        (spaces.Box(-128, -126, (), np.int8), [], [-128, -127, -126]),
+        (spaces.Box(254, 255, (1, 1), np.uint8), [], [254, 255]),
+        (spaces.Box(0, 1, (1,), bool), [], [0, 1]),
+        (spaces.Box(10**9, 10**9 + 2, (1,), np.int32), [], [10**9, 10**9 + 1, 10**9 + 2]),
+        (spaces.Box(0, np.inf, (1,), np.int64), [ActionRescale(1, 3)], [1, 2, 3]),
+    ],
+)
+def test_each_value_of_an_integer_box_has_an_equal_share_of_the_agents_range(space, chain, values):
+    pipeline = OutputPipeline(space, chain)
+    outputs = pipeline(tf.linspace(-1.0, 1.0, 120)[:, None])
+    assert (outputs.dtype, outputs.shape) == (tf.int64, (120, *space.shape))
+    assert np.ravel(outputs).tolist() == np.repeat(values, 120 // len(values)).tolist()
+    assert np.ravel(pipeline(tf.constant([[-9.0], [9.0]]))).tolist() == [values[0], values[-1]]
+
+
+def test_an_integer_box_is_rounded_after_any_filter_but_not_in_version_1():
+    space = spaces.Box(0, 5, (1,), np.int32)
+    grid = every_output(OutputPipeline(space, [BoxDiscretization(4)]))
+    assert (grid.dtype, np.ravel(grid).tolist()) == (tf.int64, [0, 2, 3, 5])
+    pipeline, values = OutputPipeline(space, []), tf.range(6, dtype=tf.int64)[:, None]
+    np.testing.assert_array_equal(pipeline(pipeline.inverse(values)), values)
+    assert pipeline.describe() == "1 continuous value, rounded to whole numbers"
+    assert OutputPipeline(space, [], reading_version=1)(tf.constant([[0.5]])).numpy() == 3.75
+
+
+def test_an_agent_may_choose_for_each_element_or_from_a_table():
+    pipeline = OutputPipeline(spaces.MultiDiscrete([[2], [3]], start=[[-1], [5]]), [])
+    pipeline.end_in(spaces.MultiDiscrete(pipeline.choices))
+    output = pipeline(tf.constant([[0, 2]], tf.int64))
+    assert output.numpy().tolist() == [[[-1], [7]]]
+    assert pipeline.inverse(output).numpy().tolist() == [[0, 2]]
+    pipeline = OutputPipeline(spaces.Box(1, 2, (2,), np.int16), [])
+    pipeline.end_in(spaces.Discrete(4))
+    assert every_output(pipeline).numpy().tolist() == [[1, 1], [1, 2], [2, 1], [2, 2]]
+
+
+class Backwards(ActionFilter):
+    """Offers the last `count` of four actions, the last first."""
+
+    def __init__(self, count=4):
+        super().__init__()
+        self.count = count
+
+    def prepare(self, space):
+        return spaces.Discrete(self.count)
+
+    def call(self, action):
+        return 3 - action
+
+
+@pytest.mark.parametrize(
+    ("space", "chain", "mask", "allowed"),
+    [
+        (spaces.Discrete(3, start=5), [], [0, 1, 1], [6, 7]),
+        (spaces.Discrete(2), [], [0, 0], [0, 1]),
+        (spaces.Discrete(4), [Backwards()], [1, 1, 0, 0], [1, 0]),
+        (spaces.MultiBinary(2), [], [0, 1, 1, 1], [[1, 0], [1, 1]]),
+        (spaces.MultiDiscrete([3, 2], start=[1, 7]), [], [1, 0, 1, 0, 1], [[1, 8], [3, 8]]),
+    ],
+)
+def test_the_agents_mask_allows_just_what_the_environments_does(space, chain, mask, allowed):
+    pipeline = OutputPipeline(space, chain, masked=True)
+    pipeline.check_carries_mask()
+    own = pipeline.agent_mask(tf.constant([mask]) > 0)[0]
+    assert every_output(pipeline)[own].numpy().tolist() == allowed
+
+
+def test_a_filter_that_could_leave_no_allowed_action_is_refused():
+    with pytest.raises(UsageError, match="mask cannot pass through Backwards"):
+        OutputPipeline(spaces.Discrete(4), [Backwards(3)], masked=True).check_carries_mask()

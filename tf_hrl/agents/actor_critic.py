@@ -34,6 +34,8 @@ class ActorCriticAgent(Agent):
         self.tau, self.huber_loss = check_positive(self.setting("tau"), tau, 1.0), huber_loss
         count = check_count(self.setting("num_critics"), num_critics)
         rate = check_positive(self.setting("critic_learning_rate"), critic_learning_rate)
+        sizes = (*self.hidden_sizes, spaces.action_size)
+        self._check_networks_fit(count + 1, sizes, "hidden_sizes or num_critics")
         example = spaces.example()
         self.critics = Network(
             Critics(example, count, self.hidden_sizes),

@@ -1,18 +1,27 @@
 """The interface between a level and its algorithm."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import math
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import tensorflow as tf
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Discrete, MultiDiscrete
 
 from tf_hrl.agents.targets import ValueRange
 from tf_hrl.core.checks import check_count, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
+from tf_hrl.core.resources import check_fits
 from tf_hrl.core.tensors import Nest, spec, zeros
-from tf_hrl.core.transitions import Features
+from tf_hrl.core.transitions import Features, MaskedFeatures
 from tf_hrl.core.variables import Stateful
+from tf_hrl.networks.encoder import encoder_widths
+
+_BARRED = -1e30  # finite, so that a probability of 0 times its logarithm is 0
+_COPIES_OF_WEIGHTS = 6  # the layer's own, the flat vector, its target, its gradient and Adam's two
 
 
 @dataclass(frozen=True)
@@ -20,33 +29,79 @@ class AgentSpaces:
     """What an agent sees and does. The level works it out from its filters and goals."""
 
     observation: Features  # of TensorSpecs, without the batch axis
-    action: Any  # a flat Box of [-1, 1], or Discrete from 0
+    action: Any  # a flat Box of [-1, 1], Discrete from 0, or a flat MultiDiscrete from 0
     values: ValueRange = ValueRange()
+    choices: tuple[int, ...] = ()  # the number of values of each element, for `with_choices`
+    is_masked: bool = False  # whether features have a `mask`; set once the agent is made
 
     @property
     def is_discrete(self) -> bool:
-        """Whether an action is an index."""
-        return isinstance(self.action, Discrete)
+        """Whether an action is an index, or one for each element."""
+        return isinstance(self.action, Discrete | MultiDiscrete)
+
+    @property
+    def is_multi_discrete(self) -> bool:
+        """Whether an action is an index for each of several elements."""
+        return isinstance(self.action, MultiDiscrete)
 
     @property
     def action_size(self) -> int:
-        """The number of choices, or of dimensions."""
+        """The number of choices, summed over the elements, or of dimensions."""
+        if self.is_multi_discrete:
+            return int(self.action.nvec.sum())
         return int(self.action.n) if self.is_discrete else self.action.shape[0]
 
     @property
     def action_spec(self) -> tf.TensorSpec:
         """The shape and type of one action."""
-        return spec(dtype=tf.int64) if self.is_discrete else spec(self.action_size)
+        return spec(*self.action.shape, dtype=tf.int64 if self.is_discrete else tf.float32)
+
+    def with_choices(self, largest_table: int) -> Self:
+        """These spaces, with an action of whole numbers as a discrete one.
+
+        That is one index if there are at most `largest_table` combinations, else one per element.
+        """
+        if not self.choices:
+            return self
+        count = math.prod(self.choices)
+        is_joint = count <= largest_table or len(self.choices) == 1
+        return replace(self, action=Discrete(count) if is_joint else MultiDiscrete([*self.choices]))
 
     def example(self, rows: int = 1) -> Features:
         """Zero features, to build a network with."""
-        return zeros(self.observation, rows)
+        features = zeros(self.observation, rows)
+        return (
+            with_mask(features, tf.ones([rows, self.action_size], tf.bool))
+            if self.is_masked
+            else features
+        )
 
-    def random_actions(self, rows: int, rng: Rng) -> tf.Tensor:
-        """Uniformly random actions."""
-        if self.is_discrete:
+    def allowed_scores(self, scores: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
+        """Readies [..., B, action_size] for an argmax or a softmax over the last axis.
+
+        What `mask` bars gets the lowest score. Several elements give [..., B, elements, choices].
+        """
+        if mask is not None:
+            scores = tf.where(mask, tf.maximum(scores, _BARRED / 2), _BARRED)
+        if not self.is_multi_discrete:
+            return scores
+        counts = self.action.nvec[:, None]
+        places = np.arange(counts.max())
+        columns = np.cumsum(counts, axis=0) - counts + np.minimum(places, counts - 1)
+        return tf.where(places < counts, tf.gather(scores, columns, axis=-1), 2 * _BARRED)
+
+    def random_actions(self, rows: int, rng: Rng, mask: tf.Tensor | None = None) -> tf.Tensor:
+        """Uniformly random actions, of those that `mask` allows."""
+        if not self.is_discrete:
+            return rng.uniform([rows, self.action_size], -1.0, 1.0)
+        if mask is None and not self.is_multi_discrete:
             return rng.integers([rows], self.action_size)
-        return rng.uniform([rows, self.action_size], -1.0, 1.0)
+        return tf.argmax(self.allowed_scores(rng.uniform([rows, self.action_size]), mask), axis=-1)
+
+
+def with_mask(features: Features, mask: tf.Tensor) -> Any:
+    """`features` with an action mask. Only an agent that `supports` masks is given these."""
+    return MaskedFeatures(*features, mask)
 
 
 class Exploration(NamedTuple):
@@ -68,6 +123,16 @@ class Agent(Stateful):
     # per environment, where others learn from replayed batches of `Transition`s.
     rollout_steps: int | None = None
     learns = True
+    # "mask": it obeys `observation.mask`. "multi_discrete": it can choose for each element.
+    supports: Set[str] = frozenset()
+    _hidden_floats = 0  # the outputs of its dense layers for one sample, if it has said
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # What a parent's `act` supports says nothing about one that replaces it.
+        declaring: Any = next(base for base in cls.__mro__ if "supports" in vars(base))
+        if cls.act is not getattr(declaring, "act", cls.act):
+            cls.supports = frozenset()
 
     def __init__(self, spaces: AgentSpaces, discount: float = 0.99, batch_size: int = 256) -> None:
         self.spaces = spaces
@@ -80,7 +145,7 @@ class Agent(Stateful):
         raise UsageError(f"{type(self).__name__} must define act(observation, exploration).")
 
     def learn_from_batch(self, batch: Any, rng: Rng) -> dict[str, tf.Tensor]:
-        """Takes one update and returns scalar figures to log, such as 'loss' and 'q'."""
+        """Takes one update and returns scalar metrics to log, such as 'loss' and 'q'."""
         raise UsageError(f"{type(self).__name__} must define learn_from_batch(batch, rng).")
 
     def begin_episode(self, rows: int, rng: Rng) -> Nest:
@@ -99,6 +164,14 @@ class Agent(Stateful):
         """How a message names one of this agent's parameters."""
         return f"{type(self).__name__}.{parameter}"
 
+    def _check_networks_fit(self, count: int, sizes: Sequence[int], settings: str) -> None:
+        """Refuses `count` dense networks with these layers, if memory cannot hold them."""
+        inputs, _ = encoder_widths(self.spaces.observation)
+        weights = count * sum(a * b for a, b in pairwise((inputs, *sizes)))
+        what = f"{weights:,} weights on {inputs:,} inputs, with their optimiser and targets,"
+        check_fits(4 * _COPIES_OF_WEIGHTS * weights, what, f"Lower {self.setting(settings)}.")
+        self._hidden_floats += count * sum(sizes)
+
     def require_continuous_actions(self) -> None:
         """Refuses a discrete action space."""
         if self.spaces.is_discrete:
@@ -115,3 +188,10 @@ class Agent(Stateful):
                 f"{self.spaces.action_size} continuous values. Use TD3Agent, SACAgent or PPOAgent, "
                 "or put a BoxDiscretization in its output_filter."
             )
+
+
+def check_batch_fits(agent: Agent) -> None:
+    """Refuses a replayed batch that memory cannot hold, with its next observations."""
+    floats = encoder_widths(agent.spaces.observation)[1] + agent._hidden_floats
+    what = f"A batch of {agent.batch_size:,} transitions"
+    check_fits(4 * 2 * floats * agent.batch_size, what, f"Lower {agent.setting('batch_size')}.")

@@ -1,6 +1,7 @@
 """Bootstrapped DQN (Osband et al., 2016), and DQN as its one-headed case."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -14,24 +15,27 @@ from tf_hrl.core.transitions import Features, Transition
 from tf_hrl.networks.heads import QHeads
 from tf_hrl.networks.network import Network
 
+_LARGEST_TABLE = 1000  # With more combinations of elements than this, each has its own outputs.
+
 
 def vote(q: tf.Tensor) -> tf.Tensor:
-    """The action that most heads prefer, the lowest on a tie: [K, B, A] to [B]."""
-    actions = q.shape[2]
-    votes = tf.reduce_sum(tf.one_hot(tf.argmax(q, axis=2), actions), axis=0)
-    return tf.argmax(votes - tf.range(actions, dtype=tf.float32) / actions, axis=1)
+    """The action that most heads prefer, the lowest on a tie: [K, ..., A] to [...]."""
+    actions = q.shape[-1]
+    votes = tf.reduce_sum(tf.one_hot(tf.argmax(q, axis=-1), actions), axis=0)
+    return tf.argmax(votes - tf.range(actions, dtype=tf.float32) / actions, axis=-1)
 
 
 def argmax_with_random_ties(scores: tf.Tensor, rng: Rng) -> tf.Tensor:
-    """[B, A] to [B]."""
-    is_best = scores == tf.reduce_max(scores, axis=1, keepdims=True)
-    return tf.argmax(tf.where(is_best, rng.uniform(scores.shape), -1.0), axis=1)
+    """[..., A] to [...]."""
+    is_best = scores == tf.reduce_max(scores, axis=-1, keepdims=True)
+    return tf.argmax(tf.where(is_best, rng.uniform(scores.shape), -1.0), axis=-1)
 
 
 class BootstrappedDQNAgent(Agent):
     """Several Q heads, each trained on its own share of the data; one drives each episode.
 
-    The defaults are Coach's.
+    The defaults are Coach's. Where an action's elements have over 1,000 combinations, Q is the mean
+    of one value per element (Sunehag et al., 2018), so each element is maximised on its own.
 
     Args:
         spaces: Given by the level.
@@ -55,6 +59,8 @@ class BootstrappedDQNAgent(Agent):
         epsilon_steps: The number of this agent's actions over which epsilon falls linearly.
     """
 
+    supports = frozenset({"mask", "multi_discrete"})
+
     def __init__(
         self,
         spaces: AgentSpaces,
@@ -77,6 +83,8 @@ class BootstrappedDQNAgent(Agent):
         epsilon_end: float = 0.01,
         epsilon_steps: int = 1_000_000,
     ) -> None:
+        if "multi_discrete" in self.supports:
+            spaces = spaces.with_choices(_LARGEST_TABLE)
         super().__init__(spaces, discount, batch_size)
         self.require_discrete_actions()
         named = self.setting
@@ -90,6 +98,10 @@ class BootstrappedDQNAgent(Agent):
         self.epsilon_end = check_range(named("epsilon_end"), epsilon_end, 0.0, 1.0)
         self.epsilon_steps = check_count(named("epsilon_steps"), epsilon_steps)
         example, hidden = spaces.example(), check_sizes(named("hidden_sizes"), hidden_sizes)
+        copies = self.num_heads if separate_networks else 1
+        sizes = (*hidden, spaces.action_size * self.num_heads // copies)
+        settings = "hidden_sizes or num_heads" if self.num_heads > 1 else "hidden_sizes"
+        self._check_networks_fit(copies, sizes, settings)
         shape = (self.num_heads, spaces.action_size, hidden, separate_networks, dueling)
         self.network = Network(
             QHeads(example, *shape),
@@ -124,8 +136,11 @@ class BootstrappedDQNAgent(Agent):
     def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
         q = self.q_values(observation)
         by_mean = self.ucb_weight is not None or self.num_heads == 1
+        allowed = partial(self.spaces.allowed_scores, mask=observation.mask)
         if exploration is None:
-            return tf.argmax(tf.reduce_mean(q, axis=0), axis=1) if by_mean else vote(q)
+            return (
+                tf.argmax(allowed(tf.reduce_mean(q, axis=0)), -1) if by_mean else vote(allowed(q))
+            )
         if by_mean:
             bonus = self.ucb_weight * tf.math.reduce_std(q, axis=0) if self.ucb_weight else 0.0
             scores = tf.reduce_mean(q, axis=0) + bonus
@@ -134,19 +149,20 @@ class BootstrappedDQNAgent(Agent):
             scores = tf.reduce_sum(q * head[:, :, None], axis=0)
         # Equal scores make the choice below uniform.
         is_random = exploration.rng.bernoulli([q.shape[1], 1], self.epsilon(exploration.steps))
-        return argmax_with_random_ties(tf.where(is_random, 0.0, scores), exploration.rng)
+        return argmax_with_random_ties(allowed(tf.where(is_random, 0.0, scores)), exploration.rng)
 
     def critic_net(self, observation: Features, action: tf.Tensor) -> tf.Tensor:
-        return value_of_action(tf.reduce_mean(self.q_values(observation), axis=0), action)
+        return self._value(tf.reduce_mean(self.q_values(observation), axis=0), action)
 
     def targets(self, batch: Transition) -> tf.Tensor:
         """Each head's target for the action taken, from its own target head: [K, B]."""
         next_q = self.q_values(batch.next_observation, self.network.target)
+        allowed = partial(self.spaces.allowed_scores, mask=batch.next_observation.mask)
         if self.double:
-            best = tf.argmax(self.q_values(batch.next_observation), axis=2)
-            next_value = value_of_action(next_q, best)
+            best = tf.argmax(allowed(self.q_values(batch.next_observation)), axis=-1)
+            next_value = self._value(next_q, best)
         else:
-            next_value = tf.reduce_max(next_q, axis=2)
+            next_value = self._over_elements(tf.reduce_max(allowed(next_q), axis=-1))
         target = td_target(batch.reward, batch.terminal, next_value, self.discount)
         return self.spaces.values.clip(target)
 
@@ -155,7 +171,7 @@ class BootstrappedDQNAgent(Agent):
         masks = 1.0 if self.mask_probability == 1 else tf.transpose(as_float(batch.annotations))
 
         def loss_fn(network: Any) -> tuple[tf.Tensor, tf.Tensor]:
-            q = value_of_action(self.q_values(batch.observation, network), batch.action)
+            q = self._value(self.q_values(batch.observation, network), batch.action)
             losses = masks * regression_loss(q - targets, self.huber_loss)
             return tf.reduce_sum(losses) / losses.shape[1], q
 
@@ -163,6 +179,12 @@ class BootstrappedDQNAgent(Agent):
         is_due = self.network.optimizer.steps % self.target_update_period == 0
         self.network.update_target(as_float(is_due))
         return {"loss": loss, "q": tf.reduce_mean(q)}
+
+    def _value(self, q: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        return self._over_elements(value_of_action(self.spaces.allowed_scores(q), action))
+
+    def _over_elements(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_mean(values, axis=-1) if self.spaces.is_multi_discrete else values
 
 
 class DQNAgent(BootstrappedDQNAgent):

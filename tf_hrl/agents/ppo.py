@@ -36,6 +36,8 @@ class _Samples(NamedTuple):
 class PPOAgent(Agent):
     """PPO for continuous or discrete actions. Evaluation and the export take the likeliest one.
 
+    Each element of a discrete action is drawn from a distribution of its own.
+
     Args:
         spaces: Given by the level.
         hidden_sizes: The tanh layers of the policy and of the value network.
@@ -51,6 +53,8 @@ class PPOAgent(Agent):
         initial_std: The Gaussian's deviation at the start, in half-ranges. It is learned.
         max_gradient_norm: Longer gradients are scaled down to this.
     """
+
+    supports = frozenset({"mask", "multi_discrete"})
 
     def __init__(
         self,
@@ -69,6 +73,8 @@ class PPOAgent(Agent):
         initial_std: float = 0.5,
         max_gradient_norm: float = 0.5,
     ) -> None:
+        if spaces.is_discrete and "multi_discrete" in self.supports:
+            spaces = spaces.with_choices(largest_table=0)
         super().__init__(spaces, discount, batch_size)
         named = self.setting
         self.gae_lambda = check_range(named("gae_lambda"), gae_lambda, 0.0, 1.0)
@@ -79,6 +85,7 @@ class PPOAgent(Agent):
         self.bound_weight = check_range(named("bound_weight"), bound_weight)
         example, hidden = spaces.example(), check_sizes(named("hidden_sizes"), hidden_sizes)
         log_std = math.log(check_positive(named("initial_std"), initial_std))
+        self._check_networks_fit(2, (*hidden, spaces.action_size), "hidden_sizes")
         self.network = Network(
             PolicyAndValue(
                 example, spaces.action_size, hidden, None if spaces.is_discrete else log_std
@@ -94,7 +101,7 @@ class PPOAgent(Agent):
         if self.spaces.is_discrete:
             if exploration is not None:  # the Gumbel-max trick
                 output -= tf.math.log(-tf.math.log(exploration.rng.uniform(output.shape)))
-            return tf.argmax(output, axis=1)
+            return tf.argmax(self.spaces.allowed_scores(output, observation.mask), axis=-1)
         if exploration is None:
             return tf.clip_by_value(output, -1.0, 1.0)
         # Not clipped, so that its density is the Gaussian's. The output filter clips it.
@@ -102,7 +109,7 @@ class PPOAgent(Agent):
 
     def annotate(self, observation: Features, action: tf.Tensor, rng: Rng) -> tf.Tensor:
         output, log_std, _ = self.network(observation)
-        return self._logp_and_entropy(output, log_std, action)[0]
+        return self._logp_and_entropy(output, log_std, action, observation.mask)[0]
 
     def critic_net(self, observation: Features, action: tf.Tensor) -> tf.Tensor:
         """The state's value, whatever the action."""
@@ -152,7 +159,9 @@ class PPOAgent(Agent):
 
     def _loss(self, network: Any, samples: _Samples) -> tuple[tf.Tensor, tf.Tensor]:
         output, log_std, value = network(samples.observation)
-        logp, entropy = self._logp_and_entropy(output, log_std, samples.action)
+        logp, entropy = self._logp_and_entropy(
+            output, log_std, samples.action, samples.observation.mask
+        )
         ratio = tf.exp(logp - samples.old_logp)
         objective = clipped_surrogate(ratio, samples.advantage, self.clip_ratio)
         loss = tf.reduce_mean(_VALUE_WEIGHT * tf.square(value - samples.value_target) - objective)
@@ -163,11 +172,16 @@ class PPOAgent(Agent):
         return loss, entropy
 
     def _logp_and_entropy(
-        self, output: tf.Tensor, log_std: tf.Tensor, action: tf.Tensor
+        self,
+        output: tf.Tensor,
+        log_std: tf.Tensor,
+        action: tf.Tensor,
+        mask: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         if self.spaces.is_discrete:
-            logs = tf.nn.log_softmax(output)
+            logs = tf.nn.log_softmax(self.spaces.allowed_scores(output, mask))
             entropy = -tf.reduce_sum(tf.exp(logs) * logs) / output.shape[0]
-            return value_of_action(logs, action), entropy
+            logp = value_of_action(logs, action)
+            return tf.reduce_sum(logp, axis=1) if self.spaces.is_multi_discrete else logp, entropy
         entropy = tf.reduce_sum(log_std + 0.5 * math.log(2 * math.pi * math.e))
         return calc_logp_gaussian(action, output, tf.exp(log_std)), entropy

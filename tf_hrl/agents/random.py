@@ -14,6 +14,7 @@ class RandomAgent(Agent):
     """
 
     learns = False
+    supports = frozenset({"mask", "multi_discrete"})
 
     def __init__(self, spaces: AgentSpaces) -> None:
         super().__init__(spaces)
@@ -21,7 +22,8 @@ class RandomAgent(Agent):
         self.frequencies = tf.Variable(3 * tf.random.normal(shape), trainable=False)
 
     def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
+        spaces, mask = self.spaces, observation.mask
         if exploration is not None:
-            return self.spaces.random_actions(observation.vector.shape[0], exploration.rng)
+            return spaces.random_actions(observation.vector.shape[0], exploration.rng, mask)
         waves = tf.sin(tf.matmul(observation.vector + 1, self.frequencies))
-        return tf.argmax(waves, axis=1) if self.spaces.is_discrete else waves
+        return tf.argmax(spaces.allowed_scores(waves, mask), -1) if spaces.is_discrete else waves

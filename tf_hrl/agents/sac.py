@@ -89,7 +89,7 @@ class SACAgent(ActorCriticAgent):
     def learn_from_batch(self, batch: Transition, rng: Rng) -> dict[str, tf.Tensor]:
         temperature = tf.exp(self.log_temperature[0])
         next_action, next_logp = squashed_gaussian(self.actor(batch.next_observation), rng)
-        figures = self.train_critics(batch, next_action, bonus=-temperature * next_logp)
+        metrics = self.train_critics(batch, next_action, bonus=-temperature * next_logp)
 
         def loss_fn(actor: Any) -> tuple[tf.Tensor, tf.Tensor]:
             action, logp = squashed_gaussian(actor(batch.observation), rng)
@@ -99,4 +99,4 @@ class SACAgent(ActorCriticAgent):
         entropy = -tf.reduce_mean(self.actor.minimize(loss_fn)[1])
         self.temperature_optimizer.step(self.log_temperature, entropy[None] - self.target_entropy)
         self.critics.update_target(self.tau)
-        return figures | {"entropy": entropy, "temperature": temperature}
+        return metrics | {"entropy": entropy, "temperature": temperature}

@@ -101,13 +101,13 @@ class TD3Agent(ActorCriticAgent):
         noise = self.target_noise * rng.normal(batch.action.shape)
         noise = tf.clip_by_value(noise, -self.target_noise_clip, self.target_noise_clip)
         next_action = tf.tanh(self.actor.target(batch.next_observation)) + noise
-        figures = self.train_critics(batch, tf.clip_by_value(next_action, -1, 1))
+        metrics = self.train_critics(batch, tf.clip_by_value(next_action, -1, 1))
         if self.policy_delay == 1:
             self._train_actor(batch.observation)
         else:
             is_due = self.critics.optimizer.steps % self.policy_delay == 0
             tf.cond(is_due, lambda: self._train_actor(batch.observation), lambda: None)
-        return figures
+        return metrics
 
     def _train_actor(self, observation: Features) -> None:
         def loss_fn(actor: Any) -> tuple[tf.Tensor, None]:

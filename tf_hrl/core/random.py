@@ -7,6 +7,7 @@ compiled code get the same bits.
 
 import hashlib
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,8 +38,21 @@ def _unit_interval(bits: tf.Tensor, offset: int) -> tf.Tensor:
     return tf.cast(tf.cast(bits, tf.int32), tf.float32) * 2.0**-_MANTISSA_BITS
 
 
+def _is_in_loop_below(outer: tf.Graph) -> bool:
+    """Whether a loop has begun since `outer` was the graph being traced."""
+    graph = tf.compat.v1.get_default_graph()
+    while graph is not None and graph is not outer:
+        if type(graph).__name__.startswith("While"):
+            return True
+        graph = getattr(graph, "outer_graph", None)
+    return False
+
+
 class Rng:
-    """The random numbers of one step. Each call gives new ones; shapes must be static."""
+    """The random numbers of one step. Each call gives new ones; shapes must be static.
+
+    The body of a `tf.while_loop` is called once, however often it runs, so draw from `at` there.
+    """
 
     def __init__(self, seed: Any, counter: Any = 0) -> None:
         seed, counter = (
@@ -46,10 +60,15 @@ class Rng:
         )
         self._key = _mix(seed + counter * _uint64(_GOLDEN_GAMMA))
         self._draws = 0
+        self._graph = tf.compat.v1.get_default_graph()
 
     def fork(self) -> "Rng":
-        """An independent generator, for a branch or loop that may not run every time."""
+        """An independent generator, whose draws do not move this one on: for a branch or a loop."""
         return Rng(tf.bitcast(self._bits(()), tf.int64))
+
+    def at(self, index: Any) -> "Rng":
+        """The generator of a loop's pass `index`. Give each loop its own `fork()`."""
+        return Rng(tf.bitcast(_mix(self._key), tf.int64), tf.cast(index, tf.int64))
 
     def uniform(self, shape: Sequence[int], low: Any = 0.0, high: Any = 1.0) -> tf.Tensor:
         """Uniform on [low, high)."""
@@ -71,6 +90,13 @@ class Rng:
         return self.uniform(shape) < probability
 
     def _bits(self, shape: Sequence[int]) -> tf.Tensor:
+        if _is_in_loop_below(self._graph):
+            warnings.warn(
+                "This draw is in a TensorFlow loop and its Rng is from outside, so every pass gets "
+                "the same numbers. Draw from rng.at(index), with the loop's counter.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
         self._draws += 1
         positions = tf.cast(tf.range(math.prod(shape), dtype=tf.int64), tf.uint64)
         start = self._key + _uint64((self._draws << 32) * _GOLDEN_GAMMA)

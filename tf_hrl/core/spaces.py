@@ -22,6 +22,7 @@ DESIRED_GOAL = "observation_desired_goal"
 
 Path = tuple[str | int, ...]
 
+_LOOSE_WIDTH = 999_999  # from here on, a range only means "large"
 _ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
@@ -150,22 +151,40 @@ def join(space: spaces.Space, flat: Mapping[str, Any], path: Path = ()) -> Any:
 
 def bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and highest value of each element of a single-array space, as float32."""
-    if isinstance(space, spaces.Box):
-        low, high = space.low, space.high
-    elif isinstance(space, spaces.MultiBinary):
-        low, high = np.zeros(space.shape), np.ones(space.shape)
-    else:
-        count = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        low, high = space.start, space.start + count - 1
     # Environments often write "unbounded" as the largest float.
-    low, high = (np.where(np.abs(x) < 1e30, x, np.copysign(np.inf, x)) for x in (low, high))
+    low, high = (np.where(np.abs(x) < 1e30, x, np.copysign(np.inf, x)) for x in _ends(space))
     return low.astype(np.float32), high.astype(np.float32)
+
+
+def useful_bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """`bounds`, but infinite at the far ends of ranges that are too wide to scale by."""
+    low, high = bounds(space)
+    is_loose = high >= low.astype(np.float64) + _LOOSE_WIDTH
+    return (
+        np.where(is_loose & (low <= -_LOOSE_WIDTH / 2), np.float32(-np.inf), low),
+        np.where(is_loose & (high >= _LOOSE_WIDTH / 2), np.float32(np.inf), high),
+    )
+
+
+def integer_bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The exact bounds of a space of whole numbers, as int64 vectors."""
+    low, high = (np.ravel(x).astype(np.int64) for x in _ends(space))
+    return low, high
 
 
 def box(low: Any, high: Any) -> spaces.Box:
     """A float32 box."""
     low, high = np.asarray(low, np.float32), np.asarray(high, np.float32)
     return spaces.Box(low, high, low.shape, np.float32)
+
+
+def _ends(space: Any) -> tuple[Any, Any]:
+    if isinstance(space, spaces.Box):
+        return space.low, space.high
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape), np.ones(space.shape)
+    count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return space.start, space.start + count - 1
 
 
 def _named_leaves(space: spaces.Space, root: Path) -> dict[str, Leaf]:

@@ -13,6 +13,19 @@ class Features(NamedTuple):
     vector: tf.Tensor  # float32 [B, n]: everything but images, discrete values one-hot
     images: tuple[tf.Tensor, ...] = ()  # uint8 [B, height, width, channels] each
 
+    @property
+    def mask(self) -> tf.Tensor | None:
+        """None: every action is allowed."""
+        return None
+
+
+class MaskedFeatures(NamedTuple):
+    """`Features` on an environment with action masks, for an agent that `supports` them."""
+
+    vector: tf.Tensor
+    images: tuple[tf.Tensor, ...]
+    mask: tf.Tensor  # bool [B, action_size], true where allowed; no element is left without a value
+
 
 class Transition(NamedTuple):
     """A batch of one agent's actions and their results."""

@@ -11,11 +11,12 @@ from gymnasium import spaces
 
 from tf_hrl.core.checks import check_count, check_vector
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import bounds, leaf_of
+from tf_hrl.core.spaces import bounds, integer_bounds
 from tf_hrl.core.tensors import flatten_rows
 from tf_hrl.filters.base import Filter
 
-_MAX_CHOICES = 10_000
+MAX_CHOICES = 10_000
+_MAX_INTEGER = 2**53  # a step holds its action in float64
 
 
 class ActionFilter(Filter):
@@ -39,7 +40,9 @@ class ActionRescale(ActionFilter):
         high: float | Sequence[float] | None = None,
     ) -> None:
         super().__init__()
-        self.given = tuple(None if x is None else np.asarray(x) for x in (low, high))
+        self.given: tuple[Any, ...] = tuple(
+            None if x is None else np.asarray(x) for x in (low, high)
+        )
 
     def prepare(self, space: Any) -> spaces.Box:
         self.low, self.high = _finite_bounds(self, space, self.given)
@@ -56,19 +59,60 @@ class ActionRescale(ActionFilter):
         return tf.clip_by_value(action, -1.0, 1.0)
 
 
+class IntegerRescale(ActionRescale):
+    """`ActionRescale` for a box of integers: each value gets an equal part of [-1, 1]."""
+
+    def prepare(self, space: Any) -> spaces.Box:
+        agent_space = super().prepare(space)
+        if np.abs([self.low, self.high]).max() > _MAX_INTEGER:
+            raise _unbounded(space)
+        low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
+        first = low if self.given[0] is None else np.clip(np.ceil(self.given[0]), low, high)
+        last = high if self.given[1] is None else np.clip(np.floor(self.given[1]), first, high)
+        self.first, self.counts = first.astype(np.int64), (last - first + 1).astype(np.int64)
+        return agent_space
+
+    def call(self, action: tf.Tensor) -> tf.Tensor:
+        share = (tf.clip_by_value(action, -1.0, 1.0) + 1) / 2
+        index = tf.cast(share * self.counts.astype(np.float32), tf.int64)
+        index = tf.clip_by_value(index, np.zeros_like(self.counts), self.counts - 1)
+        return tf.reshape(index + self.first, [-1, *self.output_shape])
+
+    def inverse(self, output: tf.Tensor) -> tf.Tensor:
+        first, counts = self.first.astype(np.float32), self.counts.astype(np.float32)
+        return tf.clip_by_value(2 * (flatten_rows(output) - first + 0.5) / counts - 1, -1.0, 1.0)
+
+
+class ActionElements(ActionFilter):
+    """Numbers from 0 the values of each element of a space of whole numbers."""
+
+    def prepare(self, space: Any) -> spaces.MultiDiscrete:
+        self.first, last = integer_bounds(space)
+        self.output_shape = space.shape
+        return spaces.MultiDiscrete(last - self.first + 1)
+
+    def call(self, action: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(action + self.first, [-1, *self.output_shape])
+
+    def inverse(self, output: tf.Tensor) -> tf.Tensor:
+        return flatten_rows(output, tf.int64) - self.first
+
+
 class ActionTable(ActionFilter):
-    """Numbers from 0 all the actions of a Discrete, MultiDiscrete or MultiBinary space."""
+    """Numbers from 0 all the actions of a space of whole numbers."""
+
+    _table_dtype: Any = np.int64
 
     def prepare(self, space: Any) -> spaces.Discrete:
         axes = self._values_per_element(space)
         count = math.prod(map(len, axes))
-        if count > _MAX_CHOICES:
+        if count > MAX_CHOICES:
             raise UsageError(
                 f"{space} would become {count:,} discrete actions, over the limit of "
-                f"{_MAX_CHOICES:,}. Use fewer bins or dimensions, or a continuous agent."
+                f"{MAX_CHOICES:,}. Use fewer bins or dimensions, or a continuous agent."
             )
-        leaf = leaf_of(space)
-        self.table = np.array(list(itertools.product(*axes)), leaf.dtype).reshape(-1, *leaf.shape)
+        table = np.array(list(itertools.product(*axes)), self._table_dtype)
+        self.table = table.reshape(-1, *space.shape)
         return spaces.Discrete(count)
 
     def call(self, action: tf.Tensor) -> tf.Tensor:
@@ -78,13 +122,14 @@ class ActionTable(ActionFilter):
         gaps = flatten_rows(output)[:, None] - flatten_rows(tf.constant(self.table))
         return tf.argmin(tf.reduce_sum(gaps**2, axis=2), axis=1)
 
-    def _values_per_element(self, space: Any) -> list[np.ndarray]:
-        low, high = (np.ravel(bound) for bound in bounds(space))
-        return [np.arange(a, b + 1) for a, b in zip(low, high, strict=True)]
+    def _values_per_element(self, space: Any) -> list[Any]:
+        return [range(a, b + 1) for a, b in zip(*integer_bounds(space), strict=True)]
 
 
 class BoxDiscretization(ActionTable):
     """Lets a discrete agent pick from an even grid over a box, bounds included."""
+
+    _table_dtype = np.float32
 
     def __init__(self, bins: int | Sequence[int] = 3) -> None:
         super().__init__()
@@ -108,10 +153,14 @@ def _finite_bounds(owner: Filter, space: Any, given: Sequence[Any]) -> list[np.n
         for bound, own in zip(outer, given, strict=True)
     )
     if not (np.isfinite(low).all() and np.isfinite(high).all()):
-        raise UsageError(
-            f"The action space {space} is unbounded. Give the environment finite bounds, or "
-            "begin output_filter with an ActionRescale that has `low` and `high`."
-        )
+        raise _unbounded(space)
     if (low > high).any():
         raise UsageError(f"{name}.low is above its high. Swap them.")
     return [low, high]
+
+
+def _unbounded(space: spaces.Box) -> UsageError:
+    return UsageError(
+        f"The action space {space} is unbounded. Give the environment finite bounds, or "
+        "begin output_filter with an ActionRescale that has `low` and `high`."
+    )

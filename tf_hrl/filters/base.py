@@ -1,12 +1,14 @@
 """What all filters share."""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any, Self
 
-import keras
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.layers import Float32Layer
 
 
-class Filter(keras.layers.Layer):
+class Filter(Float32Layer):
     """A layer that a level copies before use, so that one config can serve many levels."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -25,3 +27,13 @@ class Filter(keras.layers.Layer):
         """A new filter with the same settings and no history."""
         args, kwargs = self._arguments
         return type(self)(*args, **kwargs)
+
+
+def check_kinds(setting: str, filters: Sequence[object], kinds: tuple[type, ...]) -> None:
+    """Refuses a list of filters that holds anything but instances of `kinds`."""
+    for item in filters:
+        if not isinstance(item, kinds):
+            raise UsageError(
+                f"{setting} takes instances of {' or '.join(kind.__name__ for kind in kinds)}, "
+                f"not {item!r}. In gin, end a filter's name with ()."
+            )

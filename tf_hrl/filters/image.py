@@ -5,7 +5,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tf_hrl.core.checks import check_count
-from tf_hrl.core.spaces import is_image
+from tf_hrl.core.spaces import box, is_image
 from tf_hrl.core.tensors import as_float, select, spec
 from tf_hrl.filters.observation import ObservationFilter
 
@@ -19,6 +19,16 @@ def _pixels(*shape: int) -> spaces.Box:
 def _round_to_pixels(x: tf.Tensor) -> tf.Tensor:
     # A little over a half, so that exact halves round alike whatever the order of a sum.
     return tf.cast(x + 0.5005, tf.uint8)
+
+
+class BytesToFloats(ObservationFilter):
+    """Hands a grid of bytes that is no picture to the filters for vectors."""
+
+    def prepare(self, space: spaces.Box) -> spaces.Box:
+        return box(space.low, space.high)
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return as_float(x)
 
 
 class Greyscale(ObservationFilter):

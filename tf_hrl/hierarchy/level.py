@@ -1,16 +1,18 @@
 """One level of a hierarchy."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tf_hrl.agents.agent import Agent, AgentSpaces
+from tf_hrl.agents.agent import Agent, AgentSpaces, check_batch_fits, with_mask
 from tf_hrl.agents.targets import ValueRange
 from tf_hrl.core.checks import check_count
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import DESIRED_GOAL, is_goal_dict, join
+from tf_hrl.core.spaces import ACTION_MASK, DESIRED_GOAL, is_goal_dict, join
 from tf_hrl.core.steps import EnvironmentSteps, StepUnit
 from tf_hrl.core.tensors import Nest, Observation, select, spec, specs_of, zeros
 from tf_hrl.core.transitions import Features
@@ -18,7 +20,8 @@ from tf_hrl.core.variables import load_variables, named_variables
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.factory import as_batch
 from tf_hrl.filters.observation import ObservationRescale
-from tf_hrl.filters.pipelines import InputPipeline, OutputPipeline
+from tf_hrl.filters.output_pipeline import OutputPipeline
+from tf_hrl.filters.pipelines import InputPipeline
 from tf_hrl.hierarchy.directives import DirectiveSpace, EnvironmentGoal, desired_leaves
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.hierarchy.relabellers.base import Relabeller
@@ -121,6 +124,11 @@ class LevelManager:
             "relabellers": self.relabellers,
         }
 
+    @property
+    def mask_name(self) -> str | None:
+        """The entry of an observation that says which of this level's actions are allowed."""
+        return None if self.below else self.real_environment.mask_name
+
     def variables(self) -> dict[str, tf.Variable]:
         """The level's own variables, by the names under which they are saved."""
         # A part may refer to the environment or a lower level, which save their own.
@@ -142,7 +150,10 @@ class LevelManager:
 
     def features(self, view: Observation, target: tf.Tensor, achieved: tf.Tensor) -> Features:
         """The agent's input."""
-        return self.input.features(view, self.in_action_space.encode(target, achieved))
+        features = self.input.features(view, self.in_action_space.encode(target, achieved))
+        if ACTION_MASK not in view:
+            return features
+        return with_mask(features, self.output.agent_mask(view[ACTION_MASK]))
 
     def choose(self, situation: Situation, chooser: Chooser | None = None) -> Choice:
         """An action for every row: the agent's best, or the one that training's `chooser` gives."""
@@ -157,11 +168,7 @@ class LevelManager:
         changed = experience._replace(target=target)
         goals = self.in_action_space
         if isinstance(goals, EnvironmentGoal):
-            desired = {
-                name: tf.reshape(entry, experience.observation[name].shape)
-                for name, entry in goals.entries(target).items()
-                if name in experience.observation
-            }
+            desired = self.input.view_of_goal(goals.entries(target))
             changed = changed._replace(
                 observation=experience.observation | desired,
                 next_observation=experience.next_observation | desired,
@@ -219,8 +226,14 @@ class LevelManager:
         # A level with directives of its own does not see the task's goal.
         goal = desired_leaves(env) if parameters.reading_version > 1 else [DESIRED_GOAL]
         hidden = list(goal) if parameters.in_action_space is not None else []
-        self.input = InputPipeline(env.observation_space, inputs, hidden)
-        self.output = OutputPipeline(action_space, outputs)
+        version = parameters.reading_version
+        # Only at the bottom does one transition move a stack of frames on by one.
+        frames = 1 if self.below else getattr(env, "stacked_frames", 1)
+        self.input = InputPipeline(
+            env.observation_space, inputs, hidden, version, parameters.share_goal_statistics, frames
+        )
+        self.output = OutputPipeline(action_space, outputs, version, self.mask_name is not None)
+        self.output_spec = self.output.spec
         self.carry_spec: Nest = self.input.state_spec
 
     def _build_agent(self) -> None:
@@ -235,15 +248,48 @@ class LevelManager:
             _ = self.action_space  # refuses a goal space without bounds
         observation = specs_of(self.features(zeros(self.input.view_spec, 1), goal, goal))
         values = next((r.value_range for r in self.relabellers if r.value_range), ValueRange())
-        self.agent = make_agent(AgentSpaces(observation, self.output.agent_space, values))
+        offered = AgentSpaces(observation, self.output.agent_space, values, self.output.choices)
+        self.agent = make_agent(offered)
         _check_type("What AgentParameters.agent makes", self.agent, Agent)
         self.agent.name = self.name.replace("level", "agent")
+        self._fit_actions()
+        if self.learns and self.agent.rollout_steps is None:
+            check_batch_fits(self.agent)
         if self.relabellers and self.learns and self.agent.rollout_steps is not None:
             raise UsageError(
                 f"{type(self.relabellers[0]).__name__} needs an off-policy learner, and "
                 f"{type(self.agent).__name__} is on-policy. Set this level's relabellers to [], or "
                 "use TD3Agent, SACAgent or a DQN."
             )
+
+    def _fit_actions(self) -> None:
+        """Joins the agent to the form of action that it has chosen, and to the mask."""
+        agent, kind = self.agent, type(self.agent).__name__
+        self.output.end_in(agent.spaces.action)
+        if agent.spaces.is_multi_discrete and "multi_discrete" not in agent.supports:
+            raise UsageError(
+                f"{self.environment.action_space} has too many combinations for one index, and "
+                f"{kind} does not list 'multi_discrete' in its `supports`. Use PPOAgent or a DQN, "
+                "or have it choose for each element."
+            )
+        if self.mask_name is not None and self._takes_mask(agent, kind):
+            self.output.check_carries_mask()
+            size = self.real_environment.observation_spec[self.mask_name].shape.num_elements()
+            self.input.carry_mask(self.mask_name, size)
+            agent.spaces = replace(agent.spaces, is_masked=True)
+
+    def _takes_mask(self, player: Any, name: str) -> bool:
+        """Whether an agent or a skill takes the mask. Only version 1 lets one go without."""
+        if "mask" in player.supports:
+            return True
+        if self.parameters.reading_version > 1:
+            raise UsageError(
+                f"The environment has an action mask, but {name} does not take it, and so could "
+                "play a barred action. Have it obey the mask and list 'mask' in its `supports` (a "
+                "function takes the argument `mask`), or set this level's reading_version to 1."
+            )
+        warnings.warn(f"{self.name}: {name} ignores the environment's action mask.", stacklevel=1)
+        return False
 
 
 def check_limit(limit: object) -> int | None:

@@ -14,6 +14,8 @@ class Policy:
     def __init__(self, stack: Stack) -> None:
         self._stack, self._packer = stack, Packer(stack.state_spec)
         self.observation_space = stack.env.observation_space
+        self.observation_spec = stack.env.observation_spec  # of each input of `step`
+        self.mask_name = stack.env.mask_name  # the input that holds the action mask, if any
         self.action_space = stack.env.action_space
         self.state_size = self._packer.width
         self.notes = [
@@ -42,7 +44,7 @@ class Policy:
         """The variables that `step` reads; no critics, targets or optimisers."""
         observation = {
             name: tf.TensorSpec([None, *row.shape], row.dtype)
-            for name, row in self._stack.env.observation_spec.items()
+            for name, row in self.observation_spec.items()
         }
         traced = compiled(self.step, xla=False).get_concrete_function(
             observation, tf.TensorSpec([None], tf.bool), tf.TensorSpec([None, self.state_size])

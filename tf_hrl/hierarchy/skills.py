@@ -2,7 +2,8 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import join, leaf_of, split
-from tf_hrl.core.tensors import Nest, Packer, select, spec
+from tf_hrl.core.spaces import ACTION_MASK, join, split
+from tf_hrl.core.tensors import Nest, Packer, flatten_rows, select, spec
+from tf_hrl.filters.output_pipeline import output_spec
 from tf_hrl.hierarchy.directives import DirectiveSpace
 from tf_hrl.hierarchy.level import Choice, Chooser, LevelManager, Situation
 from tf_hrl.hierarchy.parameters import AgentParameters
@@ -22,6 +24,8 @@ class Skill:
 
     state_size = 0
     variables: Sequence[tf.Variable] = ()
+    # With "mask", `act` also gets `mask`, bool [B, n], on an environment that has one.
+    supports: Set[str] = frozenset()
 
     def build(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         """Takes the spaces. Raises UsageError if they do not fit."""
@@ -43,6 +47,8 @@ class LevelSkill(Skill):
         parameters: The level, usually from `load_level`.
         directive: If the level takes directives, the one to give it at the start of each run.
     """
+
+    supports = frozenset({"mask"})  # Its level obeys the mask, or is refused.
 
     def __init__(
         self, parameters: AgentParameters, directive: float | Sequence[float] | None = None
@@ -67,10 +73,16 @@ class LevelSkill(Skill):
         self.variables = list(level.variables().values())
 
     def act(
-        self, observation: Nest, is_first: tf.Tensor, state: tf.Tensor
+        self,
+        observation: Nest,
+        is_first: tf.Tensor,
+        state: tf.Tensor,
+        mask: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         level, goals = self._level, self._level.in_action_space
         flat = split(level.real_environment.observation_space, observation)
+        if level.mask_name == ACTION_MASK:
+            flat[ACTION_MASK] = mask
         achieved, (target, carry) = level.achieved(flat), self._packer.unpack(state)
         if self.directive is not None:
             directive = np.asarray(self.directive, goals.space.dtype)[None]
@@ -78,19 +90,23 @@ class LevelSkill(Skill):
             target = select(is_first, given, target)
         due = tf.ones_like(is_first)
         choice = level.choose(Situation(flat, target, achieved, due, is_first, is_first, carry))
-        return choice.output, self._packer.pack(
-            (target, choice.carry)
-        ) if self.state_size else state
+        if self.state_size:
+            state = self._packer.pack((target, choice.carry))
+        return choice.output, state
 
 
 class _FunctionSkill(Skill):
-    def __init__(self, function: Callable[[Nest], Any]) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
 
+    @property
+    def supports(self) -> Set[str]:  # type: ignore[override]
+        return {"mask"} & inspect.signature(self._function).parameters.keys()
+
     def act(
-        self, observation: Nest, is_first: tf.Tensor, state: tf.Tensor
+        self, observation: Nest, is_first: tf.Tensor, state: tf.Tensor, **mask: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        return self._function(observation), state
+        return self._function(observation, **mask), state
 
 
 class Skills(DirectiveSpace):
@@ -98,7 +114,8 @@ class Skills(DirectiveSpace):
 
     Args:
         skills: Each is a TensorFlow function from the batched raw observation to actions (or to one
-            action for all rows), a level from `load_level`, or a `Skill`.
+            action for all rows), a level from `load_level`, or a `Skill`. On an environment with
+            action masks, a function also takes `mask`.
     """
 
     size = 1
@@ -125,23 +142,28 @@ class SkillLevel(LevelManager):
         observation = join(self.real_environment.observation_space, situation.observation)
         chosen = self.in_action_space.describe(situation.target)
         rows, carry = tf.shape(chosen)[0], []
-        output = tf.zeros([rows, *self._output.shape], self._output.dtype)
+        output = tf.zeros([rows, *self.output_spec.shape], self.output_spec.dtype)
         for index, (skill, state) in enumerate(zip(self._skills, situation.carry, strict=True)):
-            action, next_state = skill.act(observation, situation.new_run, state)
+            mask = {}
+            if self.mask_name is not None and "mask" in skill.supports:
+                mask["mask"] = flatten_rows(situation.observation[self.mask_name]) != 0
+            action, next_state = skill.act(observation, situation.new_run, state, **mask)
             action = tf.cast(action, output.dtype)
-            if tuple(action.shape) != self._output.shape != tuple(action.shape[1:]):
+            if tuple(action.shape) != tuple(self.output_spec.shape) != tuple(action.shape[1:]):
                 raise UsageError(
                     f"{self.name}: skill {index} gives actions of shape {action.shape}, but each "
-                    f"row needs one of {self._output.space}."
+                    f"row needs one of {self.environment.action_space}."
                 )
             output = select(chosen == index, tf.zeros_like(output) + action, output)
             carry.append(next_state)
         return Choice({}, (), output, carry)
 
     def _build(self, action_space: Any) -> None:
-        self._output = leaf_of(action_space)
+        self.output_spec = output_spec(action_space, self.parameters.reading_version)
         self._skills = [copy.copy(skill) for skill in self.in_action_space.skills]
-        for skill in self._skills:
+        for index, skill in enumerate(self._skills):
+            if self.mask_name is not None:
+                self._takes_mask(skill, f"skill {index}")
             skill.build(self.real_environment.observation_space, action_space)
             if isinstance(skill, LevelSkill):
                 skill.attach(self)

@@ -13,7 +13,6 @@ import tensorflow as tf
 
 from tf_hrl.core.checks import check_vector
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import leaf_of
 from tf_hrl.core.tensors import Nest, Observation, as_count, clear, flatten_rows, select, spec
 from tf_hrl.hierarchy.conditions import BoundAgent
 from tf_hrl.hierarchy.directives import desired_leaves, size_of
@@ -176,8 +175,7 @@ def _state_spec(level: LevelManager) -> LevelState:
     count, flag = spec(dtype=tf.int64), spec(dtype=tf.bool)
     history: Nest = ()
     if level.parameters.end_run_cond_fn is not None:
-        output = leaf_of(level.environment.action_space)
-        history = RunHistory(spec(*output.shape, dtype=output.dtype), count, count)
+        history = RunHistory(level.output_spec, count, count)
     target = spec(level.in_action_space.size)
     return LevelState(target, count, flag, flag, level.carry_spec, history)
 

@@ -1,10 +1,12 @@
 """Turns features into one vector."""
 
+import math
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from tf_hrl.core.layers import Float32Layer
 from tf_hrl.core.tensors import as_float, flatten_rows
 from tf_hrl.core.transitions import Features
 from tf_hrl.tf_util import xavier_initializer
@@ -15,7 +17,7 @@ _SMALL_IMAGE = ((16, 3, 1), (32, 3, 2))
 _LARGE_FROM_PIXELS = 36
 
 
-class Encoder(keras.layers.Layer):
+class Encoder(Float32Layer):
     """Joins the vector with a convolutional torso's output for each image."""
 
     def __init__(self, example: Features, **kwargs: Any) -> None:
@@ -32,6 +34,19 @@ class Encoder(keras.layers.Layer):
         return tf.concat(parts, axis=1)
 
 
+def encoder_widths(observation: Features) -> tuple[int, int]:
+    """For one row of these specs, the floats in an `Encoder`'s output and in all its layers."""
+    output = total = observation.vector.shape[0]
+    for image in observation.images:
+        sides, large = list(image.shape[:2]), min(image.shape[:2]) >= _LARGE_FROM_PIXELS
+        sizes = [math.prod(image.shape)]
+        for filters, kernel, stride in _LARGE_IMAGE if large else _SMALL_IMAGE:
+            sides = [(side - (kernel if large else 1)) // stride + 1 for side in sides]
+            sizes.append(filters * math.prod(sides))
+        output, total = output + sizes[-1], total + sum(sizes)
+    return output, total
+
+
 def _torso(pixels: int) -> list[keras.layers.Layer]:
     large = pixels >= _LARGE_FROM_PIXELS
     return [
@@ -40,6 +55,8 @@ def _torso(pixels: int) -> list[keras.layers.Layer]:
             padding="valid" if large else "same",
             activation="relu",
             kernel_initializer=xavier_initializer,
+            data_format="channels_last",
+            dtype="float32",
         )
         for shape in (_LARGE_IMAGE if large else _SMALL_IMAGE)
     ]

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-import keras
 import tensorflow as tf
 
+from tf_hrl.core.layers import Float32Layer
 from tf_hrl.tf_util import xavier_initializer
 from tf_hrl.xla.fusion import LARGE, optimization_barrier
 from tf_hrl.xla.product import product
 
 
-class Ensemble(keras.layers.Layer):
+class Ensemble(Float32Layer):
     """`members` independent ReLU networks on the same input: [B, n] to [members, B, sizes[-1]]."""
 
     def __init__(self, members: int, sizes: Sequence[int], **kwargs: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_hrl.core.layers import Float32Layer
 from tf_hrl.core.transitions import Features
 from tf_hrl.networks.encoder import Encoder
 from tf_hrl.networks.ensemble import Ensemble
@@ -13,13 +14,13 @@ from tf_hrl.tf_util import FCNet
 from tf_hrl.xla.product import product
 
 
-class QuickFCNet(FCNet):
+class QuickFCNet(FCNet, Float32Layer):
     """`FCNet` on `product`, whose barriers the public layer keeps out of users' graphs."""
 
     _product = staticmethod(product)
 
 
-class Perceptron(keras.layers.Layer):
+class Perceptron(Float32Layer):
     """Features to [B, sizes[-1]]. `output_scale` below 1 starts the outputs near zero."""
 
     def __init__(
@@ -40,7 +41,7 @@ class Perceptron(keras.layers.Layer):
         return self.dense(self.encoder(features))
 
 
-class Critics(keras.layers.Layer):
+class Critics(Float32Layer):
     """Features and a continuous action to each critic's Q: [count, B]."""
 
     def __init__(self, example: Features, count: int, hidden: Sequence[int], **kwargs: Any) -> None:
@@ -52,7 +53,7 @@ class Critics(keras.layers.Layer):
         return tf.squeeze(self.ensemble(x, first_only=first_only), axis=-1)
 
 
-class QHeads(keras.layers.Layer):
+class QHeads(Float32Layer):
     """Features to each head's Q for each action: [heads, B, actions].
 
     Each head's gradient into whatever the heads share is multiplied by 1 / heads.
@@ -87,7 +88,7 @@ class QHeads(keras.layers.Layer):
         return value + advantage - tf.reduce_mean(advantage, axis=2, keepdims=True)
 
 
-class PolicyAndValue(keras.layers.Layer):
+class PolicyAndValue(Float32Layer):
     """Features to a policy's means or logits, its log deviation if it has one, and the value."""
 
     def __init__(

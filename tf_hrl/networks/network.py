@@ -7,9 +7,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_hrl.core.random import Rng
+from tf_hrl.core.resources import check_fits
+from tf_hrl.core.tensors import as_float
 from tf_hrl.core.variables import Stateful
 from tf_hrl.networks.adam import Adam
-from tf_hrl.tf_util import GetFlat, copy, flat_grad, numel, var_shape
+from tf_hrl.tf_util import copy, flat_grad, numel, var_shape
 from tf_hrl.xla.fusion import LARGE, optimization_barrier
 
 
@@ -19,6 +22,10 @@ class Network(Stateful):
     One vector makes the optimiser's step and the target's update single operations. The layer's
     own variables supply only the initial values. `example` is a call's arguments, to build it.
     Without a `learning_rate` the network stays as it was initialised.
+
+    Within `minimize` the layer runs as Keras's `fit` would run it: in training mode, with its
+    regularisers and constraints, and with its frozen weights left alone. Any other call is
+    inference.
     """
 
     def __init__(
@@ -30,10 +37,16 @@ class Network(Stateful):
         **adam_options: Any,
     ) -> None:
         layer(*example)
-        self._run = partial(_call_with, layer)
+        self._run = partial(_infer, layer)
+        self._begin_update = partial(_Update, layer)
         self._shapes = [var_shape(weight) for weight in layer.weights]
         self._sizes = [numel(weight) for weight in layer.weights]
-        self.weights = tf.Variable(GetFlat(layer.weights)(), trainable=False)
+        weights = set(map(id, layer.weights))
+        self._seeds = {id(x): int(x.numpy()[0]) for x in layer.variables if id(x) not in weights}
+        copies = 1 + target + 3 * (learning_rate is not None)  # Adam's two, and the gradient
+        what = f"A network of {sum(self._sizes):,} weights"
+        check_fits(4 * copies * sum(self._sizes), what, "Use smaller layers.")
+        self.weights = tf.Variable(_join(layer.weights), trainable=False)
         if target:
             self.target_weights = tf.Variable(self.weights, trainable=False)
         if learning_rate is not None:
@@ -52,8 +65,25 @@ class Network(Stateful):
         pieces = tf.split(self.weights, self._sizes)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(pieces)
-            loss, extra = loss_fn(partial(self._run, self._shape(pieces)))
-        self.optimizer.step(self.weights, flat_grad(loss, pieces, tape=tape))
+            rngs = {key: Rng(seed, self.optimizer.steps) for key, seed in self._seeds.items()}
+            update = self._begin_update(self._shape(pieces), rngs)
+            loss, extra = loss_fn(update)
+            total = sum(update.penalties, loss)
+        trained = [pieces[index] for index in update.trainable]
+        gradient = flat_grad(total, trained, tape=tape)
+        if len(trained) < len(pieces):
+            parts = tf.split(gradient, [self._sizes[index] for index in update.trainable])
+            given = dict(zip(update.trainable, parts, strict=True))
+            gradient = _join(given.get(i, tf.zeros([n])) for i, n in enumerate(self._sizes))
+        self.optimizer.step(self.weights, gradient)
+        if update.statistics or update.constraints:
+            values = self.unflatten(self.weights)
+            for index, value in update.statistics.items():
+                # Averaged as a gradient is, so that data-parallel processes keep the same bits.
+                values[index] = self.optimizer.pool_gradient(as_float(value))
+            for index, constraint in update.constraints.items():
+                values[index] = constraint(values[index])
+            self.weights.assign(_join(values))
         return loss, extra
 
     def update_target(self, rate: Any = 1.0) -> None:
@@ -75,6 +105,45 @@ class Network(Stateful):
         return [tf.reshape(x, shape) for x, shape in zip(pieces, self._shapes, strict=True)]
 
 
-def _call_with(layer: Any, values: list[tf.Tensor], *inputs: Any, **options: Any) -> Any:
+class _Update:
+    """The layer in training mode, as one loss calls it. Weights go by their place in the layer."""
+
+    def __init__(self, layer: Any, values: list[tf.Tensor], rngs: dict[int, Rng]) -> None:
+        self._layer, self._values, self._rngs = layer, values, rngs
+        ids = set(map(id, layer.trainable_weights))
+        self.trainable = {i: weight for i, weight in enumerate(layer.weights) if id(weight) in ids}
+        trainable = self.trainable.items()
+        self.constraints = {i: w.constraint for i, w in trainable if w.constraint is not None}
+        self.penalties = [w.regularizer(values[i]) for i, w in trainable if w.regularizer]
+        self.statistics: dict[int, tf.Tensor] = {}  # what the layer itself has assigned
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        layer = self._layer
+        state = [(w, self.statistics.get(i, self._values[i])) for i, w in enumerate(layer.weights)]
+        for seed in (x for x in layer.variables if id(x) in self._rngs):
+            state.append((seed, tf.cast(self._rngs[id(seed)].integers([2], 2**30), seed.dtype)))
+        with keras.StatelessScope(state, collect_losses=True) as scope:
+            before = list(map(scope.get_current_value, layer.weights))
+            output = layer(*inputs, **{"training": True} | options)
+        for index, value in enumerate(map(scope.get_current_value, layer.weights)):
+            if value is not before[index] and index not in self.trainable:
+                self.statistics[index] = tf.stop_gradient(value)
+        self.penalties += [as_float(tf.reduce_sum(x)) for x in scope.losses]
+        return _in_float32(output)
+
+
+def _infer(layer: Any, values: list[tf.Tensor], *inputs: Any, **options: Any) -> Any:
     with keras.StatelessScope(list(zip(layer.weights, values, strict=True))):
-        return layer.call(*inputs, **options)
+        return _in_float32(layer(*inputs, **options))
+
+
+def _in_float32(output: Any) -> Any:
+    """A user's layer computes in whatever type Keras is set to, but agents do not."""
+    return tf.nest.map_structure(
+        lambda x: as_float(x) if tf.is_tensor(x) and x.dtype.is_floating else x, output
+    )
+
+
+def _join(values: Iterable[Any]) -> tf.Tensor:
+    pieces = [tf.reshape(as_float(tf.convert_to_tensor(x)), [-1]) for x in values]
+    return tf.concat(pieces, axis=0) if pieces else tf.zeros([0])

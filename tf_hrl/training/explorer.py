@@ -64,7 +64,7 @@ class Explorer(Stateful):
                 if is_tested is not None:
                     action = select(is_tested, self._act(features, None), action)
                 if self.level.parameters.initial_weights is None:
-                    at_random = agent.spaces.random_actions(rows, exploration.rng)
+                    at_random = agent.spaces.random_actions(rows, exploration.rng, features.mask)
                     action = tf.where(heatup, at_random, action)
             return action, agent.annotate(features, action, exploration.rng)
 

@@ -1,0 +1,165 @@
+"""One level's action filters, fitted to the space below it and joined up."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.spaces import bounds, integer_bounds, is_integer_box, leaf_of, useful_bounds
+from tf_hrl.core.tensors import flatten_rows, spec
+from tf_hrl.core.variables import Stateful
+from tf_hrl.filters.action import (
+    MAX_CHOICES,
+    ActionElements,
+    ActionFilter,
+    ActionRescale,
+    ActionTable,
+    IntegerRescale,
+)
+from tf_hrl.filters.base import Filter, check_kinds
+
+
+class OutputPipeline(Stateful):
+    """Takes an agent's action to the space below. The first filter is the nearest to that space.
+
+    It always ends so that the agent acts in a flat box of [-1, 1], picks an index from 0, or picks
+    one for each element. `choices` counts each element's values, if the agent may ask for either
+    of the last two.
+    """
+
+    def __init__(
+        self,
+        space: spaces.Space,
+        filters: Sequence[Filter],
+        reading_version: int = 2,
+        masked: bool = False,
+    ) -> None:
+        check_kinds("output_filter", filters, (ActionFilter,))
+        self._space, self._rounds = space, reading_version > 1 and is_integer_box(space)
+        self.spec = output_spec(space, reading_version)
+        self.filters: list[Any] = []
+        self.agent_space: Any = space
+        self.choices: tuple[int, ...] = ()
+        for template in filters:
+            self._append(template.fresh_copy())
+        self._given, self._inner_space = len(self.filters), self.agent_space
+        if self.filters and isinstance(self.filters[-1], ActionRescale | ActionTable):
+            return
+        # Only a table can carry a mask through filters that it knows nothing about.
+        if reading_version > 1 and not (masked and filters):
+            self.choices = _count_choices(self._inner_space)
+        if isinstance(self._inner_space, spaces.Box):
+            self._append(ActionRescale())
+        else:
+            self._append(
+                ActionElements() if math.prod(self.choices) > MAX_CHOICES else ActionTable()
+            )
+
+    def __call__(self, action: tf.Tensor) -> tf.Tensor:
+        for fitted in reversed(self.filters):
+            action = fitted(action)
+        if self._rounds and action.dtype.is_floating:
+            action = tf.clip_by_value(tf.round(action), *bounds(self._space))
+        return tf.cast(action, tf.int64) if self._rounds else action
+
+    def inverse(self, output: tf.Tensor) -> tf.Tensor:
+        """The agent's action that comes nearest to `output`."""
+        if self._rounds:
+            output = tf.cast(output, tf.float32)
+        for fitted in self.filters:
+            output = fitted.inverse(output)
+        return output
+
+    def end_in(self, agent_space: spaces.Space) -> None:
+        """Changes the last filter for an agent that has taken up the `choices`."""
+        if self.choices and agent_space != self.agent_space:
+            self.filters, self.agent_space = self.filters[: self._given], self._inner_space
+            is_index = isinstance(agent_space, spaces.Discrete)
+            self._append(ActionTable() if is_index else ActionElements())
+
+    def agent_mask(self, mask: tf.Tensor) -> tf.Tensor:
+        """Which of the agent's choices the environment's mask allows: bool [B, n] to [B, choices].
+
+        Where that is none, as it may be at an episode's end, all are allowed.
+        """
+        if isinstance(self.agent_space, spaces.MultiDiscrete):
+            parts = tf.split(mask, self.agent_space.nvec.tolist(), axis=1)
+            return tf.concat([_all_if_none(part) for part in parts], axis=1)
+        if self._given or not isinstance(self._space, spaces.Discrete):
+            mask = tf.reduce_all(tf.gather(mask, self._mask_columns(), axis=1), axis=2)
+        return _all_if_none(mask)
+
+    def check_carries_mask(self) -> None:
+        """Refuses filters under which the agent could be left without an allowed action."""
+        if not self._given:
+            return
+        if isinstance(self.agent_space, spaces.Discrete):
+            reached = np.unique(self._mask_columns().numpy(), axis=0)
+            if len(reached) == math.prod(_count_choices(self._space) or [0]):
+                return
+        names = ", ".join(type(fitted).__name__ for fitted in self.filters[: self._given])
+        raise UsageError(
+            f"The environment's action mask cannot pass through {names}, which would have to give "
+            f"the agent a discrete choice for every action of {self._space}. Take it out of "
+            "output_filter, or turn it into a wrapper that gives its own mask."
+        )
+
+    def describe(self) -> str:
+        """How the agent's action becomes the one below, in words."""
+        space = self.agent_space
+        if isinstance(space, spaces.Discrete):
+            steps = [f"one choice of {space.n:,}"]
+        elif isinstance(space, spaces.MultiDiscrete):
+            steps = [f"one choice for each of {space.nvec.size:,} elements"]
+        else:
+            steps = [f"{space.shape[0]:,} continuous {'values' if space.shape[0] > 1 else 'value'}"]
+        steps += [type(fitted).__name__ for fitted in reversed(self.filters[: self._given])]
+        if isinstance(space, spaces.Box):
+            steps.append("rounded to whole numbers" if self._rounds else "scaled to the bounds")
+        return ", ".join(steps)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know about the reading of the actions."""
+        if self._given or np.isfinite(useful_bounds(self._space)).all():
+            return []
+        return [
+            f"Actions are spread over all of {self._space}. If those bounds only mean 'large', "
+            "begin output_filter with an ActionRescale that has `low` and `high`."
+        ]
+
+    def _append(self, fitted: Any) -> None:
+        if self._rounds and not self.filters and type(fitted) is ActionRescale:
+            fitted = IntegerRescale(*fitted.given)
+        self.agent_space = fitted.prepare(self.agent_space)
+        self.filters.append(fitted)
+
+    def _mask_columns(self) -> tf.Tensor:
+        """[choices, elements]: where the environment's mask has the values of each choice."""
+        low, high = integer_bounds(self._space)
+        counts = high - low + 1
+        actions = self(tf.range(self.agent_space.n, dtype=tf.int64))
+        return flatten_rows(actions, tf.int64) + (np.cumsum(counts) - counts - low)
+
+
+def output_spec(space: spaces.Space, reading_version: int) -> tf.TensorSpec:
+    """The shape and type of one action in `space`, as a level gives it."""
+    leaf, is_rounded = leaf_of(space), reading_version > 1 and is_integer_box(space)
+    return spec(*leaf.shape, dtype=tf.int64 if is_rounded else leaf.dtype)
+
+
+def _count_choices(space: Any) -> tuple[int, ...]:
+    """How many values each element has, if they are whole numbers and few enough to list."""
+    if isinstance(space, spaces.Box) and not is_integer_box(space):
+        return ()
+    low, high = (bound.tolist() for bound in integer_bounds(space))
+    counts = tuple(b - a + 1 for a, b in zip(low, high, strict=True))
+    return counts if min(counts) > 0 and sum(counts) <= MAX_CHOICES else ()
+
+
+def _all_if_none(mask: tf.Tensor) -> tf.Tensor:
+    return mask | ~tf.reduce_any(mask, axis=1, keepdims=True)
