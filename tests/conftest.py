@@ -1,5 +1,6 @@
 """Settings for every test: a quiet TensorFlow on one thread, and repeatable hypothesis runs."""
 
+import gc
 import os
 
 import hypothesis
@@ -10,6 +11,7 @@ for name, value in {
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "TF_NUM_INTRAOP_THREADS": "1",
     "TF_NUM_INTEROP_THREADS": "1",
+    "XLA_FLAGS": "--xla_backend_optimization_level=0",  # Most programs run only a few steps.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "SDL_VIDEODRIVER": "dummy",
@@ -26,3 +28,9 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("repeatable")
+
+
+def pytest_collection_finish():
+    """Tracing makes millions of objects, and each collection would scan every module again."""
+    gc.freeze()
+    gc.set_threshold(50_000)

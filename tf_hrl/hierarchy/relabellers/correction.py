@@ -6,19 +6,19 @@ import tensorflow as tf
 
 from tf_hrl.core.checks import check_count, check_range
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.tensors import Nest, as_float
+from tf_hrl.core.tensors import Nest, flatten_rows
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.relabellers.base import LowerRun, Relabeller, SampleContext
 from tf_hrl.memory.memory import Experience
 
 
 class OffPolicyCorrection(Relabeller):
-    """Replaces each stored goal by the one under which today's worker would best repeat the run.
+    """Replaces each stored goal by the one under which today's worker would best repeat its turn.
 
     Args:
         num_samples: Random candidates, besides the stored goal and the one that was achieved.
         spread: Their deviation around the achieved goal, in half-ranges.
-        stride: Scores only every n-th action of the run, which divides the cost by n.
+        stride: Scores only every n-th action of the turn, which divides the cost by n.
     """
 
     needs_segment = True
@@ -59,7 +59,7 @@ class OffPolicyCorrection(Relabeller):
         targets = _merge(tf.broadcast_to(targets[:, None], [count * rows, steps, self._goals.size]))
         replayed = self._worker.agent.act(self._worker.features(view, targets, achieved), None)
         if self._worker.agent.spaces.is_discrete:
-            errors = as_float(replayed != taken)
+            errors = tf.reduce_sum(flatten_rows(replayed != taken), axis=1)
         else:
             errors = tf.reduce_sum(tf.square(replayed - taken), axis=1)
         happened = self.stride * tf.range(steps, dtype=tf.int64) < run.length[:, None]
