@@ -1,0 +1,51 @@
+"""The runs that the release recorded, and the checks that hold later code to them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tf_hrl.runs.checkpoints import Checkpoints
+from tf_hrl.runs.metrics import read_metrics
+
+DATA = Path(__file__).parents[1] / "data/release"
+NAMES = sorted(path.parent.name for path in DATA.glob("*/run"))
+
+
+def copy_of(name, folder):
+    return shutil.copytree(DATA / name / "run", folder / name)
+
+
+def expected(name):
+    return json.loads((DATA / name / "expected.json").read_bytes())
+
+
+def expected_arrays(name, group):
+    with np.load(DATA / name / "expected.npz") as arrays:
+        return {key.partition("/")[2]: x for key, x in arrays.items() if key.startswith(group)}
+
+
+def assert_holds(found, recorded, where=""):
+    """Every recorded metric is there under its name, with nearly its value. There may be more."""
+    if isinstance(recorded, dict):
+        for key, value in recorded.items():
+            assert key in found, f"{where}/{key} is gone"
+            assert_holds(found[key], value, f"{where}/{key}")
+    elif isinstance(recorded, list):
+        for index, pair in enumerate(zip(found, recorded, strict=True)):
+            assert_holds(*pair, f"{where}/{index}")
+    elif isinstance(recorded, float):
+        assert found == pytest.approx(recorded, rel=1e-3, abs=1e-4), where
+    else:
+        assert found == recorded, where
+
+
+def assert_went_on_as_the_release(name, root):
+    """Within a tolerance, since another processor rounds differently."""
+    weights, _ = Checkpoints(root / "checkpoints").weights("last")
+    for key, recorded in expected_arrays(name, "weights").items():
+        scale = np.abs(recorded).max()
+        np.testing.assert_allclose(weights[key], recorded, 1e-3, 1e-4 * scale, err_msg=key)
+    assert_holds(read_metrics(root / "metrics.jsonl"), expected(name)["metrics"])
