@@ -1,11 +1,12 @@
 """Operations on nests of batched tensors, whose first axis is the environment row."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from tf_hrl.core.manifest import Column, lay_out
 from tf_hrl.core.spaces import Leaf
 
 Nest = Any
@@ -95,6 +96,12 @@ class Packer:
         self._widths = [math.prod(s.shape) for s in tf.nest.flatten(specs)]
         self.width = sum(self._widths)
 
+    @property
+    def columns(self) -> list[Column]:
+        """Each field's path in the nest, and its place in the matrix."""
+        fields = zip(_paths(self._specs), tf.nest.flatten(self._specs), strict=True)
+        return lay_out(("/".join(path), row.shape, row.dtype.name) for path, row in fields)
+
     def pack(self, nest: Nest) -> tf.Tensor:
         """The nest as [B, width]."""
         parts = zip(tf.nest.flatten(nest), self._widths, strict=True)
@@ -108,3 +115,16 @@ class Packer:
             parts.append(part > 0.5 if row_spec.dtype.is_bool else tf.cast(part, row_spec.dtype))
             start += width
         return tf.nest.pack_sequence_as(self._specs, parts)
+
+
+def _paths(nest: Nest) -> list[tuple[str, ...]]:
+    """The path to each leaf, in the order of `tf.nest.flatten`."""
+    if not tf.nest.is_nested(nest):
+        return [()]
+    if isinstance(nest, Mapping):
+        children = [(key, nest[key]) for key in sorted(nest)]
+    elif isinstance(nest, Sequence):
+        children = list(zip(getattr(nest, "_fields", range(len(nest))), nest, strict=True))
+    else:
+        children = list(enumerate(tf.nest.flatten(nest)))
+    return [(str(key), *path) for key, child in children for path in _paths(child)]

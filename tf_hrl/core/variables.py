@@ -1,22 +1,21 @@
-"""State held in variables, and the names under which a checkpoint stores it."""
+"""State held in variables, and the way to and from its saved values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.manifest import Columns, SavedArrays, column_order, columns_of, declare_columns
+from tf_hrl.core.search import Stateful as Stateful
+from tf_hrl.core.search import named_variables as named_variables
 from tf_hrl.core.tensors import Nest, Packer, specs_of
 
 _MAX_PACKED_WIDTH = 256
+_MAX_LISTED = 4
 
 HOST = "CPU:0"
-
-
-class Stateful:
-    """Marks an object whose attributes `named_variables` searches."""
 
 
 def counter(*shape: int) -> tf.Variable:
@@ -58,6 +57,7 @@ class PackedVariable(NestVariable):
     def __init__(self, initial: Nest, packer: Packer) -> None:
         self._packer = packer
         super().__init__(packer.pack(initial))
+        declare_columns(self.parts, packer.columns)
 
     def read(self) -> Nest:
         return self._packer.unpack(super().read())
@@ -78,48 +78,49 @@ def row_state(initial: Nest, in_graph: bool) -> NestVariable:
     return PackedVariable(initial, packer)
 
 
-def named_variables(root: object) -> dict[str, tf.Variable]:
-    """Every variable that `root` holds, by its path of attribute names."""
-    found: dict[int, tuple[str, tf.Variable]] = {}
-    for path, variable in _search(root, (), set()):
-        found.setdefault(id(variable), ("/".join(path), variable))
-    return dict(found.values())
+def read_variables(variables: Mapping[str, tf.Variable]) -> SavedArrays:
+    """Each variable's value by name, with the columns of the packed ones."""
+    return SavedArrays({name: x.numpy() for name, x in variables.items()}, packed(variables))
 
 
-def load_variables(variables: Mapping[str, tf.Variable], values: Mapping[str, Any]) -> None:
-    """Assigns each variable the value of the same name, or changes nothing and says why not."""
+def packed(variables: Mapping[str, tf.Variable]) -> dict[str, Columns]:
+    """The columns of those variables that are packed."""
+    return {name: columns for name, x in variables.items() if (columns := columns_of(x))}
+
+
+def load_variables(variables: Mapping[str, tf.Variable], values: Mapping[str, Any]) -> list[str]:
+    """Assigns each variable the value of the same name, or changes nothing and says why not.
+
+    Returns what the user should be told about values from an older format.
+    """
+    saved, notes = SavedArrays.of(values).migrated(variables)
+    for name, value in matched_values(variables, saved).items():
+        variables[name].assign(value, read_value=False)
+    return notes
+
+
+def matched_values(variables: Mapping[str, tf.Variable], saved: SavedArrays) -> dict[str, Any]:
+    """The value for each variable, with its columns in that variable's order.
+
+    Refuses a value that is missing, unclaimed or of another shape.
+    """
+    if missing := [name for name in variables if name not in saved]:
+        raise UsageError(f"The saved values have no {_listed(missing)}.")
+    if unclaimed := [name for name in saved if name not in variables]:
+        raise UsageError(f"No variable claims the saved {_listed(unclaimed)}.")
+    values = {}
     for name, variable in variables.items():
-        if name not in values:
-            raise UsageError(f"The saved values have no {name!r}.")
-        if np.shape(values[name]) != tuple(variable.shape):
+        value = saved[name]
+        order = column_order(name, saved.columns.get(name), columns_of(variable))
+        if np.shape(value) != tuple(variable.shape):
             raise UsageError(
-                f"The saved {name!r} has shape {np.shape(values[name])}, but "
+                f"The saved {name!r} has shape {np.shape(value)}, but "
                 f"{tuple(variable.shape)} is needed."
             )
-    for name, variable in variables.items():
-        variable.assign(values[name], read_value=False)
+        values[name] = value if isinstance(order, slice) else value[..., order]
+    return values
 
 
-def _search(
-    node: Any, path: tuple[str, ...], seen: set[int]
-) -> Iterator[tuple[tuple[str, ...], tf.Variable]]:
-    if isinstance(node, keras.Variable):
-        node = node.value
-    if isinstance(node, tf.Variable):
-        yield path, node
-        return
-    for name, child in _children(node, seen):
-        yield from _search(child, (*path, str(name).lstrip("_")), seen)
-
-
-def _children(node: Any, seen: set[int]) -> list[tuple[Any, Any]]:
-    if isinstance(node, keras.Layer | keras.Optimizer | tf.Module):
-        return list(enumerate(node.variables))
-    if isinstance(node, Stateful) and id(node) not in seen:
-        seen.add(id(node))
-        return list(vars(node).items())
-    if isinstance(node, Mapping):
-        return list(node.items())
-    if isinstance(node, list | tuple):
-        return list(zip(getattr(node, "_fields", range(len(node))), node, strict=True))
-    return []
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(map(repr, names[:_MAX_LISTED])) + more

@@ -20,13 +20,23 @@ class FrameStore(Stateful):
         self, rows: int, transitions: int, shape: tf.TensorShape, depth: int, keep_all: bool
     ) -> None:
         self._shape, self._depth = list(shape), depth
-        # The slack pays for first stacks. With very short episodes, fewer transitions are kept.
-        per_transition = depth + 1 if keep_all else 1.15
-        length = math.ceil(transitions * per_transition) + depth + 1
+        length = _frames_for(transitions, depth, keep_all)
         self.frames = Ring(rows, length, math.prod(shape) // depth, tf.uint8)
         self.owners = Ring(rows, length, 1, tf.int64)  # the transition that added each frame
         self.ends = Ring(rows, transitions, 1, tf.int64)
         self._rows = tf.range(rows, dtype=tf.int64)
+
+    @staticmethod
+    def bytes_needed(
+        rows: int, transitions: int, shape: tf.TensorShape, depth: int, keep_all: bool
+    ) -> int:
+        """What a store with these arguments allocates."""
+        length = _frames_for(transitions, depth, keep_all)
+        return (
+            Ring.bytes_needed(rows, length, math.prod(shape) // depth, tf.uint8)
+            + Ring.bytes_needed(rows, length, 1, tf.int64)
+            + Ring.bytes_needed(rows, transitions, 1, tf.int64)
+        )
 
     def append(self, image: tf.Tensor, next_image: tf.Tensor, mask: tf.Tensor) -> None:
         """Adds a transition's two observations to each row in `mask`."""
@@ -62,3 +72,9 @@ class FrameStore(Stateful):
         shape = [row.shape[0], *self._shape[:2], -1]
         numbers = (end - back for back in range(self._depth, 0, -1))
         return tf.concat([tf.reshape(self.frames.read(row, n), shape) for n in numbers], axis=3)
+
+
+def _frames_for(transitions: int, depth: int, keep_all: bool) -> int:
+    # The slack pays for first stacks. With very short episodes, fewer transitions are kept.
+    per_transition = depth + 1 if keep_all else 1.15
+    return math.ceil(transitions * per_transition) + depth + 1

@@ -1,16 +1,19 @@
 """One level's experience, in the order in which each environment produced it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.manifest import declare_columns
 from tf_hrl.core.random import Rng
+from tf_hrl.core.resources import check_fits
 from tf_hrl.core.tensors import Nest, Observation, Packer, as_count
 from tf_hrl.core.variables import Stateful, counter
 from tf_hrl.memory.frames import FrameStore
 from tf_hrl.memory.ring import Ring
+from tf_hrl.memory.segments import SegmentStore
 
 
 class Experience(NamedTuple):
@@ -51,23 +54,64 @@ class Memory(Stateful):
         image_depths: Mapping[str, int] | None = None,
         on_policy: bool = False,
         track_runs: bool = False,
+        segment_depths: Mapping[str, int] | None = None,
     ) -> None:
+        """The depths say how many frames each image stacks: at this level, and at the one below."""
+        check_replay_fits(
+            self.bytes_needed(
+                specs, rows, length, image_depths, on_policy, track_runs, segment_depths
+            )
+        )
         self.images = {
             name: FrameStore(rows, length, specs.observation[name].shape, depth, on_policy)
             for name, depth in (image_depths or {}).items()
         }
-        self._packer = Packer(self._without_images(specs))
+        self.segments = {
+            name: SegmentStore(rows, length, *layout)
+            for name, layout in _segment_images(specs, segment_depths).items()
+        }
+        self._packer = Packer(_without_images(specs, self.images, self.segments))
         self.ring = Ring(rows, length, self._packer.width)
+        declare_columns(self.ring.items, self._packer.columns)
         self.forgotten = counter(rows) if on_policy else None
         self.run_of = Ring(rows, length, 1, tf.int64) if track_runs else None
         self.run_ends = Ring(rows, length, 1, tf.int64) if track_runs else None
         self._rows = tf.range(rows, dtype=tf.int64)
 
+    @staticmethod
+    def bytes_needed(
+        specs: Experience,
+        rows: int,
+        length: int,
+        image_depths: Mapping[str, int] | None = None,
+        on_policy: bool = False,
+        track_runs: bool = False,
+        segment_depths: Mapping[str, int] | None = None,
+    ) -> int:
+        """The `size_in_bytes` of a memory with these arguments, without making it."""
+        images, segments = image_depths or {}, _segment_images(specs, segment_depths)
+        size = Ring.bytes_needed(
+            rows, length, Packer(_without_images(specs, images, segments)).width
+        )
+        for name, depth in images.items():
+            shape = specs.observation[name].shape
+            size += FrameStore.bytes_needed(rows, length, shape, depth, on_policy)
+        size += sum(SegmentStore.bytes_needed(rows, length, *x) for x in segments.values())
+        return size + (2 * Ring.bytes_needed(rows, length, 1, tf.int64) if track_runs else 0)
+
+    @property
+    def size_in_bytes(self) -> int:
+        """What its buffers take, full or not."""
+        return sum(ring.items.shape.num_elements() * ring.items.dtype.size for ring in self.rings())
+
     def add(self, experience: Experience, mask: tf.Tensor) -> None:
         """Stores the rows in `mask`."""
         for name, store in self.images.items():
             store.append(experience.observation[name], experience.next_observation[name], mask)
-        self.ring.append(self._packer.pack(self._without_images(experience)), mask)
+        for name, segment in self.segments.items():
+            segment.append(experience.below.segment.observation[name], mask)
+        vectors = _without_images(experience, self.images, self.segments)
+        self.ring.append(self._packer.pack(vectors), mask)
         if self.run_of is not None and self.run_ends is not None:
             run = self.run_ends.count.assign_add(as_count(mask & experience.starts_run)) - 1
             self.run_of.append(run[:, None], mask)
@@ -89,6 +133,8 @@ class Memory(Stateful):
         experience = self._packer.unpack(self.ring.read(*position))
         for name, store in self.images.items():
             experience.observation[name], experience.next_observation[name] = store.read(*position)
+        for name, segment in self.segments.items():
+            experience.below.segment.observation[name] = segment.read(*position)
         return experience
 
     def run_end(self, position: Position) -> tf.Tensor:
@@ -111,6 +157,7 @@ class Memory(Stateful):
     def rings(self) -> list[Ring]:
         """Every buffer, so that a checkpoint can leave out their unused ends."""
         image_rings = [ring for s in self.images.values() for ring in (s.frames, s.owners, s.ends)]
+        image_rings += [segment.frames for segment in self.segments.values()]
         return [ring for ring in (self.ring, self.run_of, self.run_ends, *image_rings) if ring]
 
     def _oldest(self) -> tf.Tensor:
@@ -120,11 +167,41 @@ class Memory(Stateful):
             oldest = tf.maximum(oldest, store.oldest())
         return oldest
 
-    def _without_images(self, experience: Experience) -> Experience:
-        def vectors(view: Observation) -> Observation:
-            return {name: x for name, x in view.items() if name not in self.images}
 
-        return experience._replace(
-            observation=vectors(experience.observation),
-            next_observation=vectors(experience.next_observation),
-        )
+def check_replay_fits(size: int) -> None:
+    """Refuses `size` bytes of replay if they are more than the memory that is available."""
+    check_fits(
+        size,
+        "The replay",
+        "Lower AgentParameters.memory_size (for an on-policy agent, its rollout_steps or "
+        "EnvironmentParameters.num_envs), or shrink images with the Resize and Greyscale filters.",
+    )
+
+
+def _segment_images(
+    specs: Experience, depths: Mapping[str, int] | None
+) -> dict[str, tuple[tf.TensorShape, int]]:
+    """The shape and the depth of each image in the segment, if a segment is stored."""
+    segment = getattr(specs.below, "segment", ())
+    return {
+        name: (row.shape, (depths or {}).get(name, 1))
+        for name, row in (segment.observation if segment else {}).items()
+        if row.dtype == tf.uint8
+    }
+
+
+def _without_images(
+    experience: Experience, images: Collection[str], segment_images: Collection[str]
+) -> Experience:
+    def without(names: Collection[str], view: Observation) -> Observation:
+        return {name: x for name, x in view.items() if name not in names}
+
+    below = experience.below
+    if segment_images:
+        vectors = without(segment_images, below.segment.observation)
+        below = below._replace(segment=below.segment._replace(observation=vectors))
+    return experience._replace(
+        observation=without(images, experience.observation),
+        next_observation=without(images, experience.next_observation),
+        below=below,
+    )

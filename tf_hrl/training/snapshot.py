@@ -1,22 +1,28 @@
 """The whole state of training as named arrays."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.manifest import SavedArrays, column_order, columns_of
 from tf_hrl.core.running_means import RunningMeans
-from tf_hrl.core.variables import load_variables, named_variables
+from tf_hrl.core.variables import load_variables, matched_values, named_variables, packed
 from tf_hrl.envs.host.episodes import MAX_RECORDED_STEPS
 from tf_hrl.hierarchy.stepping import Stack
+from tf_hrl.hierarchy.weights import make_lazy_variables
 from tf_hrl.memory.ring import Ring
 from tf_hrl.training.collector import Collector
 
 Arrays = dict[str, np.ndarray]
 
+_NOT_VARIABLES = ("place/", "record/", "tally/", "worker_")
+
 
 def weight_variables(stack: Stack) -> dict[str, tf.Variable]:
-    """The variables of every level's agent and filters."""
+    """The variables of every level's parts."""
     return {
         f"{level.name}/{name}": variable
         for level in stack.levels
@@ -24,13 +30,27 @@ def weight_variables(stack: Stack) -> dict[str, tf.Variable]:
     }
 
 
+def restore_weights(stack: Stack, weights: Mapping[str, np.ndarray]) -> list[str]:
+    """Loads `weight_variables`, also from a whole snapshot. Returns what to tell the user."""
+    saved = _without(("training/", *_NOT_VARIABLES), weights)
+    _make_lazy_variables(stack, saved)
+    return load_variables(weight_variables(stack), saved)
+
+
+def state_variables(collector: Collector, state: Mapping[str, Any]) -> dict[str, tf.Variable]:
+    """The variables into which `state` is restored."""
+    _make_lazy_variables(collector.stack, state)
+    return _variables(collector)
+
+
 def take_snapshot(collector: Collector) -> Arrays:
     """Everything that decides how training goes on. Unused replay is left out."""
-    rings = _rings(collector)
-    state = {
+    rings, variables = _rings(collector), _variables(collector)
+    values = {
         name: rings[id(variable)].used_items() if id(variable) in rings else variable.numpy()
-        for name, variable in _variables(collector).items()
+        for name, variable in variables.items()
     }
+    state = SavedArrays(values, packed(variables)).to_flat()
     for prefix, tally in _tallies(collector).items():
         state |= {prefix + name: total for name, total in tally.totals().items()}
     return state | {f"record/{name}": x for name, x in collector.env.get_record().items()}
@@ -40,12 +60,7 @@ def restore_snapshot(
     collector: Collector, state: Mapping[str, np.ndarray], started: bool
 ) -> list[str]:
     """The inverse of `take_snapshot`. Returns what the user should be told."""
-    rings, variables, values = _rings(collector), _variables(collector), dict(state)
-    for name, variable in variables.items():
-        if id(variable) in rings and name in values:
-            unused = max(variable.shape[0] - len(values[name]), 0)
-            values[name] = np.pad(values[name], [(0, unused), (0, 0)])
-    load_variables(variables, values)
+    _restore_variables(collector, _without(_NOT_VARIABLES, state))
     for prefix, tally in _tallies(collector).items():
         tally.reset(with_prefix(state, prefix))
     restarted = collector.env.replay(with_prefix(state, "record/")) if started else None
@@ -62,6 +77,39 @@ def restore_snapshot(
 def with_prefix(state: Mapping[str, np.ndarray], prefix: str) -> Arrays:
     """The entries whose names begin with `prefix`, without it."""
     return {name.removeprefix(prefix): x for name, x in state.items() if name.startswith(prefix)}
+
+
+def _restore_variables(collector: Collector, saved: SavedArrays) -> None:
+    """Checks everything, and only then changes anything. Rings are written in place."""
+    variables, by_id = state_variables(collector, saved), _rings(collector)
+    rings = {
+        name: by_id[id(x)] for name, x in variables.items() if id(x) in by_id and name in saved
+    }
+    others = {name: x for name, x in variables.items() if name not in rings}
+    values = matched_values(others, saved.renamed({x: x for x in saved if x not in rings}))
+    orders = {}
+    for name, ring in rings.items():
+        orders[name] = column_order(name, saved.columns.get(name), columns_of(ring.items))
+        (slots, width), shape = ring.items.shape, np.shape(saved[name])
+        if shape[1:] != (width,) or shape[0] > slots:
+            raise UsageError(
+                f"The saved {name!r} has shape {shape}, which does not fit into {(slots, width)}."
+            )
+    for name, ring in rings.items():
+        ring.restore(saved[name], orders[name])
+    for name, value in values.items():
+        variables[name].assign(value, read_value=False)
+
+
+def _make_lazy_variables(stack: Stack, saved: Mapping[str, Any]) -> None:
+    names = SavedArrays.of(saved)
+    for level in stack.levels:
+        make_lazy_variables(level, with_prefix(names, f"{level.name}/"))
+
+
+def _without(prefixes: tuple[str, ...], values: Mapping[str, Any]) -> SavedArrays:
+    saved = SavedArrays.of(values)
+    return saved.renamed({name: name for name in saved if not name.startswith(prefixes)})
 
 
 def _variables(collector: Collector) -> dict[str, tf.Variable]:
