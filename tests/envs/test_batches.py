@@ -4,22 +4,16 @@ import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
+from gymnasium import spaces, wrappers
 
 from tests import toys
+from tests.envs.simulators import Wheel
+from tests.envs.stepping import assert_same, batch, step
 from tf_hrl.core.errors import UsageError
 from tf_hrl.envs.batch import Command
-from tf_hrl.envs.factory import evaluation_kwargs, make_batch
+from tf_hrl.envs.factory import evaluation_kwargs
 from tf_hrl.envs.host import episodes
 from tf_hrl.envs.parameters import EnvironmentParameters
-
-
-def batch(env, rows, **options):
-    return make_batch(EnvironmentParameters(env, **options), rows)
-
-
-def step(env, end_episode=False, reset_env=False):
-    flags = (tf.constant(np.broadcast_to(x, env.rows), tf.bool) for x in (end_episode, reset_env))
-    return env.step(Command(tf.ones([env.rows, 1]), *flags))
 
 
 @pytest.mark.parametrize("kind", ["tensor", "gymnasium"])
@@ -27,12 +21,12 @@ def test_a_step_reports_where_it_led_and_where_each_row_goes_on(kind):
     env = batch(toys.counter(kind, [1, 9, 9, 9, 9]), 5, max_frames=2)
     env.reset(0)
     first = step(env, end_episode=[1, 0, 1, 0, 1], reset_env=[0, 0, 0, 1, 1])
-    assert first.observation["observation"].numpy().tolist() == [[1, 0]] * 5
+    assert first.observation["observation"].tolist() == [[1, 0]] * 5
     following = [[0, 0], [1, 0], [1, 1], [0, 0], [0, 0]]
-    assert first.next_observation["observation"].numpy().tolist() == following
-    assert first.terminated.numpy().tolist() == [1, 0, 0, 0, 0]
-    assert not first.truncated.numpy().any()
-    assert step(env).truncated.numpy().tolist() == [0, 1, 1, 0, 0]  # the limit is the simulator's
+    assert first.next_observation["observation"].tolist() == following
+    assert first.terminated.tolist() == [1, 0, 0, 0, 0]
+    assert not first.truncated.any()
+    assert step(env).truncated.tolist() == [0, 1, 1, 0, 0]  # the limit is the simulator's
 
 
 @pytest.mark.parametrize("name", ["tf_hrl/PointMaze-v0", "Pendulum-v1"])
@@ -57,8 +51,7 @@ def test_replaying_the_record_rebuilds_gymnasium_environments(name):
         step(original, end_episode=[t == 4, False], reset_env=[False, t == 2])
     assert copy.replay(original.get_record()) is None
     for _ in range(5):
-        results = (tf.nest.flatten(step(env)) for env in (original, copy))
-        assert all(map(np.array_equal, *results))
+        assert_same(step(original), step(copy))
 
 
 def test_an_episode_longer_than_the_record_restarts(monkeypatch):
@@ -97,3 +90,99 @@ def test_evaluation_takes_the_tasks_defaults_where_the_user_leaves_them_open(opt
 def test_what_cannot_be_made_is_explained(env, kwargs, message):
     with pytest.raises(UsageError, match=message):
         batch(env, 1, kwargs=kwargs)
+
+
+def test_observations_are_copied_at_once_whatever_their_form():
+    class Reusing(gymnasium.Env):
+        line = spaces.Box(-9.0, 9.0, (1,), np.float64)
+        observation_space = spaces.Dict(buffer=line, list=line, scalar=spaces.Box(-9.0, 9.0, ()))
+        action_space = line
+        buffer = np.zeros(1)  # one for all copies
+
+        def reset(self, *, seed=None, options=None):
+            return self.step([0.0])[0], {}
+
+        def step(self, action):
+            self.buffer[:] = x = float(action[0])
+            return {"buffer": self.buffer, "list": [x], "scalar": x}, self.buffer, True, False, {}
+
+    env = batch(Reusing, 2)
+    env.reset(0)
+    taken = step(env, [[1], [2]])
+    for x in (*taken.observation.values(), taken.reward):
+        np.testing.assert_array_equal(x.ravel(), np.float32([1, 2]), strict=True)
+    assert not any(x.any() for x in taken.next_observation.values())
+
+
+@pytest.mark.parametrize(("dtype", "high"), [(np.uint8, 200), (np.int64, 2**40 + 1), (bool, 1)])
+def test_an_integer_action_arrives_exactly_and_in_its_own_type(dtype, high):
+    env = batch(lambda: toys.GymCounter(actions=spaces.Box(0, high, (1,), dtype)))
+    env.reset(0)
+    step(env, high)
+    [received] = env.model.internal_env.received
+    np.testing.assert_array_equal(received, np.array([high], dtype), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("version", "max_frames", "steps"), [(2, None, 2), (2, 12, 3), (1, None, 8), (1, 12, 12)]
+)
+def test_a_limit_beneath_a_frame_skip_counts_frames(version, max_frames, steps):
+    def make():
+        return wrappers.MaxAndSkipObservation(wrappers.TimeLimit(toys.GymCounter(), 8), skip=4)
+
+    env = batch(make, reading_version=version, max_frames=max_frames)
+    env.reset(0)
+    assert [step(env).truncated[0] for _ in range(steps)] == [False] * (steps - 1) + [True]
+
+
+def test_a_batch_stepper_is_truncated_at_the_limit_and_gives_way_when_info_is_read():
+    class Offering(toys.GymCounter):
+        @staticmethod
+        def batch_stepper(envs):
+            return Stepper()
+
+    class Stepper:
+        def step(self, rows, actions):
+            return {"observation": [[0, 0]]}, [-1.0], [False], [0.0]
+
+    for options, reward in (({}, -1), ({"log_info": ["cost"]}, 2)):
+        env = batch(lambda: wrappers.TimeLimit(Offering(), 2), **options)
+        env.reset(0)
+        first, second = step(env), step(env)
+        assert (first.truncated[0], second.truncated[0], second.reward[0]) == (False, True, reward)
+
+
+class OwnNormalizer(gymnasium.Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.mean, self.count = 0.0, 0
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "in_training", "in_export"),
+    [
+        (wrappers.NormalizeObservation, 1, 1),
+        (OwnNormalizer, 1, 1),
+        (wrappers.NormalizeReward, 1, 0),
+        (wrappers.RecordEpisodeStatistics, 0, 0),
+    ],
+)
+def test_a_wrapper_with_running_statistics_gets_a_note(wrapper, in_training, in_export):
+    env = batch(lambda: wrapper(Wheel()))
+    assert (len(env.notes), len(env.export_notes)) == (in_training, in_export)
+    for note in env.notes + env.export_notes:
+        assert wrapper.__name__ in note
+        assert "ObservationNormalization" in note
+
+
+@pytest.mark.parametrize(
+    ("around", "frames"),
+    [
+        (lambda env: wrappers.ClipReward(wrappers.TimeLimit(env, 9), 0, 1), 3),
+        (lambda env: wrappers.MaxAndSkipObservation(env, 2), 1),
+        (wrappers.FlattenObservation, 1),
+    ],
+)
+def test_frames_count_as_stacked_only_if_each_step_surely_adds_one(around, frames):
+    env = batch(lambda: around(wrappers.FrameStackObservation(toys.GymCounter(), 3)))
+    assert env.stacked_frames == frames

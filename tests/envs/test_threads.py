@@ -33,6 +33,8 @@ def pendulum(**options):
         (lambda: GymWrapper(pendulum()), True),
         (lambda: GymWrapper(pendulum(render_mode="rgb_array")), False),
         (lambda: GymWrapper(gymnasium.wrappers.ClipAction(OwnLayer(pendulum()))), False),
+        (lambda: GymWrapper(gymnasium.wrappers.ClipAction(pendulum())), True),
+        (lambda: GymWrapper(gymnasium.wrappers.TransformReward(pendulum(), lambda x: x)), False),
         (lambda: OwnWrapper(pendulum()), False),
         (lambda: GymWrapper(toys.GymCounter()), False),
     ],

@@ -3,7 +3,10 @@
 import sys
 import threading
 
+import keras
+import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests import toys
 from tf_hrl.core.errors import UserEnvironmentError
@@ -82,3 +85,31 @@ def test_the_graph_loop_that_stands_in_elsewhere_gives_the_same_bits(monkeypatch
     assert (uses_graph_loop, other_uses_graph_loop) == (False, True)
     assert not toys.changed(state, other_state)
     assert line == other_line
+
+
+class Modelled(toys.GymCounter):
+    """From its third step on, its reward comes from a plain `tf.function` and a Keras model."""
+
+    def __init__(self):
+        super().__init__()
+        self.double = tf.function(lambda x: 2 * x, autograph=False)
+        self.model = keras.Sequential([keras.Input([1]), keras.layers.Rescaling(5.0)])
+        self.model.compile(jit_compile=False)
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        if reward >= 3:
+            reward = self.model.predict_on_batch(self.double(np.float32([[reward]])))
+        return observation, reward, *rest
+
+
+@pytest.mark.parametrize("loop", ["xla", "graph", "overlap"])
+def test_a_step_may_call_tensorflow(loop, monkeypatch):
+    if loop == "graph":
+        monkeypatch.setattr(XlaCallback, "is_available", lambda: False)
+    options = {"eager": False, "max_frames": 4, "overlap": loop == "overlap"}
+    graph = toys.build(toys.scripted_levels([]), Modelled, **options)
+    graph.train_and_act(8)
+    assert [entry[2] for entry in toys.transitions(graph)] == [1, 2, 30, 40] * 2
+    if loop != "overlap":  # which evaluates as the first does
+        assert graph.evaluate(EnvironmentEpisodes(1))["return_mean"] == 73

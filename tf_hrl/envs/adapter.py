@@ -11,9 +11,8 @@ from gymnasium.envs.registration import load_env_creator
 from tf_hrl.core.random import Rng
 from tf_hrl.core.spaces import join, leaf_of, leaves, split
 from tf_hrl.core.tensors import Nest, compiled
+from tf_hrl.envs.making import ENTRY_POINT as ENTRY_POINT
 from tf_hrl.envs.tensor import TensorEnvironment
-
-ENTRY_POINT = "tf_hrl.envs.adapter:GymnasiumAdapter"
 
 
 def make_task(task: str | Callable[..., TensorEnvironment], **kwargs: Any) -> TensorEnvironment:
@@ -26,6 +25,7 @@ class GymnasiumAdapter(gymnasium.Env):
     """One row of a tensor environment. `render` draws the points in `subgoals` too."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
+    steps_on_any_thread = False  # Its step is a plain tf.function.
 
     def __init__(
         self,

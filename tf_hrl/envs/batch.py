@@ -9,11 +9,26 @@ import numpy as np
 import tensorflow as tf
 
 from tf_hrl.core.errors import UserEnvironmentError
-from tf_hrl.core.spaces import join, leaf_of, leaves
+from tf_hrl.core.spaces import ACTION_MASK, is_integer_box, join, leaf_of, leaves
 from tf_hrl.core.tensors import Nest, Observation, as_float, spec, specs_of_leaves
 from tf_hrl.core.variables import Stateful
+from tf_hrl.envs.info import SUCCESS_UNKNOWN as SUCCESS_UNKNOWN
+from tf_hrl.envs.making import registration_of
+from tf_hrl.envs.masks import MaskLayout
+from tf_hrl.envs.parameters import EnvironmentParameters
 
-SUCCESS_UNKNOWN = -1.0
+_EXACT_IN_FLOAT32 = 2**24
+
+
+class StepStalledError(Exception):
+    """A step called TensorFlow, and waits for the thread of the graph loop that waits for it.
+
+    That loop has been left, after `completed` whole steps. `finish_step` gives the step's result.
+    """
+
+    def __init__(self, completed: int, finish_step: Callable[[], Nest]) -> None:
+        super().__init__("The loop goes on from Python, since the environment calls TensorFlow.")
+        self.completed, self.finish_step = completed, finish_step
 
 
 class Command(NamedTuple):
@@ -43,6 +58,7 @@ class EnvStep(NamedTuple):
     flags: dict[str, tf.Tensor]
     next_observation: Observation  # what to act on next
     goal_terms: Nest = ()  # GoalTerms, after `track_goal_terms`
+    logged: dict[str, tf.Tensor] = {}  # noqa: RUF012  # by key of `log_info`; NaN where it is absent
 
 
 # Given whether to step at all and the command, gives whether it did step and the packed result.
@@ -50,27 +66,65 @@ StepIf = Callable[[tf.Tensor, Command], tuple[tf.Tensor, Nest]]
 
 
 class BatchedEnvironment(Stateful, ABC):
-    """`rows` copies of an environment that step together inside a TensorFlow graph."""
+    """`rows` copies of an environment that step together inside a TensorFlow graph.
+
+    Attributes:
+        model: The first copy or, if that is in another process, its `Description`.
+        max_frames: The time limit as the environment states it.
+        step_limit: The number of steps after which an episode is sure to be over.
+        mask_name: The key of a flat observation that says which actions are allowed, if any.
+        mask_source: Where the environment gives that mask, in words.
+        stacked_frames: How many frames the observation stacks, if each step surely adds just one.
+        size_in_bytes: About what the copies take. It is already taken.
+        notes: What to tell the user.
+        export_notes: What to tell whoever uses the export, besides the `python_hooks`.
+        why_episodes_restart: If `replay` can never restore an episode, the reason.
+    """
 
     in_graph: bool  # whether XLA can compile `step` and `compute_reward`
 
-    def __init__(self, model: Any, rows: int, max_frames: int | None) -> None:
-        self.model = model  # one copy, for what the environment declares
-        self.rows, self.max_frames = rows, max_frames
+    def __init__(
+        self,
+        model: Any,
+        rows: int,
+        max_frames: int | None,
+        parameters: EnvironmentParameters | None = None,
+    ) -> None:
+        self.model, self.parameters = model, parameters or EnvironmentParameters()
+        self.rows, self.max_frames, self.step_limit = rows, max_frames, max_frames
         self.observation_space, self.action_space = model.observation_space, model.action_space
         self.leaves = leaves(self.observation_space)
         self.observation_spec = specs_of_leaves(self.leaves)
         action = leaf_of(self.action_space)
         dtype = "float32" if action.dtype == "uint8" else action.dtype
+        if self.parameters.reading_version > 1 and _has_large_integers(self.action_space):
+            dtype = "int64"
         self.action_spec = spec(*action.shape, dtype=dtype)
-        self.success_fn: Callable[..., Any] | None = None
+        self.success_fn = self.parameters.success_fn
         self.python_hooks: list[str] = []
-        # The entry of an observation that says which actions are allowed, if there is one.
+        self.notes: list[str] = []
+        self.export_notes: list[str] = []
+        self.why_episodes_restart: str | None = None
+        self.stacked_frames, self.size_in_bytes = 1, 0
         self.mask_name: str | None = None
+        self.mask_source: str | None = None
+        self._mask: MaskLayout | None = None
 
     @abstractmethod
     def reset(self, seed: int) -> Observation:
         """Starts every row afresh. Not for use inside a graph."""
+
+    @abstractmethod
+    def restart(self) -> Observation:
+        """Starts each row's next episode, as after a `borrow`. Not for use inside a graph."""
+
+    @abstractmethod
+    def borrow(self, evaluation: bool = False) -> "BatchedEnvironment":
+        """A batch of one row over the first copy, with episodes of its own and nothing to close.
+
+        Using it breaks into this batch's episode. It cannot take `eval_kwargs`, and for an
+        `evaluation` its notes say so.
+        """
 
     @abstractmethod
     def step(self, command: Command, meanwhile: Callable[[], Any] | None = None) -> EnvStep:
@@ -89,14 +143,31 @@ class BatchedEnvironment(Stateful, ABC):
         return packed
 
     @abstractmethod
+    def track_goal_terms(self) -> GoalTerms:
+        """Has each step give its `goal_terms`, whose row specs these are.
+
+        It may try a real step, so it comes before `reset`, and before anything is traced.
+        """
+
+    @abstractmethod
     def compute_reward(
-        self, achieved: tf.Tensor, desired: tf.Tensor
+        self, achieved: tf.Tensor, desired: tf.Tensor, info: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
-        """A goal environment's reward for these goals, and its termination if it can tell."""
+        """A goal environment's reward for flat goals, and its termination if it can tell."""
 
     def declared(self, name: str, default: Any = None) -> Any:
         """An attribute that the environment may have."""
         return getattr(self.model, name, default)
+
+    def evaluation_arguments(self) -> Mapping[str, Any]:
+        """The arguments for evaluation's copies that replace or add to `kwargs`."""
+        parameters = self.parameters
+        if parameters.eval_kwargs is not None:
+            return parameters.eval_kwargs
+        registered = registration_of(parameters.env)
+        taken = {*parameters.kwargs, *(registered.kwargs if registered else ())}
+        defaults = self.declared("default_eval_kwargs", {})
+        return {name: x for name, x in defaults.items() if name not in taken}
 
     def success(self, step: EnvStep) -> tf.Tensor:
         """The success of each row, should its episode end with this step."""
@@ -124,3 +195,21 @@ class BatchedEnvironment(Stateful, ABC):
     def close(self) -> None:
         """Frees the environments."""
         return
+
+    def _use_mask(self, source: str | None) -> None:
+        if source is not None:
+            self._mask = MaskLayout(self.observation_space, self.action_space, source)
+            self.mask_name, self.mask_source = self._mask.name, source
+            if self.mask_name == ACTION_MASK:
+                self.observation_spec[ACTION_MASK] = spec(self._mask.size, dtype=tf.bool)
+
+    def _notes_on_borrowing(self, evaluation: bool) -> list[str]:
+        if not (evaluation and (names := list(self.evaluation_arguments()))):
+            return []
+        return [f"Evaluation uses the training copy, so without its own {', '.join(names)}."]
+
+
+def _has_large_integers(space: Any) -> bool:
+    if not is_integer_box(space):
+        return False
+    return max(-int(space.low.min()), int(space.high.max())) > _EXACT_IN_FLOAT32

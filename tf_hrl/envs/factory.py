@@ -1,16 +1,24 @@
 """Makes batches of environments from their parameters."""
 
-import importlib
+from collections import ChainMap
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
-import gymnasium
-
-from tf_hrl.core.errors import UsageError, UserEnvironmentError
-from tf_hrl.envs.adapter import ENTRY_POINT, make_task
+from tf_hrl.core.errors import UsageError
+from tf_hrl.envs.adapter import make_task
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.host.batch import HostBatch
+from tf_hrl.envs.host.processes import NoSimulatorError, ProcessGroup
+from tf_hrl.envs.host.simulators import WrapperGroup
+from tf_hrl.envs.making import (
+    ENTRY_POINT,
+    Recipe,
+    SecondCopyError,
+    call_factory,
+    make_copies,
+    registration_of,
+)
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.envs.tensor import TensorEnvironment
 from tf_hrl.envs.tensor_batch import TensorBatch
@@ -18,19 +26,33 @@ from tf_hrl.envs.wrappers import GymWrapper, get_env
 
 
 def make_batch(
-    parameters: EnvironmentParameters, rows: int, evaluation: bool = False
+    parameters: EnvironmentParameters,
+    rows: int,
+    evaluation: bool = False,
+    like: BatchedEnvironment | None = None,
 ) -> BatchedEnvironment:
-    """`rows` new copies of the training environment, or of the evaluation one."""
-    kwargs = evaluation_kwargs(parameters) if evaluation else parameters.kwargs
-    first = make_one(parameters, kwargs)
-    batch: BatchedEnvironment
-    if isinstance(first, TensorEnvironment):
-        batch = TensorBatch(first, rows, parameters.max_frames)
-    else:
-        others: list[Any] = [make_one(parameters, kwargs) for _ in range(rows - 1)]
-        batch = HostBatch([first, *others], parameters.max_frames)
-    batch.success_fn = parameters.success_fn
-    return batch
+    """`rows` new copies of the training environment, or of the evaluation one.
+
+    `like` is a batch of the training environment that exists already, and spares finding out what
+    that has found out. If a copy cannot be made beside another, this raises `SecondCopyError` and
+    leaves none of its own open.
+    """
+    if parameters.single_copy and (rows > 1 or like) and not (like and like.in_graph):
+        raise SecondCopyError("EnvironmentParameters.single_copy allows no further copy.")
+    if evaluation and (like or parameters.eval_kwargs is not None):
+        return _make_batch(parameters, rows, evaluation_kwargs(parameters, like), like)
+    try:
+        batch = _make_batch(parameters, rows, parameters.kwargs, like)
+    except SecondCopyError as error:
+        if like or evaluation:
+            raise
+        fix = "If it can exist only once, use --num_envs 1."
+        raise SecondCopyError(f"{error} {fix}") from error.__cause__
+    if not (evaluation and batch.evaluation_arguments()):
+        return batch
+    with closing(batch):  # Only a copy can say with which arguments it wants to be evaluated.
+        kwargs = evaluation_kwargs(parameters, batch)
+    return _make_batch(parameters, rows, kwargs)
 
 
 def as_batch(env: Any) -> BatchedEnvironment:
@@ -43,65 +65,94 @@ def as_batch(env: Any) -> BatchedEnvironment:
 
 
 def is_tensor_task(parameters: EnvironmentParameters) -> bool:
-    """Whether the environment is written in TensorFlow."""
+    """Whether the environment is written in TensorFlow. Finding out makes a copy."""
     with closing(make_batch(parameters, 1)) as probe:
         return probe.in_graph
 
 
-def evaluation_kwargs(parameters: EnvironmentParameters) -> dict[str, Any]:
-    """The arguments with which evaluation makes its environments."""
-    if parameters.eval_kwargs is not None:
-        return {**parameters.kwargs, **parameters.eval_kwargs}
-    with closing(make_batch(parameters, 1)) as probe:
-        defaults = probe.declared("default_eval_kwargs", {})
-    registered = _registered(parameters.env)
-    taken = registered.kwargs if registered else {}
-    return {name: x for name, x in defaults.items() if name not in taken} | dict(parameters.kwargs)
+def evaluation_kwargs(
+    parameters: EnvironmentParameters, like: BatchedEnvironment | None = None
+) -> ChainMap[str, Any]:
+    """The arguments with which evaluation makes its environments. Without `like`, it may make one.
+
+    No value is looked up here, since that builds it anew if it comes from gin.
+    """
+    own: Any = like.evaluation_arguments() if like else parameters.eval_kwargs
+    if own is None:
+        with closing(make_batch(parameters, 1)) as probe:
+            own = probe.evaluation_arguments()
+    return ChainMap(own, parameters.kwargs)  # type: ignore[arg-type]
 
 
 def make_one(
     parameters: EnvironmentParameters, kwargs: Mapping[str, Any]
 ) -> TensorEnvironment | GymWrapper:
     """One environment, as a tensor task where it is one."""
-    env, registered = parameters.env, _registered(parameters.env)
-    if env is None:
+    return _registered_task(parameters, kwargs) or _checked(_recipe(parameters, kwargs).make())
+
+
+def _make_batch(
+    parameters: EnvironmentParameters,
+    rows: int,
+    kwargs: Mapping[str, Any],
+    like: BatchedEnvironment | None = None,
+) -> BatchedEnvironment:
+    made, size = _registered_task(parameters, kwargs), 0
+    if made is None:
+        made, size = _make_simulators(parameters, rows, kwargs, like)
+    if isinstance(made, TensorEnvironment):
+        return TensorBatch(made, rows, parameters.max_frames, parameters)
+    with ExitStack() as on_failure:
+        on_failure.callback(made.close)
+        batch = HostBatch(made, parameters.max_frames, parameters, like)
+        on_failure.pop_all()
+    batch.size_in_bytes = size
+    return batch
+
+
+def _make_simulators(
+    parameters: EnvironmentParameters,
+    rows: int,
+    kwargs: Mapping[str, Any],
+    like: BatchedEnvironment | None,
+) -> tuple[Any, int]:
+    """The copies and their size in bytes, or a tensor task if the factory turns out to make one."""
+    recipe = _recipe(parameters, kwargs)
+    if parameters.processes > 1 and not (like and like.in_graph):
+        with suppress(NoSimulatorError):
+            timeout, is_further = parameters.process_timeout, like is not None
+            group = ProcessGroup(recipe, rows, parameters.processes, timeout, is_further)
+            return group, group.size_in_bytes
+    existing = like.simulators if isinstance(like, HostBatch) else None
+    copies, size = make_copies(recipe, rows, getattr(existing, "members", ()))
+    if isinstance(_checked(copies[0]), TensorEnvironment):
+        return copies[0], 0
+    return WrapperGroup(copies), size
+
+
+def _recipe(parameters: EnvironmentParameters, kwargs: Mapping[str, Any]) -> Recipe:
+    if (env := parameters.env) is None:
         raise UsageError("No environment is set. Pass --env, or bind EnvironmentParameters.env.")
-    if registered and registered.entry_point == ENTRY_POINT:
-        made = _call(env, make_task, registered.kwargs | dict(kwargs))
-    elif isinstance(env, str):
-        return get_env(env, parameters.max_frames, **kwargs)
-    elif callable(env):
-        made = _call(env, env, kwargs)
-    else:
+    if not (isinstance(env, str) or callable(env)):
         raise UsageError(
             f"EnvironmentParameters.env must be an id, or a function or class that makes a new "
             f"environment each time, not {env!r}. In gin, leave out the ()."
         )
-    if isinstance(made, gymnasium.Env):
-        return get_env(made, parameters.max_frames)
+    return Recipe(env, kwargs, parameters.max_frames, parameters.reading_version)
+
+
+def _registered_task(parameters: EnvironmentParameters, kwargs: Mapping[str, Any]) -> Any:
+    """The tensor task that an id stands for, without its gymnasium adapter, or None."""
+    registered = registration_of(parameters.env)
+    if not (registered and registered.entry_point == ENTRY_POINT):
+        return None
+    return _checked(call_factory(parameters.env, make_task, registered.kwargs | dict(kwargs)))
+
+
+def _checked(made: Any) -> TensorEnvironment | GymWrapper:
     if not isinstance(made, TensorEnvironment | GymWrapper):
         raise UsageError(
             f"EnvironmentParameters.env made {made!r}. It must make a gymnasium.Env, a GymWrapper "
             "or a TensorEnvironment."
         )
     return made
-
-
-def _registered(env: object) -> Any:
-    if not isinstance(env, str):
-        return None
-    module, _, name = env.rpartition(":")
-    with suppress(Exception):  # `get_env` meets the same failure, and explains it
-        importlib.import_module(module)
-    return gymnasium.registry.get(name)
-
-
-def _call(env: object, factory: Any, kwargs: Mapping[str, Any]) -> Any:
-    try:
-        return factory(**kwargs)
-    except UsageError:
-        raise
-    except Exception as error:
-        if isinstance(error, TypeError) and "unexpected keyword argument" in str(error):
-            raise UsageError(f"Cannot make {env!r}: {error}. Correct its kwargs.") from None
-        raise UserEnvironmentError(f"Making the environment {env!r} raised {error!r}.") from error

@@ -7,7 +7,8 @@ from typing import Any, Literal
 import tensorflow as tf
 
 from tf_hrl.cond_fn import env_restart, true_fn
-from tf_hrl.core.checks import check_count
+from tf_hrl.core.checks import check_count, check_positive
+from tf_hrl.core.errors import UsageError
 
 
 def on_termination(observation: Any, reward: tf.Tensor, terminated: tf.Tensor) -> tf.Tensor:
@@ -38,6 +39,14 @@ class EnvironmentParameters:
             Learning is then one step behind, and runs still repeat.
         reading_version: The rules by which time limits, action masks and goal rewards are read. A
             run stored in format 1 keeps version 1.
+        log_info: Keys of a step's info whose numbers go into the metrics; 'a/b' when nested.
+        processes: With more than 1, gymnasium environments are spread over that many other
+            processes, which step at the same time. The results are the same.
+        process_timeout: Seconds after which one of those that gives no answer counts as hung.
+        single_copy: Never to make a second copy, so that evaluation uses the training one. By
+            default that happens once making a second copy has failed.
+        seed_once: Whether to seed only each copy's first reset. A resumed run then begins new
+            episodes, so it differs from one that never stopped.
     """
 
     env: str | Callable[..., Any] | None = None
@@ -53,8 +62,25 @@ class EnvironmentParameters:
     max_eval_frames: int = 10_000
     overlap: bool = False
     reading_version: Literal[1, 2] = 2
+    log_info: Sequence[str] = ()
+    processes: int = 1
+    process_timeout: float = 300.0
+    single_copy: bool = False
+    seed_once: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("num_envs", "max_frames", "max_eval_frames"):
+        for name in ("num_envs", "max_frames", "max_eval_frames", "processes"):
             if (value := getattr(self, name)) is not None or name != "max_frames":
                 object.__setattr__(self, name, check_count(f"EnvironmentParameters.{name}", value))
+        check_positive("EnvironmentParameters.process_timeout", self.process_timeout)
+        keys = self.log_info
+        if not isinstance(keys, list | tuple) or not all(isinstance(x, str) for x in keys):
+            raise UsageError(
+                f"EnvironmentParameters.log_info must be a list of keys such as ['cost'], not "
+                f"{keys!r}."
+            )
+        if self.single_copy and self.num_envs > 1:
+            raise UsageError(
+                f"EnvironmentParameters.single_copy allows one copy, but num_envs is "
+                f"{self.num_envs}. Use --num_envs 1."
+            )

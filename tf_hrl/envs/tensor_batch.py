@@ -1,17 +1,37 @@
 """Runs a tensor environment: holds its state, counts its steps and resets it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.random import Rng
-from tf_hrl.core.spaces import split
-from tf_hrl.core.tensors import Nest, Observation, as_float, clear, select
+from tf_hrl.core.spaces import ACTION_MASK, Leaf, join, split
+from tf_hrl.core.tensors import (
+    Nest,
+    Observation,
+    as_count,
+    as_float,
+    clear,
+    flatten_rows,
+    select,
+    spec,
+)
 from tf_hrl.core.variables import NestVariable, counter
-from tf_hrl.envs.batch import SUCCESS_UNKNOWN, BatchedEnvironment, Command, EnvStep
+from tf_hrl.envs import masks
+from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep, GoalTerms
+from tf_hrl.envs.goals import GoalLayout
+from tf_hrl.envs.info import SUCCESS_UNKNOWN, describe_missing
+from tf_hrl.envs.making import check_rows_fit
+from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.envs.tensor import TensorEnvironment
+
+_MANY_ROWS = 1024
+_COPIES_IN_A_STEP = 4  # of the state and the observation: before, after, reset and chosen
+_ACTING_BYTES_PER_ROW = 4096  # the levels' own state, and the activations of their networks
 
 
 class TensorBatch(BatchedEnvironment):
@@ -19,18 +39,47 @@ class TensorBatch(BatchedEnvironment):
 
     in_graph = True
 
-    def __init__(self, task: TensorEnvironment, rows: int, max_frames: int | None = None) -> None:
-        super().__init__(task, rows, max_frames or task.max_frames)
+    def __init__(
+        self,
+        task: TensorEnvironment,
+        rows: int,
+        max_frames: int | None = None,
+        parameters: EnvironmentParameters | None = None,
+    ) -> None:
+        super().__init__(task, rows, max_frames or task.max_frames, parameters)
+        if rows > _MANY_ROWS:
+            self._check_fits()
         self.seed, self.steps, self.clock = counter(), counter(), counter(rows)
-        self.state = NestVariable(self._call("reset", rows, Rng(0)))
+        self.state = NestVariable(state := self._call("reset", rows, Rng(0)))
+        self.size_in_bytes = self._bytes_for(state, rows)
+        self._tracks_goals = False
+        if (
+            self.parameters.reading_version > 1
+            and masks.choice_counts(self.action_space)
+            and masks.has_mask_entry(self.observation_space)
+        ):
+            self._use_mask(masks.FROM_ENTRY)
+        self._mask_guard = _MaskGuard(self._mask) if self._mask else None
+        if self.parameters.log_info:
+            self._logged(self._call("info", state))
+        if self.parameters.processes > 1:
+            self.notes.append(
+                "EnvironmentParameters.processes has no effect: a task in TensorFlow steps inside "
+                "the training program."
+            )
 
     def reset(self, seed: int) -> Observation:
-        state = self._call("reset", self.rows, Rng(seed))
         self.seed.assign(seed)
         self.steps.assign(0)
-        self.clock.assign(tf.zeros_like(self.clock))
-        self.state.write(state)
-        return self._observe(state)
+        return self._begin(Rng(seed))
+
+    def restart(self) -> Observation:
+        return self._begin(Rng(self.seed, self.steps.assign_add(1)))
+
+    def borrow(self, evaluation: bool = False) -> "TensorBatch":
+        borrowed = TensorBatch(self.model, 1, self.max_frames, self.parameters)
+        borrowed.notes = self._notes_on_borrowing(evaluation)
+        return borrowed
 
     def step(self, command: Command, meanwhile: Callable[[], Any] | None = None) -> EnvStep:
         if meanwhile is not None:
@@ -46,8 +95,9 @@ class TensorBatch(BatchedEnvironment):
         self.state.write(following)
         self.clock.assign(clear(resets, clock))
         flags = dict(self._call("info", state))
+        logged = self._logged(flags)
         success = as_float(flags.pop("is_success", tf.fill([self.rows], SUCCESS_UNKNOWN)))
-        return EnvStep(
+        step = EnvStep(
             self._observe(state),
             tf.broadcast_to(as_float(reward), [self.rows]),
             terminated,
@@ -55,15 +105,73 @@ class TensorBatch(BatchedEnvironment):
             success,
             flags,
             self._observe(following),
+            logged=logged,
         )
+        if self._mask_guard:
+            self._mask_guard.check(step.next_observation, self.clock)
+        return step._replace(goal_terms=self._goal_terms(step)) if self._tracks_goals else step
+
+    def track_goal_terms(self) -> GoalTerms:
+        self._tracks_goals = True
+        return GoalTerms(spec(), spec(dtype=tf.bool), spec(0))
 
     def compute_reward(
-        self, achieved: tf.Tensor, desired: tf.Tensor
+        self, achieved: tf.Tensor, desired: tf.Tensor, info: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
-        reward = as_float(self._call("compute_reward", achieved, desired))
+        goals = [self._goal_layout.nest(flatten_rows(x), _shaped) for x in (achieved, desired)]
+        reward = as_float(self._call("compute_reward", *goals))
         if self.declared("compute_terminated") is None:
             return reward, None
-        return reward, self._call("compute_terminated", achieved, desired)
+        return reward, self._call("compute_terminated", *goals)
+
+    @contextmanager
+    def own_errors(self) -> Iterator[None]:
+        with super().own_errors():
+            yield
+        if self._mask_guard:
+            self._mask_guard.raise_if_tripped()
+
+    @cached_property
+    def _goal_layout(self) -> GoalLayout:
+        return GoalLayout(self.observation_space)
+
+    def _begin(self, rng: Rng) -> Observation:
+        state = self._call("reset", self.rows, rng)
+        self.clock.assign(tf.zeros_like(self.clock))
+        self.state.write(state)
+        observation = self._observe(state)
+        if self._mask_guard:
+            self._mask_guard.check(observation, self.clock)
+        return observation
+
+    def _goal_terms(self, step: EnvStep) -> GoalTerms:
+        achieved, desired = (
+            tf.concat([flatten_rows(step.observation[name]) for name in names], axis=1)
+            for names in self._goal_layout.names
+        )
+        reward, ends = self.compute_reward(achieved, desired)
+        terminal = step.terminated if ends is None else step.terminated & ~ends
+        return GoalTerms(step.reward - reward, terminal, tf.zeros([self.rows, 0]))
+
+    def _logged(self, info: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        for key in self.parameters.log_info:
+            if key not in info:
+                where = f"{type(self.model).__name__}.info"
+                raise UsageError(describe_missing(key, list(info), where))
+        return {key: as_float(info[key]) for key in self.parameters.log_info}
+
+    def _check_fits(self) -> None:
+        one_row = ()
+        with suppress(UserEnvironmentError):  # A task may insist on its number of rows.
+            one_row = self._call("reset", 1, Rng(0))
+        size = _COPIES_IN_A_STEP * self._bytes_for(one_row, 1) + _ACTING_BYTES_PER_ROW
+        check_rows_fit(self.rows, self.rows * size)
+
+    def _bytes_for(self, state: Nest, rows: int) -> int:
+        def size(nest: Nest) -> int:
+            return sum(x.shape.num_elements() * x.dtype.size for x in tf.nest.flatten(nest))
+
+        return size(state) + rows * size(self.observation_spec)
 
     def _observe(self, state: Nest) -> Observation:
         observation = split(self.observation_space, self._call("observe", state))
@@ -73,7 +181,12 @@ class TensorBatch(BatchedEnvironment):
                     f"{type(self.model).__name__}.observe gives {name} the shape {x.shape}, but "
                     f"{self.rows} rows of its space are {expected}. Make them agree."
                 )
-        return {name: tf.cast(x, self.leaves[name].dtype) for name, x in observation.items()}
+        observation = {name: tf.cast(x, self.leaves[name].dtype) for name, x in observation.items()}
+        if self.mask_name == ACTION_MASK:  # The entry is a tuple, with a mask for each element.
+            parts = tf.nest.flatten(join(self.observation_space, observation)["action_mask"])
+            mask = observation[ACTION_MASK] = tf.concat(list(map(flatten_rows, parts)), 1) != 0
+            self._mask.check_size(mask.shape[1])  # type: ignore[union-attr]
+        return observation
 
     def _call(self, method: str, *arguments: Any) -> Any:
         try:
@@ -83,3 +196,33 @@ class TensorBatch(BatchedEnvironment):
         except Exception as error:
             name = type(self.model).__name__
             raise UserEnvironmentError(f"{name}.{method} raised {error!r}.") from error
+
+
+class _MaskGuard:
+    """Notes the first empty mask inside a graph, where nothing can be raised."""
+
+    def __init__(self, layout: masks.MaskLayout) -> None:
+        self._layout = layout
+        self._fault = counter(2)  # zeros, or the row counted from 1 and its clock
+
+    def check(self, observation: Observation, clock: tf.Variable) -> None:
+        elements = tf.split(
+            flatten_rows(observation[self._layout.name]) != 0, self._layout.counts, 1
+        )
+        empty = as_count(~tf.reduce_all([tf.reduce_any(x, axis=1) for x in elements], axis=0))
+        row = tf.argmax(empty)
+        found = tf.reduce_max(empty) * tf.stack([row + 1, tf.gather(clock.read_value(), row)])
+        self._fault.assign(tf.where(self._fault[0] > 0, self._fault, found))
+        if tf.executing_eagerly():
+            self.raise_if_tripped()
+
+    def raise_if_tripped(self) -> None:
+        row, clock = self._fault.numpy()
+        if row:
+            self._fault.assign([0, 0])
+            where = f"at step {clock:,} of an episode of environment {row - 1}"
+            raise self._layout.empty_error(where)
+
+
+def _shaped(columns: tf.Tensor, leaf: Leaf) -> tf.Tensor:
+    return tf.cast(tf.reshape(columns, [-1, *leaf.shape]), leaf.dtype)

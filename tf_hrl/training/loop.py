@@ -1,7 +1,8 @@
 """The compiled loop that training and evaluation run in."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import tensorflow as tf
 from tf_hrl.core.errors import NonFiniteError
 from tf_hrl.core.tensors import Nest, Observation, as_count, compiled, flatten_rows
 from tf_hrl.core.variables import counter
-from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep, StepIf
+from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep, StepIf, StepStalledError
 
 SECONDS_PER_CALL = 0.5
 _MAX_GROWTH = 4
@@ -20,8 +21,9 @@ class Loop:
     """Alternates the environment's step and `react`, which gives the next command and a go-ahead.
 
     `xla` says that XLA can compile `react`. The whole loop is then one program, on a tensor task
-    and wherever XLA can call the environment. Any other is a graph loop. Python gets control back
-    about twice a second; no result depends on when.
+    and wherever XLA can call the environment. Any other is a graph loop, until a step turns out to
+    need the thread that runs it: from then on the loop is Python's. Python gets control back about
+    twice a second; no result depends on when.
     """
 
     def __init__(
@@ -41,30 +43,47 @@ class Loop:
             return react(env.unpack(packed), *arguments)
 
         self._steps_per_call = 1
+        self._call: Callable[..., Any]
         if xla and not eager and meanwhile is None and (step_if := env.packed_step_from_xla()):
             self._react = unpack_and_react
-            # The outer graph keeps it off the main thread, where a signal could break into a call.
-            self.program = compiled(compiled(partial(self._calling_loop, step_if)), xla=False)
+            self.program = compiled(partial(self._calling_loop, step_if))
+            self._call = _OnOwnThread(self.program)
         else:
             self._react = compiled(unpack_and_react, eager or env.in_graph or not xla)
-            self.program = compiled(self._loop, eager, xla and env.in_graph)
+            self._call = self.program = compiled(self._loop, eager, xla and env.in_graph)
 
     def run(self, max_steps: int | None, *arguments: tf.Tensor) -> tuple[int, bool]:
         """Takes some batched steps. Returns how many, and whether `react` wants to go on."""
         asked = min(self._steps_per_call, self._steps_per_call if max_steps is None else max_steps)
         start = time.perf_counter()
-        with self._env.own_errors():
-            taken, go_on = (
-                x.numpy() for x in self.program(tf.constant(asked, tf.int64), *arguments)
-            )
+        try:
+            taken, go_on = self._take(asked, arguments)
+        except StepStalledError as stall:
+            taken, go_on = self._go_on_in_python(stall, asked, arguments)
         if taken:
             fitting = int(taken * SECONDS_PER_CALL / (time.perf_counter() - start))
             self._steps_per_call = max(1, min(fitting, _MAX_GROWTH * max(self._steps_per_call, 8)))
-        return int(taken), bool(go_on)
+        return taken, go_on
 
     def slow_down(self) -> None:
         """Starts again from short calls, since steps are about to take longer."""
         self._steps_per_call = 1
+
+    def _take(self, steps: int, arguments: Sequence[tf.Tensor]) -> tuple[int, bool]:
+        with self._env.own_errors():
+            taken, go_on = self._call(tf.constant(steps, tf.int64), *arguments)
+            return int(taken), bool(go_on)
+
+    def _go_on_in_python(
+        self, stall: StepStalledError, steps: int, arguments: Sequence[tf.Tensor]
+    ) -> tuple[int, bool]:
+        """Finishes the call that stalled. TensorFlow's threads are then free during every step."""
+        self._call, self._react = self._loop, compiled(self._react, xla=False)
+        with self._env.own_errors():
+            _, go_on = self._react(stall.finish_step(), *arguments)
+        taken = stall.completed + 1
+        more, go_on = self._take(steps - taken, arguments) if go_on else (0, False)
+        return taken + more, go_on
 
     def _loop(self, max_steps: tf.Tensor, *arguments: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         meanwhile = partial(self._meanwhile, *arguments) if self._meanwhile else None
@@ -92,6 +111,31 @@ class Loop:
         start = (tf.constant(0, tf.int64), tf.constant(True), *first)
         taken, go_on, _, _ = tf.while_loop(lambda _, __, stepped, ___: stepped, body, start)
         return taken, go_on
+
+
+class _OnOwnThread:
+    """Calls an XLA program that calls Python.
+
+    On the main thread, a signal could break into a step. On one of TensorFlow's, a step that calls
+    a `tf.function` would wait for that thread for ever.
+    """
+
+    def __init__(self, program: Any) -> None:
+        self._program, self._thread = program, ThreadPoolExecutor(1)
+        self._traced: Any = None
+
+    def __call__(self, *arguments: tf.Tensor) -> Any:
+        if self._traced is None:  # here, within the caller's scopes
+            self._traced = self._program.get_concrete_function(*arguments)
+        call = self._thread.submit(self._on_device, arguments)
+        try:
+            return call.result()
+        finally:
+            wait([call])  # Even after Ctrl-C, its variables must not be read half written.
+
+    def _on_device(self, arguments: Sequence[tf.Tensor]) -> Any:
+        with tf.device(arguments[0].device):
+            return self._traced(*arguments)
 
 
 class FiniteGuard:

@@ -1,38 +1,58 @@
 """Seeds, clocks and resets of gymnasium environments, and the record that restores them."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from tf_hrl.core.random import derive_seed
-from tf_hrl.envs.host.simulators import Arrays, WrapperGroup
+from tf_hrl.core.spaces import ACTION_MASK
+from tf_hrl.envs.host.simulators import Arrays, Result, Simulators
+from tf_hrl.envs.masks import MaskLayout
 
 MAX_RECORDED_STEPS = 100_000
 
 
 class EpisodeRunner:
-    """Runs episode after episode in each row.
+    """Runs episode after episode in each of the first `rows` simulators; by default, in all.
 
     A simulator's state cannot be saved in general. So each reset has a seed of its own, and the
     actions since then are kept: replaying them rebuilds the state.
+
+    Attributes:
+        more_results: If set, gives further columns for a step's results, before any row resets.
     """
 
-    def __init__(self, group: WrapperGroup, max_frames: int | None) -> None:
-        self._group, self._max_frames = group, max_frames
-        self._rows: Any = np.arange(len(group.members))
+    def __init__(
+        self,
+        group: Simulators,
+        max_frames: int | None,
+        rows: int | None = None,
+        mask: MaskLayout | None = None,
+        seed_once: bool = False,
+    ) -> None:
+        self._group, self._max_frames, self._mask = group, max_frames, mask
+        self._seed_once = seed_once
+        self._rows = np.arange(rows or group.rows)
         self._seed = 0
         self._resets = np.zeros(len(self._rows), np.int64)
         self._clock = [0] * len(self._rows)
         self._actions: list[list[np.ndarray]] = [[] for _ in self._rows]
         self._episode_starts: list[list[int]] = [[] for _ in self._rows]
+        self._most_recorded = 0 if seed_once else MAX_RECORDED_STEPS
         self.observation: Arrays = {}
+        self.more_results: Callable[[Arrays, list[Result]], np.ndarray] | None = None
 
     def reset(self, seed: int) -> None:
         """Starts every row afresh."""
         self._seed, self._resets[:] = seed, 0
-        firsts = [self._reset_row(row) for row in self._rows]
+        self.restart()
+
+    def restart(self) -> None:
+        """Starts the next episode in every row."""
+        firsts = self._reset_rows(self._rows.tolist())
         self.observation = {name: np.concatenate([x[name] for x in firsts]) for name in firsts[0]}
+        if self._mask:
+            self._check_masks(self._mask)
 
     def step(self, action: np.ndarray, end_episode: np.ndarray, reset_env: np.ndarray) -> list:
         """The observation's arrays, each row's `Result` as a matrix, and the arrays to act on next.
@@ -40,20 +60,29 @@ class EpisodeRunner:
         It loops in plain Python, because after XLA's kernels every NumPy call starts cold.
         """
         reached, results = self._group.step(self._rows, action)
-        self.observation = reached
+        more = self.more_results(reached, results) if self.more_results else None
+        self.observation, over = reached, []
         orders = zip(action.copy(), end_episode.tolist(), reset_env.tolist(), strict=True)
         for row, (taken, ends, resets) in enumerate(orders):
             self._clock[row] += 1
-            if self._clock[row] <= MAX_RECORDED_STEPS:
+            if self._clock[row] <= self._most_recorded:
                 self._actions[row].append(taken)
-            reward, terminated, truncated, success = results[row]
+            result = results[row]
             if self._max_frames is not None and self._clock[row] >= self._max_frames:
-                results[row] = reward, terminated, (truncated := True), success
-            if terminated or truncated or resets:
-                self._go_on_from(reached, row, self._reset_row(row))
+                result = results[row] = *result[:2], True, *result[3:]
+            if result[1] or result[2] or resets:
+                over.append(row)
             elif ends:
                 self._go_on_from(reached, row, self._new_episode(row))
-        return [*reached.values(), np.array(results, np.float32), *self.observation.values()]
+        if over:
+            for row, first in zip(over, self._reset_rows(over), strict=True):
+                self._go_on_from(reached, row, first)
+        if self._mask:
+            self._check_masks(self._mask)
+        matrix = np.array(results, np.float32)
+        if more is not None:
+            matrix = np.concatenate([matrix, more], axis=1)
+        return [*reached.values(), matrix, *self.observation.values()]
 
     def get_record(self) -> dict[str, np.ndarray]:
         """All that `replay` needs."""
@@ -70,47 +99,64 @@ class EpisodeRunner:
 
     def replay(self, record: Mapping[str, np.ndarray]) -> np.ndarray:
         """Rebuilds each row's state. Returns the mask of the rows that had to restart."""
-        self._seed = int(record["seed"])
-        self.observation = {n: x.copy() for n, x in record.items() if n.startswith("observation")}
-        self.observation = dict(sorted(self.observation.items()))
-        actions = np.split(record["actions"], np.cumsum(record["lengths"])[:-1])
-        failed = np.zeros(len(self._rows), bool)
-        for row in self._rows:
-            self._resets[row] = record["resets"][row] - 1
-            starts = {at for owner, at in record["episode_starts"].tolist() if owner == row}
-            is_whole = len(actions[row]) == record["clock"][row]
-            reached = self._replay_row(row, actions[row] if is_whole else actions[row][:0], starts)
-            failed[row] = not is_whole or not all(
-                np.array_equal(reached[name][0], x[row]) for name, x in self.observation.items()
-            )
-            if failed[row]:
-                self._put(row, self._reset_row(row))
+        self._seed, self._resets[:] = int(record["seed"]), record["resets"]
+        names = sorted(x for x in record if x.startswith("observation") or x == ACTION_MASK)
+        failed = (record["lengths"] != record["clock"]) | self._seed_once
+        self.observation = {name: record[name].copy() for name in names}
+        rows = np.flatnonzero(~failed).tolist()
+        self._resets[rows] -= 1
+        for row, first in zip(rows, self._reset_rows(rows), strict=True):
+            self._put(row, first)
+        self._replay_actions(record, failed)
+        for name, x in self.observation.items():
+            failed |= (x != record[name]).reshape(len(x), -1).any(axis=1)
+        rows = np.flatnonzero(failed).tolist()
+        for row, first in zip(rows, self._reset_rows(rows), strict=True):
+            self._put(row, first)
         return failed
 
-    def _replay_row(self, row: int, actions: np.ndarray, starts: set[int]) -> Arrays:
-        observation = self._reset_row(row)
-        for action in actions:
-            observation, [(_, terminated, truncated, _)] = self._group.step(
-                self._rows[row : row + 1], action[None]
-            )
-            self._clock[row] += 1
-            self._actions[row].append(action)
-            if terminated or truncated:  # it did not the first time, so it has diverged
-                return {name: np.full(x.shape, np.nan) for name, x in observation.items()}
-            if self._clock[row] in starts:
-                observation = self._new_episode(row) or observation
-        return observation
+    def _replay_actions(self, record: Mapping[str, np.ndarray], failed: np.ndarray) -> None:
+        """Steps the rows together, so that those in processes take no longer than one."""
+        lengths, starts = record["lengths"], set(map(tuple, record["episode_starts"].tolist()))
+        offsets = np.cumsum(lengths) - lengths
+        for clock in range(1, lengths.max() + 1):
+            rows = np.flatnonzero(~failed & (lengths >= clock))
+            actions = record["actions"][offsets[rows] + clock - 1]
+            if self._mask:  # A row that has diverged must not be made to break the rules.
+                masks = self.observation[self._mask.name][rows]
+                failed[rows] = [not allowed for allowed in map(self._mask.allows, masks, actions)]
+                rows, actions = rows[~failed[rows]], actions[~failed[rows]]
+            if not len(rows):
+                return
+            reached, results = self._group.step(rows, actions)
+            for name, x in reached.items():
+                self.observation[name][rows] = x
+            for row, action, result in zip(rows.tolist(), actions, results, strict=True):
+                self._clock[row] = clock
+                self._actions[row].append(action)
+                if result[1] or result[2]:  # It did not end the first time, so it has diverged.
+                    failed[row] = True
+                elif (row, clock) in starts:
+                    self._put(row, self._new_episode(row))
 
-    def _reset_row(self, row: int) -> Arrays:
-        seed = derive_seed(self._seed, int(row), int(self._resets[row])) % 2**32
-        self._resets[row] += 1
-        self._clock[row], self._actions[row], self._episode_starts[row] = 0, [], []
-        return self._group.reset(row, seed)
+    def _reset_rows(self, rows: Sequence[int]) -> list[Arrays]:
+        seeds = [derive_seed(self._seed, row, int(self._resets[row])) % 2**32 for row in rows]
+        for row in rows:
+            self._resets[row] += 1
+            self._clock[row], self._actions[row], self._episode_starts[row] = 0, [], []
+        return self._group.reset_rows(np.array(rows, int), np.array(seeds, int))
 
     def _new_episode(self, row: int) -> Arrays | None:
-        if self._clock[row] <= MAX_RECORDED_STEPS:
+        if self._clock[row] <= self._most_recorded:
             self._episode_starts[row].append(self._clock[row])
         return self._group.new_episode(row)
+
+    def _check_masks(self, mask: MaskLayout) -> None:
+        empty = mask.is_empty(self.observation[mask.name])
+        if empty.any():
+            row = int(empty.argmax())
+            step, episode = self._clock[row], self._resets[row]
+            raise mask.empty_error(f"at step {step:,} of episode {episode:,} of environment {row}")
 
     def _go_on_from(self, reached: Arrays, row: int, observation: Arrays | None) -> None:
         if self.observation is reached:  # which must still say where the action led

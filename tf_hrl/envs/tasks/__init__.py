@@ -4,7 +4,7 @@ from typing import Any
 
 import gymnasium
 
-from tf_hrl.envs.adapter import ENTRY_POINT
+from tf_hrl.envs.making import ENTRY_POINT
 from tf_hrl.envs.tasks.ant_registry import register_ant_tasks
 
 _TENSOR_TASKS: dict[str, tuple[str, dict[str, Any]]] = {

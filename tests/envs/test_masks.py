@@ -1,0 +1,155 @@
+"""Finding and reading action masks."""
+
+from functools import partial
+
+import gymnasium
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+from tests.envs.simulators import Wheel
+from tests.envs.stepping import assert_same, batch, play, step
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.tensors import compiled
+from tf_hrl.envs import TensorEnvironment
+from tf_hrl.envs.batch import Command
+
+CONVENTIONS = ["info", "method", "entry"]
+EMPTY = np.zeros(4, np.int8)
+
+
+def wheel(gives, rows=1, **options):
+    return batch(lambda: gymnasium.Wrapper(Wheel(gives, **options)), rows)
+
+
+@pytest.mark.parametrize("gives", CONVENTIONS)
+def test_each_observation_comes_with_its_own_mask(gives):
+    env = wheel(gives, rows=2)
+    assert env.mask_name == ("observation_action_mask" if gives == "entry" else "action_mask")
+    assert "action_mask" not in env.leaves
+    first = env.reset(0)
+    steps = play(env, first, 7)
+    for seen in [first, *(x for each in steps for x in (each.observation, each.next_observation))]:
+        assert seen.keys() == env.observation_spec.keys()
+        place = seen.get("observation", seen.get("observation_place"))
+        np.testing.assert_array_equal(seen[env.mask_name], np.arange(4) != np.asarray(place))
+
+
+@pytest.mark.parametrize("gives", CONVENTIONS)
+def test_the_first_reading_version_finds_no_mask_and_tries_nothing(gives):
+    env = batch(partial(Wheel, gives), reading_version=1)
+    assert (env.mask_name, env.model.internal_env.seeds) == (None, [])
+
+
+def test_taxi_has_a_mask_and_cartpole_has_none():
+    assert batch("Taxi-v4").observation_spec["action_mask"].shape == [6]
+    assert batch("CartPole-v1").mask_name is None
+
+
+@pytest.mark.parametrize("gives", CONVENTIONS)
+def test_a_mask_may_be_empty_only_where_the_episode_ends(gives):
+    env = wheel(gives, masks={3: EMPTY})
+    assert not play(env, env.reset(0), 3)[-1].observation[env.mask_name].any()
+    env = wheel(gives, masks={2: EMPTY})
+    with pytest.raises(UsageError, match="is empty at step 2 of episode 1 of environment 0"):
+        play(env, env.reset(0), 2)
+    with pytest.raises(UsageError, match="is empty at step 0"):
+        wheel(gives, masks={0: EMPTY}).reset(0)
+
+
+@pytest.mark.parametrize("gives", ["info", "method"])
+@pytest.mark.parametrize(
+    ("mask", "message"),
+    [
+        (None, "is missing at step 1 of an episode"),
+        ([1, 1, 1], r"has 3 flags, but Discrete\(4\) needs 4"),
+        (list("abcd"), "must be 4 flags"),
+    ],
+)
+def test_a_bad_mask_is_named(gives, mask, message):
+    env = wheel(gives, masks={1: mask})
+    with pytest.raises(UsageError, match=message):
+        play(env, env.reset(0), 1)
+
+
+def test_a_last_observation_needs_no_mask():
+    class Finished(Wheel):
+        def mask(self):
+            return [super().mask()][self.clock == self.length]  # IndexError at the end
+
+    for env in (batch(partial(Finished, "method")), wheel("info", masks={3: None})):
+        assert play(env, env.reset(0), 3)[-1].observation["action_mask"].all()
+
+
+def test_a_mask_that_reset_leaves_out_is_named():
+    env = wheel("info", length=1, masks={0: None})
+    place = env.reset(0)["observation"][0, 0]
+    with pytest.raises(UsageError, match="but its reset does not"):
+        step(env, (int(place) + 1) % 4)
+
+
+@pytest.mark.parametrize("in_entry", [False, True])
+def test_a_tuple_of_masks_is_joined_and_each_element_needs_a_choice(in_entry):
+    class Dials(gymnasium.Env):
+        action_space = spaces.MultiDiscrete([2, 3])
+        parts = spaces.Tuple([spaces.MultiBinary(2), spaces.MultiBinary(3)])
+        observation_space = spaces.Dict({"action_mask" if in_entry else "other": parts})
+
+        def reset(self, *, seed=None, options=None):
+            return self.show(np.int8([0, 1]), np.int8([1, 0, 1]))
+
+        def step(self, action):
+            observation, info = self.show(np.int8([0, 0]), np.int8([1, 1, 1]))
+            return observation, 0.0, False, False, info
+
+        def show(self, *mask):
+            return dict.fromkeys(self.observation_space, mask), {"action_mask": mask}
+
+    env = batch(Dials)
+    assert env.reset(0)["action_mask"].numpy().tolist() == [[0, 1, 1, 0, 1]]
+    with pytest.raises(UsageError, match="is empty at step 1"):
+        step(env, [1, 0])
+
+
+@pytest.mark.parametrize("gives", CONVENTIONS)
+def test_masks_survive_a_replay(gives):
+    original, copy = wheel(gives, rows=2), wheel(gives, rows=2)
+    observation = play(original, original.reset(0), 5)[-1].next_observation
+    assert copy.replay(original.get_record()) is None
+    assert_same(copy.get_record(), original.get_record())
+    assert_same(play(copy, observation, 4), play(original, observation, 4))
+
+
+def test_a_replay_that_diverges_restarts_rather_than_break_the_rules():
+    original, copy = wheel("info", rows=8), wheel("info", rows=8)
+    play(original, original.reset(0), 2)
+    restarted, _ = copy.replay(original.get_record() | {"seed": np.array(1)})
+    assert restarted.any()
+
+
+class Countdown(TensorEnvironment):
+    """Allows the actions from its step count up, so none after two steps."""
+
+    action_space = spaces.Discrete(2)
+    observation_space = spaces.Dict(action_mask=spaces.MultiBinary(2))
+
+    def reset(self, rows, rng):
+        return tf.zeros([rows, 1])
+
+    def observe(self, state):
+        return {"action_mask": state <= [0.0, 1.0]}
+
+    def step(self, state, action, rng):
+        return state + 1, 0.0, False
+
+
+def test_a_tensor_task_reports_its_first_empty_mask_from_a_compiled_loop():
+    env = batch(Countdown, rows=2)
+    command = Command(tf.ones([2], tf.int64), *[tf.zeros([2], tf.bool)] * 2)
+    assert env.mask_name == "observation_action_mask"
+    env.reset(0)
+    with pytest.raises(UsageError, match="is empty at step 2 of"), env.own_errors():
+        compiled(lambda: [env.step(command) for _ in range(3)])()
+    ending = batch(Countdown, max_frames=2)
+    assert not play(ending, ending.reset(0), 2)[-1].observation[env.mask_name].any()

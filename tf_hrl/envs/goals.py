@@ -1,0 +1,51 @@
+"""A goal environment's goals, nested as it has them and flat as training has them."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from gymnasium import spaces
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.spaces import Leaf, goal_leaves, is_goal_dict, join, leaves
+
+GOAL_KEYS = ("achieved_goal", "desired_goal")
+
+
+class GoalLayout:
+    """Hindsight puts one goal in the other's place, so both have the layout of `achieved_goal`.
+
+    Attributes:
+        names: For each of the two goals, the observation's arrays that are joined to make it.
+    """
+
+    def __init__(self, space: spaces.Space) -> None:
+        achieved, desired = (goal_leaves(space, key) for key in GOAL_KEYS)
+        if not (is_goal_dict(space) and achieved and _form(achieved) == _form(desired)):
+            raise UsageError(
+                "A goal environment's observation is a Dict whose achieved_goal and desired_goal "
+                f"have the same entries and sizes, but this one is {space}."
+            )
+        self.names, self._leaves = (list(achieved), list(desired)), achieved
+        self._nested_names = join(space, {name: name for name in leaves(space)})["achieved_goal"]
+
+    def nest(self, goals: Any, shaped: Callable[[Any, Leaf], Any]) -> Any:
+        """Flat goals [B, n], nested. `shaped` gives some columns their leaf's shape and type."""
+        parts, start = {}, 0
+        for name, leaf in self._leaves.items():
+            end = start + math.prod(leaf.shape)
+            parts[name], start = shaped(goals[:, start:end], leaf), end
+        return map_nested(parts.get, self._nested_names)
+
+
+def map_nested(function: Callable[[Any], Any], nest: Any) -> Any:
+    """Applies a function to each array of a nested goal."""
+    if isinstance(nest, Mapping):
+        return {key: map_nested(function, x) for key, x in nest.items()}
+    if isinstance(nest, tuple):
+        return tuple(map_nested(function, x) for x in nest)
+    return function(nest)
+
+
+def _form(goal: Mapping[str, Leaf]) -> list[tuple[Any, int]]:
+    return [(leaf.path[1:], math.prod(leaf.shape)) for leaf in goal.values()]

@@ -1,0 +1,242 @@
+"""Copies of an environment in other processes, which step at the same time."""
+
+import dataclasses
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from multiprocessing import Pipe
+from typing import Any
+
+import cloudpickle
+import gymnasium
+import numpy as np
+
+from tf_hrl.core.errors import UsageError, UserEnvironmentError
+from tf_hrl.core.resources import check_fits
+from tf_hrl.envs.host.child import Failure, Method, PickledEntryPoint
+from tf_hrl.envs.host.goal_contract import GoalContract
+from tf_hrl.envs.host.goal_functions import Scores
+from tf_hrl.envs.host.simulators import Arrays, Reading, Result, Simulators
+from tf_hrl.envs.info import InfoEntry
+from tf_hrl.envs.making import Recipe, second_copy_failed
+
+# Not `multiprocessing`: its children would import the main module, and TensorFlow with it.
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[3:]; from tf_hrl.envs.host.child import serve; "
+    "serve(int(sys.argv[1]), int(sys.argv[2]))"
+)
+_LEAST_BYTES_PER_PROCESS = 30 * 2**20
+_SECONDS_TO_CLOSE = 10.0
+_LONGEST_WAIT = 2e6  # seconds; the system counts them as milliseconds in 32 bits
+_RESUME = "The same command resumes a run from its last checkpoint."
+
+
+class NoSimulatorError(Exception):
+    """The recipe makes something other than a gymnasium environment."""
+
+
+class ProcessGroup(Simulators):
+    """Each process holds a run of neighbouring rows. `is_further` says that a copy exists already.
+
+    Attributes:
+        size_in_bytes: What the processes take together.
+    """
+
+    def __init__(
+        self, recipe: Recipe, rows: int, processes: int, timeout: float, is_further: bool = False
+    ) -> None:
+        self.rows, processes = rows, min(processes, rows)
+        size, fix = processes * _LEAST_BYTES_PER_PROCESS, "Lower EnvironmentParameters.processes."
+        check_fits(size, f"{processes:,} processes", fix)
+        self._starts = [rows * index // processes for index in range(processes + 1)]
+        self._children: list[_Child] = []
+        self._finalizer = weakref.finalize(self, _close_all, self._children)
+        try:
+            registry = _pickled_registry()
+            for start, end in zip(self._starts, self._starts[1:], strict=False):
+                self._children.append(_Child(range(start, end), timeout))
+            for child in self._children:
+                child.send("make", recipe, registry, len(child.rows), processes)
+            made = self._await_copies(is_further)
+        except BaseException:
+            self.close()
+            raise
+        self.description, self.size_in_bytes = made[0][0], sum(size for _, size in made)
+        self._first = self._children[0]
+
+    def read_as(self, reading: Reading) -> None:
+        self._ask_all("read_as", reading)
+
+    def reset_rows(self, rows: np.ndarray, seeds: np.ndarray) -> list[Arrays]:
+        return [first for part in self._ask_rows("reset_rows", rows, seeds) for first in part]
+
+    def step(self, rows: np.ndarray, actions: np.ndarray) -> tuple[Arrays, list[Result]]:
+        batches, results = zip(*self._ask_rows("step", rows, actions), strict=True)
+        joined = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        return joined, [result for part in results for result in part]
+
+    def new_episode(self, row: int) -> Arrays | None:
+        child = next(child for child in self._children if row in child.rows)
+        return child.ask("new_episode", row - child.rows.start)
+
+    def declared(self, name: str, default: Any = None) -> Any:
+        [value] = self._first.ask("declared", name) or [default]
+        if isinstance(value, Method):
+            return lambda *given, **named: self._first.ask("call_declared", name, given, named)
+        return value
+
+    def find_mask_source(self) -> str | None:
+        return self._first.ask("find_mask_source")
+
+    def find_loggable_keys(self) -> list[str]:
+        return self._first.ask("find_loggable_keys")
+
+    def check_goals(self) -> GoalContract:
+        return self._first.ask("check_goals")
+
+    def can_terminate(self) -> bool:
+        return self._first.ask("can_terminate")
+
+    def score(self, achieved: np.ndarray, desired: np.ndarray, infos: Sequence[Any]) -> Scores:
+        return self._first.ask("score", achieved, desired, infos)
+
+    def keep_infos(self) -> None:
+        self._ask_all("keep_infos")
+
+    def info_entries(self, largest: float) -> list[list[InfoEntry]]:
+        return [entries for part in self._ask_all("info_entries", largest) for entries in part]
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def _await_copies(self, is_further: bool) -> list[Any]:
+        made, failures = [], []
+        for child in self._children:
+            try:
+                made.append(child.receive())
+            except UserEnvironmentError as error:
+                failures.append(error)
+        if failures and (made or is_further):
+            raise second_copy_failed(failures[0]) from failures[0].__cause__
+        if failures:
+            raise failures[0]
+        if None in made:
+            raise NoSimulatorError
+        return made
+
+    def _ask_all(self, name: str, *arguments: Any) -> list[Any]:
+        for child in self._children:
+            child.send(name, *arguments)
+        return [child.receive() for child in self._children]
+
+    def _ask_rows(self, name: str, rows: np.ndarray, values: np.ndarray) -> Iterator[Any]:
+        """Gives each process its share of the rows and values, and only then waits for any."""
+        cuts, asked = np.searchsorted(rows, self._starts).tolist(), []
+        for child, start, end in zip(self._children, cuts, cuts[1:], strict=False):
+            if start < end:
+                child.send(name, rows[start:end] - child.rows.start, values[start:end])
+                asked.append(child)
+        return (child.receive() for child in asked)
+
+
+class _Child:
+    """One process, which answers one request at a time."""
+
+    def __init__(self, rows: range, timeout: float) -> None:
+        self.rows, self._timeout = rows, min(timeout, _LONGEST_WAIT)
+        self._connection, theirs = Pipe()
+        lifeline, self._lifeline = Pipe(duplex=False)
+        with theirs, lifeline:
+            descriptors = theirs.fileno(), lifeline.fileno()
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM, *map(str, (*descriptors, *sys.path))],
+                stdin=subprocess.DEVNULL,
+                pass_fds=descriptors,
+                start_new_session=True,  # out of reach of the terminal's Ctrl-C
+                env={"TF_FORCE_GPU_ALLOW_GROWTH": "true", **os.environ},
+            )
+        self._owes_answer = False
+
+    def ask(self, name: str, *arguments: Any) -> Any:
+        self.send(name, *arguments)
+        return self.receive()
+
+    def send(self, name: str, *arguments: Any) -> None:
+        if self._owes_answer:  # Another process's failure left this answer unread.
+            self._receive_bytes()
+        try:
+            request = cloudpickle.dumps((name, arguments))
+        except Exception as error:
+            raise UsageError(
+                f"The environment cannot be sent to another process: {error}. Open files, "
+                "connections and simulators have to be made inside the function that makes the "
+                "environment. Or set EnvironmentParameters.processes = 1."
+            ) from None
+        self._owes_answer = True
+        with suppress(ConnectionError):  # `receive` says what became of it
+            self._connection.send_bytes(request)
+
+    def receive(self) -> Any:
+        answer = pickle.loads(self._receive_bytes())
+        if isinstance(answer, Failure):
+            raise answer.error from answer.cause
+        return answer
+
+    def begin_closing(self) -> None:
+        self._connection.close()
+
+    def end(self, deadline: float) -> None:
+        """Waits for the process until `deadline`, and then ends it and whatever it started."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(max(deadline - time.monotonic(), 0))
+        if self._process.returncode is None:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        self._lifeline.close()
+
+    def _receive_bytes(self) -> bytes:
+        first, last = self.rows[0], self.rows[-1]
+        whose = f"environment {first}" if first == last else f"environments {first} to {last}"
+        with suppress(EOFError, ConnectionError):
+            if self._connection.poll(self._timeout):
+                answer, self._owes_answer = self._connection.recv_bytes(), False
+                return answer
+            if self._process.poll() is None:
+                self.end(deadline=0)
+                raise UsageError(
+                    f"The process of {whose} hung: it gave no answer for {self._timeout:g} s, and "
+                    "was ended. If it is only slow, raise EnvironmentParameters.process_timeout. "
+                    + _RESUME
+                )
+        self.end(time.monotonic() + _SECONDS_TO_CLOSE)
+        status = self._process.returncode
+        how = (
+            f"exit status {status}" if status >= 0 else f"the signal {signal.strsignal(-status)!r}"
+        )
+        raise UsageError(f"The process of {whose} died, with {how}. {_RESUME}")
+
+
+def _close_all(children: Sequence[_Child]) -> None:
+    for child in children:
+        child.begin_closing()
+    deadline = time.monotonic() + _SECONDS_TO_CLOSE
+    for child in children:
+        child.end(deadline)
+
+
+def _pickled_registry() -> dict[str, bytes]:
+    """Gymnasium's ids, since a new process has not run the code that registered them."""
+    registry = {}
+    for name, registration in gymnasium.registry.items():
+        with suppress(Exception):  # It matters only if it is used, and is then unknown.
+            if callable(entry_point := registration.entry_point):
+                lazy = PickledEntryPoint(entry_point)
+                registration = dataclasses.replace(registration, entry_point=lazy)
+            registry[name] = cloudpickle.dumps(registration)
+    return registry

@@ -1,0 +1,94 @@
+"""The layout of an action mask: a flag for each choice of each element, as in sb3-contrib."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.spaces import ACTION_MASK, leaves
+
+# Where an environment gives its mask, in the words of messages.
+FROM_ENTRY = "the entry action_mask"
+FROM_METHOD = "action_masks()"
+FROM_INFO = 'info["action_mask"]'
+
+
+def choice_counts(actions: spaces.Space) -> list[int]:
+    """The number of choices of each element of an action. A Box has none that a mask could bar."""
+    if isinstance(actions, spaces.Discrete):
+        return [int(actions.n)]
+    if isinstance(actions, spaces.MultiDiscrete):
+        return actions.nvec.ravel().tolist()
+    return [2] * int(np.prod(actions.shape)) if isinstance(actions, spaces.MultiBinary) else []
+
+
+def has_mask_entry(observations: spaces.Space) -> bool:
+    """Whether the observation has an entry that holds a mask."""
+    return any(leaf.path[:1] == ("action_mask",) for leaf in leaves(observations).values())
+
+
+class MaskLayout:
+    """Reads the masks that an environment gives at `source`.
+
+    Attributes:
+        name: The mask's key in a flat observation. An entry that is one array is its own mask.
+    """
+
+    def __init__(self, observations: spaces.Space, actions: Any, source: str) -> None:
+        self.source, self._actions, self.counts = source, actions, choice_counts(actions)
+        self.size = sum(self.counts)
+        self._starts = np.cumsum([0, *self.counts[:-1]])
+        self._first_choices = np.ravel(getattr(actions, "start", 0))
+        self.name = ACTION_MASK
+        for name, leaf in leaves(observations).items():
+            if source == FROM_ENTRY and leaf.path == ("action_mask",):
+                self.name = name
+                self.check_size(int(np.prod(leaf.shape)))
+
+    def read(self, mask: Any) -> np.ndarray:
+        """One mask as `size` flags. It may be a tuple with a mask for each element."""
+        flags = _joined(mask)
+        if flags.dtype.kind not in "biuf":
+            raise UsageError(
+                f"The action mask in {self.source} is {mask!r:.100}. It must be {self.size} flags, "
+                "true or 1 for each allowed action."
+            )
+        self.check_size(flags.size)
+        return flags != 0
+
+    def check_size(self, size: int) -> None:
+        """Refuses a mask of any other size."""
+        if size != self.size:
+            raise UsageError(
+                f"The action mask in {self.source} has {size} flags, but {self._actions} needs "
+                f"{self.size}: one for each choice of each element, and so two for a switch. If a "
+                "wrapper changes the actions, it has to change the mask too."
+            )
+
+    def is_empty(self, masks: np.ndarray) -> np.ndarray:
+        """For each row, whether some element of the action has no choice left."""
+        flags = masks.reshape(len(masks), -1) != 0
+        return np.logical_not(np.logical_or.reduceat(flags, self._starts, axis=1).all(axis=1))
+
+    def allows(self, mask: np.ndarray, action: np.ndarray) -> bool:
+        """Whether one row's mask allows an action."""
+        return bool(mask.ravel()[self._starts + action.ravel() - self._first_choices].all())
+
+    def first_allowed(self, mask: np.ndarray) -> np.ndarray:
+        """An action that one row's mask allows, unless it is empty."""
+        choices = [x.argmax() for x in np.split(mask.ravel() != 0, self._starts[1:])]
+        return (choices + self._first_choices).reshape(self._actions.shape)
+
+    def empty_error(self, where: str) -> UsageError:
+        """The refusal of an empty mask on an observation that has to be acted on."""
+        return UsageError(
+            f"The action mask in {self.source} is empty {where}: it allows no action, and the "
+            "episode goes on. End the episode there, or always allow an action, such as a pass."
+        )
+
+
+def _joined(mask: Any) -> np.ndarray:
+    if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
+        return np.concatenate([_joined(part) for part in mask])
+    return np.ravel(mask)
