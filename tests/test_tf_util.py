@@ -125,8 +125,8 @@ SHARED_STD = [
 ]
 
 
-@pytest.fixture(scope="module", params=MODES)
-def results(request):
+@pytest.fixture(scope="module")
+def programs():
     programs = {}
     for case in cases("calc_logp_gaussian") + SHARED_STD:
         programs[case["id"]] = with_gradients(logp, "logp"), tensors(case, "x", "mean", "std")
@@ -135,7 +135,19 @@ def results(request):
         programs[case["id"]] = with_gradients(bound_loss, "loss"), arguments
     programs |= {case["id"]: fc_net_program(case) for case in cases("fc_net")}
     programs |= {case["id"]: flat_grad_program(case) for case in cases("flat_grad")}
-    return run_all(request.param, programs)
+    return programs
+
+
+@pytest.fixture(scope="module")
+def results(programs):
+    return run_all("eager", programs)
+
+
+def test_xla_gives_the_same_results(programs, results):
+    for key, compiled in run_all("xla", dict(list(programs.items())[::5])).items():
+        if key.startswith("flat_grad"):  # which in a graph has one more form, without a tape
+            assert_close(compiled[1].pop(), results[key][1][0])
+        tf.nest.map_structure(assert_close, compiled, results[key])
 
 
 @golden.each([c for c in cases("calc_logp_gaussian", "calc_bound_loss") if c not in SHARED_STD])

@@ -55,11 +55,13 @@ def test_the_compiled_update_matches_a_loop_over_samples_and_heads(double, prior
             loss += mask[k] * (error**2 / 2 if error < 1 else error - 0.5) / 8
 
     update = tf.function(
-        lambda: (agent.targets(data), agent.learn_from_batch(data, Rng(0))), jit_compile=True
+        lambda: (agent.targets(data), agent.learn_from_batch(data, Rng(0))),
+        jit_compile=True,
+        autograph=False,
     )
-    targets, figures = update()
+    targets, metrics = update()
     np.testing.assert_allclose(targets, wanted, rtol=1e-4, atol=1e-5)
-    assert figures["loss"].numpy() == pytest.approx(loss, rel=1e-4)
+    assert metrics["loss"].numpy() == pytest.approx(loss, rel=1e-4)
     if prior_scale:
         assert all(map(np.array_equal, prior, pieces(agent.prior)))
 

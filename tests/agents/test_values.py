@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 
 from tests import toys
-from tf_hrl.agents import BootstrappedDQNAgent, DQNAgent, PPOAgent, SACAgent, TD3Agent
+from tf_hrl.agents import BootstrappedDQNAgent, PPOAgent, SACAgent, TD3Agent
 from tf_hrl.filters import ObservationSelection
 
 SHARED = {"hidden_sizes": [8], "batch_size": 32, "discount": 0.9}
@@ -18,14 +18,15 @@ AGENTS = {
     # A temperature near zero, which stays there, leaves out the entropy bonus.
     "sac": partial(SACAgent, **CRITICS, initial_temperature=1e-6),
     "ppo": partial(PPOAgent, **SHARED, learning_rate=0.01, rollout_steps=20),
-    "dqn": partial(DQNAgent, **Q_HEADS, double=True, dueling=True),
-    "bootstrapped": partial(BootstrappedDQNAgent, **Q_HEADS, mask_probability=0.5),
+    "bootstrapped": partial(
+        BootstrappedDQNAgent, **Q_HEADS, mask_probability=0.5, double=True, dueling=True
+    ),
 }
 
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_reward_of_one_for_ever_is_worth_ten_unless_the_last_step_terminates(name):
-    actions = spaces.Discrete(2) if name in ("dqn", "bootstrapped") else None
+    actions = spaces.Discrete(2) if name == "bootstrapped" else None
     graph = toys.build(
         [toys.level(AGENTS[name], input_filter=[ObservationSelection(keep=[1])])],
         toys.counter("tensor", reward=1.0, actions=actions),

@@ -12,7 +12,7 @@ def draws(seed, counter):
 
 def test_compiled_code_draws_the_same_bits():
     arguments = tf.constant(2**62 + 1, tf.int64), tf.constant(7, tf.int64)
-    compiled = tf.function(draws, jit_compile=True)(*arguments)
+    compiled = tf.function(draws, jit_compile=True, autograph=False)(*arguments)
     assert all(map(np.array_equal, compiled, draws(*arguments)))
 
 

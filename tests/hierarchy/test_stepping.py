@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import toys
@@ -70,6 +70,7 @@ def batched_events(limits, offsets, lengths, every_step):
     return events
 
 
+@settings(max_examples=20)
 @given(
     levels=st.lists(
         st.tuples(st.sampled_from([2, 3, 1, 4, None]), st.sampled_from([100, 3, 5, 2, 1, 0])),

@@ -149,7 +149,7 @@ class Agent(Stateful):
         raise UsageError(f"{type(self).__name__} must define learn_from_batch(batch, rng).")
 
     def begin_episode(self, rows: int, rng: Rng) -> Nest:
-        """Draws what stays fixed for one episode, or below the top for one run."""
+        """Draws what stays fixed for one episode, or below the top for one turn."""
         return ()
 
     def annotate(self, observation: Features, action: tf.Tensor, rng: Rng) -> Nest:

@@ -43,4 +43,4 @@ class Rollout(NamedTuple):
 
     transitions: Transition  # [T * B], time-major
     valid: tf.Tensor  # [T, B]: rows that acted less often leave their last slots empty
-    continues: tf.Tensor  # [T, B]: the next slot carries on the same run
+    continues: tf.Tensor  # [T, B]: the next slot carries on the same turn

@@ -1,6 +1,5 @@
 """One level of a hierarchy."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,7 +15,7 @@ from tf_hrl.core.spaces import ACTION_MASK, DESIRED_GOAL, is_goal_dict, join
 from tf_hrl.core.steps import EnvironmentSteps, StepUnit
 from tf_hrl.core.tensors import Nest, Observation, select, spec, specs_of, zeros
 from tf_hrl.core.transitions import Features
-from tf_hrl.core.variables import load_variables, named_variables
+from tf_hrl.core.variables import named_variables
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.factory import as_batch
 from tf_hrl.filters.observation import ObservationRescale
@@ -25,9 +24,8 @@ from tf_hrl.filters.pipelines import InputPipeline
 from tf_hrl.hierarchy.directives import DirectiveSpace, EnvironmentGoal, desired_leaves
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.hierarchy.relabellers.base import Relabeller
+from tf_hrl.hierarchy.weights import OPTIONAL_PARTS, load_weights_into
 from tf_hrl.memory.memory import Experience
-
-_OPTIONAL_PARTS = ("goals/", "relabellers/")
 
 
 class Situation(NamedTuple):
@@ -61,8 +59,8 @@ class LevelManager:
         agents: The level's `AgentParameters`, alone or as the one entry of a list or dict.
         environment: The level below, or the real environment.
         real_environment: The one true environment. By default it is found below.
-        steps_limit: The most actions of this level in one run, or None for no limit.
-        should_reset_agent_state_after_time_limit_passes: Whether each run is an episode to the
+        steps_limit: The most actions of this level in one turn, or None for no limit.
+        should_reset_agent_state_after_time_limit_passes: Whether each turn is an episode to the
             agent and its filters. It is set on every level but the top.
         name: How messages, logs and gin scopes name the level.
     """
@@ -87,6 +85,7 @@ class LevelManager:
             should_reset_agent_state_after_time_limit_passes
         )
         self.relabellers: list[Relabeller] = []
+        self.notes: list[str] = []  # what the user should be told
         with naming_level(name):
             self.parameters = only_agent(agents)
             self.steps_limit = check_limit(steps_limit)
@@ -140,7 +139,7 @@ class LevelManager:
         return {
             name: variable
             for name, variable in named_variables(self.parts()).items()
-            if id(variable) not in foreign or not name.startswith(_OPTIONAL_PARTS)
+            if id(variable) not in foreign or not name.startswith(OPTIONAL_PARTS)
         }
 
     def achieved(self, observation: Observation) -> tf.Tensor:
@@ -199,22 +198,7 @@ class LevelManager:
             self.relabellers[-1].build(self)
         self._build_agent()
         if self.parameters.initial_weights is not None:
-            self._load(self.parameters.initial_weights)
-
-    def _load(self, weights: Mapping[str, Any]) -> None:
-        """Goal spaces and relabellers take what values there are: a loaded level may get others."""
-        variables = self.variables()
-        unmatched = {n for n in variables.keys() ^ weights.keys() if n.startswith(_OPTIONAL_PARTS)}
-        try:
-            load_variables(
-                {name: x for name, x in variables.items() if name not in unmatched},
-                {name: x for name, x in weights.items() if name not in unmatched},
-            )
-        except UsageError as error:
-            raise UsageError(
-                f"The loaded level does not fit here. {error} It needs the observations, "
-                "goals and actions that it was trained with."
-            ) from None
+            self.notes += load_weights_into(self, self.parameters.initial_weights)
 
     def _build_filters(self, action_space: Any) -> None:
         env, parameters = self.real_environment, self.parameters
@@ -223,12 +207,13 @@ class LevelManager:
             inputs = env.declared("default_input_filter", [ObservationRescale()])
         if outputs is None:
             outputs = [] if self.below else env.declared("default_output_filter", [])
+        self.input_filter, self.output_filter = inputs, outputs
         # A level with directives of its own does not see the task's goal.
         goal = desired_leaves(env) if parameters.reading_version > 1 else [DESIRED_GOAL]
         hidden = list(goal) if parameters.in_action_space is not None else []
         version = parameters.reading_version
         # Only at the bottom does one transition move a stack of frames on by one.
-        frames = 1 if self.below else getattr(env, "stacked_frames", 1)
+        frames = 1 if self.below else env.stacked_frames
         self.input = InputPipeline(
             env.observation_space, inputs, hidden, version, parameters.share_goal_statistics, frames
         )
@@ -288,7 +273,7 @@ class LevelManager:
                 "play a barred action. Have it obey the mask and list 'mask' in its `supports` (a "
                 "function takes the argument `mask`), or set this level's reading_version to 1."
             )
-        warnings.warn(f"{self.name}: {name} ignores the environment's action mask.", stacklevel=1)
+        self.notes.append(f"{self.name}: {name} ignores the environment's action mask.")
         return False
 
 

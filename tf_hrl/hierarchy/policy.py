@@ -22,7 +22,7 @@ class Policy:
             f"{hook} is Python, so it is not part of the export. Whoever calls the model has to "
             "do what it does to observations and actions."
             for hook in stack.env.python_hooks
-        ]
+        ] + stack.env.export_notes
 
     def step(
         self, observation: Observation, is_first: tf.Tensor, state: tf.Tensor

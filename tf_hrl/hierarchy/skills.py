@@ -11,7 +11,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import ACTION_MASK, join, split
+from tf_hrl.core.spaces import ACTION_MASK, is_integer_box, join, split
 from tf_hrl.core.tensors import Nest, Packer, flatten_rows, select, spec
 from tf_hrl.filters.output_pipeline import output_spec
 from tf_hrl.hierarchy.directives import DirectiveSpace
@@ -35,7 +35,7 @@ class Skill:
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The action and the next state, [B, state_size], from the raw observation.
 
-        `is_first` is true on the first step of each run.
+        `is_first` is true on the first step of each turn.
         """
         raise NotImplementedError
 
@@ -45,7 +45,7 @@ class LevelSkill(Skill):
 
     Args:
         parameters: The level, usually from `load_level`.
-        directive: If the level takes directives, the one to give it at the start of each run.
+        directive: If the level takes directives, the one to give it at the start of each turn.
     """
 
     supports = frozenset({"mask"})  # Its level obeys the mask, or is refused.
@@ -61,6 +61,7 @@ class LevelSkill(Skill):
         self._level = level = LevelManager(
             self.parameters, owner.environment, owner.real_environment, name=owner.name
         )
+        owner.notes += level.notes
         space = level.in_action_space.space
         wanted = None if space is None else space.shape
         if wanted != (None if self.directive is None else np.shape(self.directive)):
@@ -148,6 +149,9 @@ class SkillLevel(LevelManager):
             if self.mask_name is not None and "mask" in skill.supports:
                 mask["mask"] = flatten_rows(situation.observation[self.mask_name]) != 0
             action, next_state = skill.act(observation, situation.new_run, state, **mask)
+            # A level gives floats here only if it was trained to have them cut.
+            if self._rounds and not isinstance(skill, LevelSkill):
+                action = tf.round(action)
             action = tf.cast(action, output.dtype)
             if tuple(action.shape) != tuple(self.output_spec.shape) != tuple(action.shape[1:]):
                 raise UsageError(
@@ -160,6 +164,7 @@ class SkillLevel(LevelManager):
 
     def _build(self, action_space: Any) -> None:
         self.output_spec = output_spec(action_space, self.parameters.reading_version)
+        self._rounds = is_integer_box(action_space) and self.output_spec.dtype == tf.int64
         self._skills = [copy.copy(skill) for skill in self.in_action_space.skills]
         for index, skill in enumerate(self._skills):
             if self.mask_name is not None:

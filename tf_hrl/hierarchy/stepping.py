@@ -23,7 +23,7 @@ class RunHistory(NamedTuple):
     """What a level's `end_run_cond_fn` is told."""
 
     output: tf.Tensor  # its last action
-    real_steps: tf.Tensor  # in this run
+    real_steps: tf.Tensor  # in this turn
     finished_runs: tf.Tensor  # in this episode
 
 
@@ -31,9 +31,9 @@ class LevelState(NamedTuple):
     """One level's state in each row."""
 
     target: tf.Tensor  # the directive in force
-    clock: tf.Tensor  # its completed actions in this run; at the top, in this graph step
+    clock: tf.Tensor  # its completed actions in this turn; at the top, in this graph step
     acting: tf.Tensor  # an action is under way
-    running: tf.Tensor  # a run is under way; at the top, an episode
+    running: tf.Tensor  # a turn is under way; at the top, an episode
     carry: Nest
     history: Nest  # a RunHistory, if the level has a predicate
 
@@ -42,11 +42,11 @@ class Outcome(NamedTuple):
     """What one real step meant to one level."""
 
     completed: tf.Tensor  # its action is complete
-    ended: tf.Tensor  # its run is over; at the top, the episode
+    ended: tf.Tensor  # its turn is over; at the top, the episode
     out_of_actions: tf.Tensor  # it has used up its limit
     reached: tf.Tensor
     achieved: tf.Tensor
-    actions: tf.Tensor  # how many it has completed in this run
+    actions: tf.Tensor  # how many it has completed in this turn
 
 
 class Decision(NamedTuple):
@@ -63,7 +63,7 @@ class Stack:
     """Levels, top first, and the rule by which they take turns.
 
     With `check_goals_every_step`, as in Levy's code, a level that stops at goals checks its own on
-    every real step, and meeting it also ends the runs below.
+    every real step, and meeting it also ends the turns below.
     """
 
     def __init__(
@@ -118,7 +118,7 @@ class Stack:
     def decide(
         self, states: States, observation: Observation, choosers: Sequence[Chooser] | None = None
     ) -> tuple[States, list[Decision]]:
-        """Starts new actions and runs. The last decision's output is the environment's action."""
+        """Starts new actions and turns. The last decision's output is the environment's action."""
         new_states: list[LevelState] = []
         decisions: list[Decision] = []
         for index, (level, state) in enumerate(zip(self.levels, states, strict=True)):
@@ -167,7 +167,7 @@ class Stack:
 
 
 def ends_graph_step(top: Outcome) -> tf.Tensor:
-    """Where the top level's run, which is one step of the graph, is complete."""
+    """Where the top level's turn, which is one step of the graph, is complete."""
     return top.ended | top.out_of_actions
 
 

@@ -7,10 +7,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_hrl.core.manifest import declare_columns, lay_out
 from tf_hrl.core.random import Rng
 from tf_hrl.core.resources import check_fits
 from tf_hrl.core.tensors import as_float
-from tf_hrl.core.variables import Stateful
+from tf_hrl.core.variables import Stateful, named_variables
 from tf_hrl.networks.adam import Adam
 from tf_hrl.tf_util import copy, flat_grad, numel, var_shape
 from tf_hrl.xla.fusion import LARGE, optimization_barrier
@@ -51,6 +52,10 @@ class Network(Stateful):
             self.target_weights = tf.Variable(self.weights, trainable=False)
         if learning_rate is not None:
             self.optimizer = Adam(sum(self._sizes), learning_rate, **adam_options)
+        columns = lay_out((str(i), shape, "float32") for i, shape in enumerate(self._shapes))
+        for variable in named_variables(self).values():
+            if variable.shape == self.weights.shape:  # the target and Adam's moments too
+                declare_columns(variable, columns)
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         """The layer's output under the current weights."""
