@@ -46,6 +46,7 @@ setup(
     package_data={"tf_hrl": ["py.typed"], "tf_hrl.presets": ["**/*.gin"]},
     install_requires=[
         "aiohttp>=3.10,<4",
+        "cloudpickle>=3",
         "filelock>=3.12",
         "gin-config>=0.5,<0.6",
         "gymnasium>=1.3,<2",
