@@ -14,6 +14,7 @@ from tf_hrl.core.process import quiet_tensorflow
 from tf_hrl.core.signals import exit_status, exiting_on_sigterm
 
 COMMANDS = (
+    "check",
     "train",
     "evaluate",
     "export",
