@@ -4,7 +4,8 @@ import gymnasium
 import pytest
 from gymnasium.wrappers import RecordEpisodeStatistics, TimeLimit
 
-from tests.envs.stacks import FinedLimit, LimitIsTerminal, PayAtEnd, SecondTry, Skip
+from tests.cases.ordinary_envs import PayAtEnd, Skip
+from tests.envs.stacks import FinedLimit, LimitIsTerminal, SecondTry
 from tf_hrl.envs.wrappers import (
     GymWrapper,
     get_env,
