@@ -33,7 +33,7 @@ def holds_calls(value: Any) -> bool:
     )
 
 
-def checked_argument(call: Call, name: str, value: Any, registry: Registry) -> Any:
+def checked_argument(call: Call, name: str, value: Any, registry: Registry | None) -> Any:
     """The value that was built for a parameter, in that parameter's type. Refuses a wrong one."""
     parameter = call.configurable.parameters.get(name)
     if parameter is None or name not in call.bindings or value is parameter.default:
@@ -51,7 +51,7 @@ def checked_argument(call: Call, name: str, value: Any, registry: Registry) -> A
         ) from None
 
 
-def _hint(written: Any, value: Any, annotation: Any, registry: Registry) -> str:
+def _hint(written: Any, value: Any, annotation: Any, registry: Registry | None) -> str:
     with contextlib.suppress(WrongTypeError):
         conform([value], annotation)
         return f" Write [{to_gin(written)}]."
@@ -63,7 +63,7 @@ def _hint(written: Any, value: Any, annotation: Any, registry: Registry) -> str:
                 if item.called
                 else f" To call it, write {item}()."
             )
-        if isinstance(item, str):
+        if isinstance(item, str) and registry:
             with contextlib.suppress(UsageError):
                 name = item.lstrip("@").removesuffix("()")
                 registry.find(name.rpartition("/")[2], Location(item))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tf_hrl.config.presets import presets
-from tf_hrl.config.reading import read_config
+from tf_hrl.config.reading import read_config, read_text
 from tf_hrl.config.statements import Config
 from tf_hrl.core.errors import UsageError
 
@@ -55,7 +55,7 @@ class Preset:
 
 
 def read_preset(path: Path) -> Preset:
-    lines = path.read_text(encoding="utf-8").splitlines()
+    lines = read_text(path).splitlines()
     comments = [
         line.lstrip("# ").rstrip() for line in itertools.takewhile(lambda x: x[:1] == "#", lines)
     ]

@@ -10,6 +10,7 @@ from typing import Any
 
 from gin import config_parser
 
+from tf_hrl.config.characters import first_stray
 from tf_hrl.config.presets import presets, presets_dir
 from tf_hrl.config.statements import (
     UNBOUND,
@@ -28,6 +29,7 @@ _TASK_SETTINGS = re.compile(
     r"EnvironmentParameters\.(kwargs|eval_kwargs|max_frames|end_goal|success_fn)"
     r"|PresetValidationParameters\..*"
 )
+_MACRO = ("macro", "gin.macro")  # `%NAME` is short for `@NAME/gin.macro()`.
 
 
 def read_config(gin_files: Iterable[str | Path], gin_params: Iterable[str] = ()) -> Config:
@@ -81,16 +83,20 @@ def _not_found(name: str, folders: list[Path]) -> str:
     return f"There is no gin file or preset named '{name}'. {hint}"
 
 
-def _read_file(config: Config, path: Path, including: tuple[Path, ...]) -> None:
+def read_text(path: Path) -> str:
+    """A gin file's text, in UTF-8 or UTF-16, with plain line ends."""
     try:
         data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data))
+        return io.StringIO(data.decode(json.detect_encoding(data)), newline=None).read()
     except OSError as error:
         raise UsageError(f"Cannot read the gin file {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}, line {line}, is not UTF-8 text. Save it as UTF-8.") from None
-    lines = io.StringIO(text, newline=None).readlines() or [""]
+
+
+def _read_file(config: Config, path: Path, including: tuple[Path, ...]) -> None:
+    lines = io.StringIO(read_text(path)).readlines() or [""]
 
     def locate(line: int) -> Location:
         line = min(line, len(lines))
@@ -104,12 +110,22 @@ def _read_file(config: Config, path: Path, including: tuple[Path, ...]) -> None:
 def _read_text(
     config: Config, text: str, locate: Callable[[int], Location], including: tuple[Path, ...]
 ) -> None:
+    if stray := first_stray(text):
+        raise locate(stray.line).error(stray.problem)
     for statement in _parse(text, locate):
         location = locate(statement.location.line_num)
         if isinstance(statement, config_parser.BindingStatement):
             scope, name, parameter, value, _ = statement
+            if scope and parameter == "value" and name in _MACRO:
+                scope, name, parameter = *scope.rpartition("/")[::2], ""
             config.bindings.append(Binding(scope, name, parameter, value, location))
         elif isinstance(statement, config_parser.ImportStatement):
+            if statement.module.partition(".")[0] == "__gin__":
+                raise location.error(
+                    "Gin's dynamic registration is not supported. Remove this line, and decorate "
+                    "your classes with @gin.configurable (a library's: gin.external_configurable) "
+                    "in a module that you import here. Built-in names need no import."
+                )
             config.imports.append(Import(statement.module, location))
         elif isinstance(statement, config_parser.IncludeStatement):
             _include(config, statement.filename, location, including)
@@ -127,8 +143,10 @@ def _include(config: Config, name: str, location: Location, including: tuple[Pat
 
 
 class _Delegate(config_parser.ParserDelegate):
-    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Reference:
+    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Any:
         scope, _, name = scoped_configurable_name.rpartition("/")
+        if scope and evaluate and name in _MACRO:
+            return Macro(scope)
         return Reference(scope, name, evaluate)
 
     def macro(self, macro_name: str) -> Macro:

@@ -6,20 +6,30 @@ import importlib
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gin.config
 from gin.selector_map import SelectorMap
 
-from tf_hrl.config.statements import Config, Import, Location, did_you_mean
+from tf_hrl.config.modules import Modules
+from tf_hrl.config.presets import presets_dir
+from tf_hrl.config.statements import (
+    Binding,
+    Config,
+    Location,
+    Reference,
+    did_you_mean,
+    map_leaves,
+)
 
+ROOT = "tf_hrl.runs.train"
+SINGLETON = "gin.singleton"
 _PUBLIC_MODULES = ("cond_fn", "envs", "filters", "agents", "hierarchy", "graph")
 _OTHER_BUILT_INS = {
     "tf_hrl.tf_util.FCNet": "tf_hrl.tf_util.FCNet",
     "tf_hrl.runs.load_level": "tf_hrl.runs.loading.load_level",
-    "tf_hrl.runs.train": "tf_hrl.runs.settings.TrainSettings",
+    ROOT: "tf_hrl.runs.settings.TrainSettings",
 }
 _Parameter = inspect.Parameter
 
@@ -30,10 +40,24 @@ class Configurable:
 
     selector: str
     target: Callable[..., Any] = dataclasses.field(compare=False)
+    allowlist: Sequence[str] | None = dataclasses.field(default=None, compare=False)
+    denylist: Sequence[str] | None = dataclasses.field(default=None, compare=False)
 
     @property
     def name(self) -> str:
         return self.selector.rpartition(".")[2]
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.selector.startswith("tf_hrl.") or self.selector == SINGLETON
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A decorated function's name belongs to gin's wrapper, so pickle finds only that by name.
+        module = sys.modules.get(self.target.__module__)
+        wrapper = getattr(module, getattr(self.target, "__qualname__", ""), None)
+        if getattr(wrapper, "__wrapped__", None) is self.target and module.__name__ != "__main__":  # type: ignore[union-attr]
+            return _unwrapped, (self.selector, wrapper)
+        return Configurable, (self.selector, self.target)
 
     @functools.cached_property
     def _signature(self) -> tuple[dict[str, _Parameter], bool]:
@@ -63,7 +87,27 @@ class Configurable:
 
     def accepts(self, parameter: str) -> bool:
         named, takes_any_keyword = self._signature
-        return takes_any_keyword or parameter in named
+        return (takes_any_keyword or parameter in named) and not self.forbids(parameter)
+
+    def forbids(self, parameter: str) -> bool:
+        """Whether its `allowlist` or `denylist` keeps a parameter from being bound."""
+        return parameter in (self.denylist or ()) or parameter not in (
+            self.allowlist or [parameter]
+        )
+
+    @functools.cached_property
+    def required(self) -> list[str]:
+        """The parameters whose default is `gin.REQUIRED`."""
+        return [name for name, each in self.parameters.items() if each.default is gin.REQUIRED]
+
+
+def _unwrapped(selector: str, wrapper: Any) -> Configurable:
+    return Configurable(selector, wrapper.__wrapped__)
+
+
+def _singleton(constructor: Callable[[], Any]) -> Any:
+    """Gin's own keeps one table for all configs. A Builder calls this one once for each scope."""
+    return constructor()
 
 
 def _evaluate(annotation: Any, function: Callable[..., Any]) -> Any:
@@ -92,28 +136,33 @@ def built_ins() -> tuple[Configurable, ...]:
 
 
 class Registry:
-    """Imports a config's modules, then looks names up as gin does: by any dotted suffix."""
+    """Imports a config's modules, then looks names up as gin does: by any dotted suffix.
+
+    Where several match, the user's own wins, then a built-in, then a library's. So no new built-in
+    name can change what a config means.
+    """
 
     def __init__(self, config: Config):
         self._names = SelectorMap()
-        for configurable in built_ins():
+        for configurable in (*built_ins(), Configurable(SINGLETON, _singleton)):
             self._names[configurable.selector] = configurable
-        self._folders = _module_folders(config)
-        sys.path.extend(folder for folder in self._folders if folder not in sys.path)
-        importlib.invalidate_caches()
-        self._modules = [_import(each, self._folders) for each in config.imports]
+        self._modules = Modules(config)
+        self._importing = {each.location.path for each in config.imports}
         for selector, entry in gin.config._REGISTRY.items():
             if not selector.startswith("gin."):
-                self._names[selector] = Configurable(selector, entry.wrapped)
+                lists = (entry.allowlist, entry.denylist)
+                self._names[selector] = Configurable(selector, entry.wrapped, *lists)
 
     @property
     def module_names(self) -> list[str]:
-        return list(dict.fromkeys(module.__name__ for module in self._modules))
+        return list(dict.fromkeys(module.__name__ for module in self._modules.imported))
+
+    def folders_imported_from(self) -> list[str]:
+        """The config's own folders from which the process has imported a module so far."""
+        return self._modules.folders_imported_from()
 
     def find(self, name: str, location: Location) -> Configurable:
-        matches = self._names.get_all_matches(name)
-        if len(matches) > 1:  # Another config in this process may have brought the same name.
-            matches = list(filter(self._is_imported, matches)) or matches
+        matches = self._best_matches(name)
         if len(matches) > 1:
             choices = " or ".join(sorted(match.selector for match in matches))
             raise location.error(f"{name} is ambiguous. Write {choices}.")
@@ -121,53 +170,85 @@ class Registry:
             raise location.error(f"There is no configurable named {name}. {self._hint(name)}")
         return matches[0]
 
-    def constants(self, name: str) -> list[Any]:
-        """The values that `gin.constant` gave a name."""
-        return [v for v in gin.config._CONSTANTS.get_all_matches(name) if v is not gin.REQUIRED]
+    def name_of(self, configurable: Configurable) -> str:
+        """How this config must write it: by its short name, unless that means something else."""
+        is_enough = self._best_matches(configurable.name) == [configurable]
+        return configurable.name if is_enough else configurable.selector
 
-    def folders_imported_from(self) -> list[str]:
-        """The config's own folders from which the process has imported a module so far."""
-        origins: set[str] = set()
-        for name, module in list(sys.modules.items()):
-            file = getattr(module, "__dict__", {}).get("__file__")
-            if file and name.partition(".")[0] not in ("tf_hrl", "__main__", "__mp_main__"):
-                depth = name.count(".") + (Path(file).stem == "__init__")
-                origins.update(map(str, Path(file).parents[depth : depth + 1]))
-        return [folder for folder in self._folders if folder in origins]
+    def built_in_named(self, name: str) -> Configurable | None:
+        return next((each for each in self._names.get_all_matches(name) if each.is_built_in), None)
 
-    def _is_imported(self, configurable: Configurable) -> bool:
-        """Whether it is built in, or from a package that this config imports."""
-        packages = {"tf_hrl", *(each.__name__.partition(".")[0] for each in self._modules)}
-        return configurable.selector.partition(".")[0] in packages
+    def with_presets_names(self, binding: Binding) -> Binding:
+        """A preset's binding, with the built-ins that the user's names hide written in full."""
+        path = binding.location.path
+        if not path or path in self._importing or not path.is_relative_to(presets_dir()):
+            return binding
+
+        def spelt(name: str) -> str:
+            meant = self.built_in_named(name)
+            return name if not meant or self._best_matches(name) == [meant] else meant.selector
+
+        def respell(leaf: Any) -> Any:
+            is_reference = isinstance(leaf, Reference)
+            return dataclasses.replace(leaf, name=spelt(leaf.name)) if is_reference else leaf
+
+        name = spelt(binding.name) if binding.parameter else binding.name
+        value = map_leaves(respell, binding.value)
+        if (name, value) == (binding.name, binding.value):
+            return binding
+        return dataclasses.replace(binding, name=name, value=value)
+
+    def constants(self, name: str) -> dict[str, Any]:
+        """What `gin.constant` defined under a name, by full name. The user's own come first."""
+        table = gin.config._CONSTANTS
+        selectors = table.matching_selectors(name)
+        return {each: table[each] for each in [*filter(self._modules.owns, selectors)] or selectors}
+
+    def may_be_called_directly(self, configurable: Configurable) -> bool:
+        """False if only a reference can reach it: it is ours, or no code of the user's names it."""
+        if configurable.is_built_in:
+            return False
+        module = configurable.target.__module__ or ""
+        if not (self._modules.owns(module) and hasattr(sys.modules.get(module), "__file__")):
+            return True  # A library's or a notebook's, whose callers cannot be seen.
+        names = (configurable.name, getattr(configurable.target, "__name__", ""))
+        return any(map(self.is_named_in_code, names))
+
+    def is_named_in_code(self, name: str) -> bool:
+        return name in self._modules.names_in_code
+
+    @functools.cached_property
+    def has_direct_calls(self) -> bool:
+        """Whether the user's code may call any configurable of their own."""
+        own = (each for _, each in self._names.items() if self._is_own(each))
+        return any(map(self.may_be_called_directly, own))
+
+    def _best_matches(self, name: str) -> list[Configurable]:
+        if name == "train":  # Flags bind it too, and many programs have a function of this name.
+            return [self._names[ROOT]]
+        matches = self._names.get_all_matches(name)
+        if len(matches) < 2:
+            return matches
+        built_in = [each for each in matches if each.is_built_in]
+        ours = [each.target for each in built_in]
+        own = [each for each in matches if self._is_own(each) and each.target not in ours]
+        return own or [each for each in built_in if each in built_ins()] or built_in or matches
+
+    def _is_own(self, configurable: Configurable) -> bool:
+        homes = (configurable.selector, configurable.target.__module__ or "")
+        return any(map(self._modules.owns, homes))
 
     def _hint(self, name: str) -> str:
         short_name = name.rpartition(".")[2]
-        for module in self._modules:
+        for module in self._modules.imported:
             if hasattr(module, short_name):
                 return f"Decorate it with @gin.configurable in {module.__name__}."
         return did_you_mean(
             short_name,
-            (each.name for _, each in self._names.items() if self._is_imported(each)),
+            (
+                each.name
+                for _, each in self._names.items()
+                if each.is_built_in or self._is_own(each)
+            ),
             "If it is your own, decorate it with @gin.configurable and import its module here.",
         )
-
-
-def _module_folders(config: Config) -> list[str]:
-    recorded = config.value("train.module_paths", [])
-    folders = [*(path.parent for path in config.files), Path.cwd()]
-    folders += recorded if isinstance(recorded, list | tuple) else []
-    return list(dict.fromkeys(map(str, folders)))
-
-
-def _import(statement: Import, folders: Iterable[str]) -> Any:
-    try:
-        return importlib.import_module(statement.module)
-    except ModuleNotFoundError as error:
-        if not f"{statement.module}.".startswith(f"{error.name}."):
-            problem = f"{statement.module} needs the module {error.name}. Install it."
-        else:
-            nearby = (path.stem for folder in folders for path in Path(folder).glob("*.py"))
-            advice = "Put it beside the gin file or in the working folder, or install it."
-            hint = did_you_mean(statement.module, nearby, advice)
-            problem = f"There is no module named {statement.module}. {hint}"
-        raise statement.location.error(problem) from None

@@ -4,8 +4,10 @@ import typing
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import gin
+
 from tf_hrl.config.calls import Call, checked_argument, holds_calls
-from tf_hrl.config.registry import Configurable, Registry, built_ins
+from tf_hrl.config.registry import ROOT, Configurable, Registry, built_ins
 from tf_hrl.config.statements import (
     UNBOUND,
     Binding,
@@ -18,11 +20,17 @@ from tf_hrl.config.statements import (
 )
 from tf_hrl.core.errors import UsageError
 
-_ROOT = Reference("", "tf_hrl.runs.train", called=True)
+_ROOT = Reference("", ROOT, called=True)
 
 
 class Plan:
-    """The tree of calls from `train` down that a sequence of bindings describes."""
+    """The tree of calls from `train` down that a sequence of bindings describes.
+
+    Attributes:
+        root: The call of `train`.
+        calls: Every call in that tree.
+        direct: The bindings, as a Call for each scope, of what the user's own code may call.
+    """
 
     def __init__(self, bindings: Sequence[Binding], registry: Registry):
         self.registry = registry
@@ -33,6 +41,9 @@ class Plan:
         self._table = {key: b for key, b in self._table.items() if b.value is not UNBOUND}
         self._used: set[Binding] = set()
         self.root = self._resolve(_ROOT, "", Location("the config"), ())
+        in_tree = list(self.calls)
+        self.direct = self._direct_calls()
+        self.calls = in_tree
 
     @property
     def used(self) -> list[Binding]:
@@ -47,12 +58,22 @@ class Plan:
             return ("", binding.target, "")
         configurable = self.registry.find(binding.name, binding.location)
         if not configurable.accepts(binding.parameter):
-            known = configurable.parameters
-            hint = did_you_mean(binding.parameter, known, f"It has {', '.join(known) or 'none'}.")
-            raise binding.location.error(
-                f"{configurable.name} has no parameter named {binding.parameter}. {hint}"
-            )
+            raise binding.location.error(_why_unbindable(binding, configurable, self.registry))
         return (binding.scope, configurable.selector, binding.parameter)
+
+    def _direct_calls(self) -> list[Call]:
+        registry, found = self.registry, {}
+        scopes = dict.fromkeys(call.scope for call in self.calls)
+        for binding in self._table.values():
+            configurable = binding.parameter and registry.find(binding.name, binding.location)
+            if not (configurable and registry.may_be_called_directly(configurable)):
+                continue
+            # An argument's references take the scope of the call, so each scope has its own.
+            inner = [scope for scope in scopes if _encloses(binding.scope, scope)]
+            if inner or registry.is_named_in_code(binding.scope.rpartition("/")[2]):
+                for scope in (binding.scope, *inner):
+                    found[scope, configurable] = Call(configurable, scope, False, binding.location)
+        return [self._fill(call, ()) for call in found.values()]
 
     def _resolve(self, value: Any, scope: str, at: Location, path: tuple[Any, ...]) -> Any:
         """Replaces the macros and references in a value. `path` holds those being replaced."""
@@ -74,8 +95,13 @@ class Plan:
         if binding := self._table.get(("", macro.name, "")):
             self._used.add(binding)
             return self._resolve(binding.value, scope, binding.location, path)
-        if constants := self.registry.constants(macro.name):
-            return constants[0]
+        constants = self.registry.constants(macro.name)
+        if len(constants) > 1:
+            raise at.error(f"{macro} is ambiguous. Write %{' or %'.join(sorted(constants))}.")
+        for value in constants.values():
+            if value is gin.REQUIRED:
+                raise at.error(f"{macro} was never overridden. Bind a value after this line.")
+            return value
         macros = (name for _, name, parameter in self._table if not parameter)
         hint = did_you_mean(macro.name, macros, f"Add a line {macro.name} = ...")
         raise at.error(f"The macro {macro} has no value. {hint}")
@@ -113,14 +139,15 @@ class Plan:
 def plan_config(config: Config) -> Plan:
     """Imports what a config names and checks it, short of calling anything."""
     registry = Registry(config)
-    plan = Plan(config.bindings, registry)
+    bindings = list(map(registry.with_presets_names, config.bindings))
+    plan = Plan(bindings, registry)
     if "graph_manager" not in plan.root.arguments:
         raise UsageError(
             "The config names nothing to train. Include a preset, or add the line "
             "train.graph_manager = @HRLGraphManager() or = @BasicRLGraphManager()."
         )
     # First, because a name in quotes also leaves that name's bindings unused.
-    for call in plan.calls:
+    for call in (*plan.calls, *plan.direct):
         for name, value in call.arguments.items():
             if not holds_calls(value):
                 checked_argument(call, name, value, registry)
@@ -128,7 +155,7 @@ def plan_config(config: Config) -> Plan:
     for end in config.file_ends:
         # What a file used, until something after it overrode a binding, is no mistake.
         if unused:
-            used_then = _used_by(config.bindings[:end], config.bindings[end:], registry)
+            used_then = _used_by(bindings[:end], bindings[end:], registry)
             unused = [binding for binding in unused if binding not in used_then]
     if unused:
         binding = unused[0]
@@ -144,6 +171,27 @@ def _used_by(bindings: list[Binding], later: list[Binding], registry: Registry) 
         return []
 
 
+def _why_unbindable(binding: Binding, configurable: Configurable, registry: Registry) -> str:
+    name, parameter = configurable.name, binding.parameter
+    if configurable.forbids(parameter):
+        reason = (
+            "its allowlist leaves it out" if configurable.allowlist else "it is on its denylist"
+        )
+        return (
+            f"{name}.{parameter} cannot be bound: {reason}. Remove this line, or change that list "
+            "in its @gin.configurable."
+        )
+    hidden = registry.built_in_named(binding.name)
+    if hidden and hidden.accepts(parameter):
+        return (
+            f"{binding.name} means your {configurable.selector}, which has no parameter named "
+            f"{parameter}. For the built-in one, write {hidden.selector}.{parameter}."
+        )
+    known = list(filter(configurable.accepts, configurable.parameters))
+    hint = did_you_mean(parameter, known, f"It has {', '.join(known) or 'none'}.")
+    return f"{name} has no parameter named {parameter}. {hint}"
+
+
 def _why_unused(binding: Binding, plan: Plan) -> str:
     if not binding.parameter:
         return (
@@ -153,14 +201,19 @@ def _why_unused(binding: Binding, plan: Plan) -> str:
     configurable = plan.registry.find(binding.name, binding.location)
     name = configurable.name
     calls = [call for call in plan.calls if call.configurable == configurable]
+    if not calls and plan.registry.may_be_called_directly(configurable):
+        hint = did_you_mean(binding.scope, (call.scope for call in plan.calls))
+        return f"No reference and no gin.config_scope opens {binding.scope}. {hint}".strip()
     if not calls:
         with_parameter = {
-            call.configurable.name: None
+            plan.registry.name_of(call.configurable): None
             for call in plan.calls
             if binding.parameter in call.configurable.parameters
         }
         hint = "".join(f" Did you mean {each}.{binding.parameter}?" for each in with_parameter)
-        return f"No value in use refers to @{name}." + (hint or " Add one, or remove this line.")
+        uncalled = "" if configurable.is_built_in else ", and your modules never call it"
+        advice = hint or " Add a reference, or remove this line."
+        return f"No value in use refers to @{name}{uncalled}.{advice}"
     reached = [call for call in calls if _encloses(binding.scope, call.scope)]
     if reached:
         winners = dict.fromkeys(call.bindings[binding.parameter].target for call in reached)

@@ -4,6 +4,7 @@ import base64
 import html
 from collections.abc import Iterable, Sequence
 
+from tf_hrl.config.reading import read_text
 from tf_hrl.report.diagnoses import Finding, diagnose, is_long_enough
 from tf_hrl.report.records import Group, Run
 from tf_hrl.report.sections import Section
@@ -128,7 +129,7 @@ def _section(section: Section) -> _Markup:
 
 def _config(group: Group, opened: bool) -> _Markup:
     run = group.runs[0]
-    text = run.folder.config.read_text(encoding="utf-8", errors="replace")
+    text = read_text(run.folder.config)
     attributes = {"open": ""} if opened else {}
     return _tag(
         "details", _tag("summary", f"{run.name}/config.gin"), _tag("pre", text), **attributes
