@@ -237,7 +237,7 @@ def _scope_of(parameter: str, outer: str) -> str:
 
 def _parameter_class(annotation: Any) -> Configurable | None:
     """The built-in `...Parameters` class that an annotation names, alone or beside None."""
-    options = set(typing.get_args(annotation)) - {type(None)}
+    options = [each for each in typing.get_args(annotation) if each is not type(None)]
     optional = type(None) in typing.get_args(annotation) and len(options) == 1
     wanted = options.pop() if optional else annotation
     matches: Iterator[Configurable] = (
