@@ -148,7 +148,7 @@ class Maker:
 
 
 def _arrive(direct: list[Call], has_direct_calls: bool) -> Maker:
-    """A maker in another process. Its bindings come into force there, and its singletons are new."""
+    """A maker in another process. Its bindings come into force there, with new singletons."""
     maker = Maker(direct, has_direct_calls, None)
     with maker.bindings.in_force():
         return maker
