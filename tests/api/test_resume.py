@@ -1,14 +1,18 @@
-"""A run that is stopped within a subgoal and resumed in a new process ends like an unbroken one."""
+"""A run that is stopped within a subgoal and resumed ends like an unbroken one."""
 
 import os
+import shutil
 import signal
 
 import pytest
 
 from tests.commands import TINY, command, metrics, script, weights
 from tf_hrl.api import training
+from tf_hrl.config.reading import read_config
 from tf_hrl.graph import Callback
+from tf_hrl.runs import recorder
 from tf_hrl.runs.checkpoints import Checkpoints
+from tf_hrl.runs.folder import RunFolder
 
 TWO_LEVELS = """
 train.graph_manager = @HRLGraphManager()
@@ -81,19 +85,25 @@ def assert_same_run(resumed, unbroken):
         assert weights(resumed, which) == weights(unbroken, which)
 
 
-def test_after_sigterm_on_a_tensor_task(tmp_path, signal_at):
+def test_after_a_crash_on_a_tensor_task(tmp_path, monkeypatch, capsys):
+    unbroken, resumed = tmp_path / "unbroken", tmp_path / "resumed"
+
+    class Crash(Callback):
+        """Keeps the folder as a crash would leave it, some steps after a checkpoint."""
+
+        def on_metrics(self, graph, line):
+            # The third step of an episode, so within its first subgoal.
+            is_due = line["env_steps"] == 150
+            monkeypatch.setattr(recorder, "checkpoint_is_due", lambda *_: is_due)
+            if line["env_steps"] == 200:
+                shutil.copytree(unbroken, resumed)
+
     (tmp_path / "a.gin").write_text(TWO_LEVELS + PPO_OVER_TD3_ON_A_TENSOR_TASK)
-    train = ["train", "--gin_file", tmp_path / "a.gin", "--root_dir"]
-    assert command(*train, tmp_path / "unbroken") == 0
-
-    signal_at(150, signal.SIGTERM)  # The third step of an episode, so within its first subgoal.
-    assert command(*train, tmp_path / "resumed") == 143
-    done = script(*train, tmp_path / "resumed", cwd=tmp_path)
-
-    assert done.returncode == 0, done.stderr
-    assert "checkpoint at step 150" in done.stdout
-    assert all(" steps/s" in line for line in done.stderr.splitlines())
-    assert_same_run(tmp_path / "resumed", tmp_path / "unbroken")
+    config = read_config([tmp_path / "a.gin"])
+    training.train(config, RunFolder(unbroken), callbacks=[Crash()])
+    training.train(config, RunFolder(resumed))
+    assert "checkpoint at step 150" in capsys.readouterr().out
+    assert_same_run(resumed, unbroken)
 
 
 def test_after_extending_on_gymnasium_from_config_gin_in_another_folder(tmp_path):
@@ -112,14 +122,19 @@ def test_after_extending_on_gymnasium_from_config_gin_in_another_folder(tmp_path
     assert done.returncode == 0, done.stderr
     assert "checkpoint at step 154" in done.stdout
     assert "my own output" in done.stdout
+    assert all(" steps/s" in line for line in done.stderr.splitlines())
     assert_same_run(resumed, unbroken)
 
 
-def test_ctrl_c_during_the_closing_lines_doubles_none(tmp_path, signal_at):
+def test_sigterm_saves_and_ctrl_c_during_the_closing_lines_doubles_none(tmp_path, signal_at):
     (tmp_path / "a.gin").write_text(TINY)
     root = tmp_path / "run"
     train = ["train", "--gin_file", tmp_path / "a.gin", "--root_dir", root, "--eager"]
     handler = signal.getsignal(signal.SIGINT)
+    signal_at(2, signal.SIGTERM)
+    assert command(*train, "--max_steps", 3) == 143
+    assert max(Checkpoints(root / "checkpoints").paths()) == 2
+
     signal_at(3, signal.SIGINT)
     assert command(*train, "--max_steps", 3) == 130
     assert signal.getsignal(signal.SIGINT) is handler

@@ -9,6 +9,7 @@ import pytest
 from tests.commands import command, metrics, weights
 from tf_hrl.core.errors import UsageError
 from tf_hrl.runs import load_level, load_run
+from tf_hrl.runs.folder import FORMAT_VERSION, RunFolder
 from tf_hrl.runs.loading import load_task
 
 KEPT_RUN = Path(__file__).parents[1] / "data/run_format_1"
@@ -39,17 +40,20 @@ def of_level(name, arrays):
     return {key: value for key, value in arrays.items() if key.startswith(f"{name}/")}
 
 
-def test_the_kept_run_resumes(source, capsys):
-    assert command("train", "--root_dir", source, "--max_steps", 16, "--eager") == 0
-    assert "checkpoint at step 13" in capsys.readouterr().out
-    assert metrics(source)[:-2] == metrics(KEPT_RUN)[:-2]
-    assert metrics(source)[-1]["env_steps"] == 16
-
-
-def test_load_run_gives_a_graph_with_the_chosen_weights():
-    graph = load_run(KEPT_RUN, "last")
+@pytest.mark.parametrize("version", [1])
+def test_the_kept_run_of_each_format_loads_and_resumes(version, tmp_path, capsys):
+    kept = KEPT_RUN.with_name(f"run_format_{version}")
+    graph = load_run(kept, "last")
     graph.close()
-    assert {name: w.tobytes() for name, w in graph.get_weights().items()} == weights(KEPT_RUN)
+    assert {name: w.tobytes() for name, w in graph.get_weights().items()} == weights(kept)
+    assert graph.env_params.reading_version == version
+
+    root = shutil.copytree(kept, tmp_path / "run")
+    assert command("train", "--root_dir", root, "--max_steps", 14, "--eager") == 0
+    assert "checkpoint at step 13" in capsys.readouterr().out
+    assert metrics(root)[:-2] == metrics(kept)[:-2]
+    assert metrics(root)[-1]["env_steps"] == 14
+    assert RunFolder(root).read_record()["format_version"] == FORMAT_VERSION
 
 
 def test_load_task_gives_the_environment_and_the_mark():
@@ -76,4 +80,5 @@ def test_a_run_with_a_frozen_level_outlives_its_source(source, tmp_path):
     moved = (tmp_path / "run").rename(tmp_path / "moved")
     assert of_level("level_1", weights(moved)) == of_level("level_1", weights(KEPT_RUN, "best"))
     worker = load_level(moved, "level_1")
-    assert worker.agent.keywords == {"hidden_sizes": [4], "batch_size": 2}
+    assert dict(worker.agent.keywords) == {"hidden_sizes": [4], "batch_size": 2}
+    assert [x.reading_version for x in (load_level(moved, "level_0"), worker)] == [2, 1]

@@ -6,7 +6,7 @@ import signal
 
 from tf_hrl.api import training
 from tf_hrl.config.building import Builder
-from tf_hrl.config.resolving import plan_config
+from tf_hrl.config.reading import read_config
 from tf_hrl.config.statements import Config
 from tf_hrl.core import process
 from tf_hrl.core.signals import stopping_on_signals
@@ -14,6 +14,7 @@ from tf_hrl.parallel.cluster import Cluster
 from tf_hrl.parallel.workers import Workers
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.sources import prefer_copies, with_absolute_sources
+from tf_hrl.runs.stored_config import plan_run
 
 
 def train_together(
@@ -43,9 +44,13 @@ def _follow(
     workers: Workers, config: Config, folder: RunFolder, device: str | None, eager: bool
 ) -> None:
     # The chief builds first, so a faulty config or a finished run is reported once.
-    if next(workers.orders(), None) is None:
+    orders = workers.orders()
+    _, resumed = next(orders, (None, None))
+    if next(orders, None) is None:
         return
-    plan = with_absolute_sources(plan_config(config))
+    if resumed:
+        config = dataclasses.replace(read_config([], [resumed]), files=config.files)
+    plan = with_absolute_sources(plan_run(config))
     prefer_copies(plan, folder if folder.sources.exists() else None)
     builder = Builder(plan)
     settings = builder.build(plan.root)
@@ -55,4 +60,5 @@ def _follow(
         builder.locating_errors(),
         contextlib.closing(graph),
     ):
-        graph.create_graph(settings.task(device, eager), workers).follow()
+        training.create_seeded_graph(graph, settings.task(device, eager), workers)
+        graph.follow()

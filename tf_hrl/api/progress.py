@@ -14,10 +14,10 @@ _PLAIN_LINE_SECONDS = 10
 
 def describe_evaluation(line: Line) -> str:
     names = {"return_mean": "return", "success_rate": "success"}
-    figures = (
+    metrics = (
         f"{word} {line[key]:.4g}" for key, word in names.items() if line.get(key) is not None
     )
-    return ", ".join(figures)
+    return ", ".join(metrics)
 
 
 class Progress(Callback):

@@ -8,24 +8,37 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import keras
+
 from tf_hrl.api.progress import Progress, describe_evaluation
 from tf_hrl.config.building import Builder
-from tf_hrl.config.resolving import Plan, plan_config
+from tf_hrl.config.resolving import Plan
 from tf_hrl.config.statements import Config
 from tf_hrl.core import process
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.signals import stopping_on_signals
-from tf_hrl.graph import Callback
+from tf_hrl.graph import Callback, TaskParameters
+from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.parallel.workers import Workers
 from tf_hrl.report.video import dumping_videos
 from tf_hrl.report.writing import report_at_the_end
 from tf_hrl.runs.checkpoints import Checkpoint, Checkpoints
-from tf_hrl.runs.folder import RunFolder
+from tf_hrl.runs.defaults import implicit_filters
+from tf_hrl.runs.folder import FORMAT_VERSION, RunFolder
+from tf_hrl.runs.loading import restore
 from tf_hrl.runs.metrics import Line
 from tf_hrl.runs.recorder import RunRecorder
+from tf_hrl.runs.resuming import Resumption, origins, preset_names
 from tf_hrl.runs.settings import TrainSettings
 from tf_hrl.runs.sources import keep_copies, prefer_copies, with_absolute_sources
-from tf_hrl.runs.stored_config import bounds_as_bindings, plan_to_resume, write_stored
+from tf_hrl.runs.stored_config import (
+    bounds_as_bindings,
+    config_text,
+    format_of,
+    plan_run,
+    plan_stored,
+    write_stored,
+)
 from tf_hrl.serving.export import export_policy
 from tf_hrl.serving.versions import latest_version
 
@@ -81,9 +94,17 @@ class _Run:
         self.record = record if self.restored else {}
         self.starts_again = bool(record) and not self.restored
         self.threads = process.use_threads(threads_for(config, self.record))
-        self.plan: Plan = with_absolute_sources(plan_config(config))
+        self.plan: Plan = with_absolute_sources(plan_run(config))
+        self.format = self.record.get("format_version", format_of(config))
+        self.notes: list[str] = []
         if self.restored:
-            self.plan = plan_to_resume(self.plan, folder, self.record.get("estimated", []))
+            stored = with_absolute_sources(plan_stored(folder, beside=self.plan))
+            resumption = Resumption(stored, self.plan, self.record, preset_names(config))
+            self.notes += resumption.check(folder)
+            self.plan = resumption.plan()
+            self.origins = resumption.origins()
+        else:
+            self.origins = origins(config, self.plan)
         prefer_copies(self.plan, folder if self.restored else None)
         self.builder = Builder(self.plan)
         self.settings: TrainSettings = self.builder.build(self.plan.root)
@@ -127,7 +148,10 @@ class _Run:
         task = self.settings.task(device, eager)
         if task.device == "auto" and "cpu" in self.record.get("device", "").lower():
             task = dataclasses.replace(task, device="cpu")
-        self.graph.create_graph(task, workers)
+        if workers:  # They need not see the folder, and a resumed run's config is in there.
+            with workers.ordering("config", config_text(self.plan, []) if self.restored else None):
+                pass
+        create_seeded_graph(self.graph, task, workers)
         self.machine = {
             "device": self.graph.device,
             "eager": task.eager,
@@ -136,26 +160,39 @@ class _Run:
             "processor": process.processor(),
             "versions": process.library_versions(),
         }
-        self.restore_notes = self.graph.set_state(self.restored.state) if self.restored else []
-        if self.restored:  # The graph has the replay now, and one copy is enough.
-            self.restored = dataclasses.replace(self.restored, state={})
+        if self.restored:
+            try:
+                self.restored, notes = restore(self.graph, self.restored)
+            except UsageError as error:
+                if type(error) is not UsageError:
+                    raise
+                raise UsageError(
+                    f"The checkpoint in {self.folder.root} does not fit the code that it is run "
+                    f"with. {error} Undo the change to that code, or give another --root_dir."
+                ) from None
+            self.notes += notes
 
     def write_start(self) -> None:
         for line in self._opening_lines():
             print(line, flush=True)
-        bounds = bounds_as_bindings(self.graph, self.builder)
+        bounds = bounds_as_bindings(self.graph, self.builder, self.plan.registry)
         self.record |= {
             "seed": self.settings.seed,
             **self.machine,
+            **self.origins,
             "estimated": self.record.get("estimated", [binding.target for binding in bounds]),
             "budget": self.budget(),
             "finished": False,
         }
-        self.folder.write_record(self.record)
-        keep_copies(self.plan, self.folder)
-        write_stored(self.folder, self.plan, bounds)
+        if not self.folder.record.exists():  # It is what marks the folder as a run.
+            self.folder.write_record(self.record)
         if not self.restored:
             shutil.rmtree(self.folder.checkpoints, ignore_errors=True)
+        keep_copies(self.plan, self.folder)
+        filters = implicit_filters(self.graph, self.builder, self.plan.registry)
+        write_stored(self.folder, self.plan, [*bounds, *filters])
+        # Only now, when the config spells out an older run's behaviour, may its version rise.
+        self.folder.write_record(self.record)
         for path in self.damaged:
             path.replace(path.with_suffix(".damaged"))
 
@@ -182,10 +219,15 @@ class _Run:
                 for name in _SAME_BITS_NEED
                 if self.record.get(name) != self.machine[name]
             ]
+        if self.format < FORMAT_VERSION:
+            lines.append(
+                f"The config is that of a run in format {self.format}, so it keeps the behaviour "
+                "of that version. The new config.gin says which settings do that."
+            )
         for level, (low, high) in self.graph.estimated_bounds.items():
             low, high = (", ".join(f"{value:.4g}" for value in side) for side in (low, high))
             lines.append(f"Estimated the goal bounds of {level}: [{low}] to [{high}].")
-        return [*lines, *self.restore_notes, *self.graph.notes]
+        return [*lines, *self.notes, *self.graph.notes]
 
     def improve(self, callbacks: Sequence[Callback], started: float) -> RunOutcome:
         graph, planned_steps = self.graph, self.planned_steps()
@@ -220,11 +262,17 @@ class _Run:
         self.record["exported"] = {"version": int(path.name), "env_steps": env_steps}
         which = "the last weights"
         if self.settings.export == "best" and recorder.best_line:
-            figures = describe_evaluation(recorder.best_line)
-            which = f"the best evaluation (step {env_steps:,}: {figures})"
+            metrics = describe_evaluation(recorder.best_line)
+            which = f"the best evaluation (step {env_steps:,}: {metrics})"
         print(f"Finished {self.graph.env_steps:,} steps in {recorder.wall_seconds:.0f} s.")
         print(f"Exported {which} to {path}", *self.graph.policy.notes, sep="\n")
         return path
+
+
+def create_seeded_graph(graph: GraphManager, task: TaskParameters, workers: Workers | None) -> None:
+    """Also seeds `random` and NumPy, which environments may draw from, as a command should."""
+    graph.create_graph(task, workers)
+    keras.utils.set_random_seed(task.seed % 2**32)
 
 
 def _last_whole_checkpoint(folder: RunFolder) -> tuple[Checkpoint | None, list[Path]]:

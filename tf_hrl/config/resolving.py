@@ -127,7 +127,7 @@ class Plan:
                 value = self._resolve(value, _scope_of(name, call.scope), at, path)
             call.arguments[name] = value
         for name, parameter in call.configurable.parameters.items():
-            inner, scope = _parameter_class(parameter.annotation), _scope_of(name, call.scope)
+            inner, scope = parameter_class(parameter.annotation), _scope_of(name, call.scope)
             if name in call.bindings or inner is None or not call.called:
                 continue
             if parameter.default is parameter.empty or self._applying(inner, scope):
@@ -235,7 +235,7 @@ def _scope_of(parameter: str, outer: str) -> str:
     return "level_0" if parameter == "agent_params" else outer
 
 
-def _parameter_class(annotation: Any) -> Configurable | None:
+def parameter_class(annotation: Any) -> Configurable | None:
     """The built-in `...Parameters` class that an annotation names, alone or beside None."""
     options = [each for each in typing.get_args(annotation) if each is not type(None)]
     optional = type(None) in typing.get_args(annotation) and len(options) == 1

@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.manifest import SavedArrays, from_json, to_json
 from tf_hrl.runs.files import PARTIAL_SUFFIX, replacing
 from tf_hrl.runs.folder import FORMAT_VERSION, refuse_newer_format
+from tf_hrl.runs.migrations import OlderArrays
 
 KEPT = 3
 _HEADER = "header.json"
+_MAPPED_FROM_BYTES = 1 << 24
 _GROUPS = ("state", "weights", "best_weights")
 Arrays = dict[str, np.ndarray]
 
@@ -42,12 +45,13 @@ class Checkpoint:
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    header = {"format_version": FORMAT_VERSION} | vars(checkpoint)
-    header |= {group: list(getattr(checkpoint, group)) for group in _GROUPS}
+    groups = {group: SavedArrays.of(getattr(checkpoint, group)) for group in _GROUPS}
+    header = {name: value for name, value in vars(checkpoint).items() if name not in _GROUPS}
+    header["manifest"] = {group: _manifest(arrays) for group, arrays in groups.items()}
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(_HEADER, json.dumps(header))
-        for group in _GROUPS:
-            for name, array in getattr(checkpoint, group).items():
+        archive.writestr(_HEADER, json.dumps({"format_version": FORMAT_VERSION} | header))
+        for group, arrays in groups.items():
+            for name, array in arrays.items():
                 with archive.open(f"{group}/{name}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
@@ -57,25 +61,57 @@ def read_checkpoint(path: Path, with_state: bool = True) -> Checkpoint:
     try:
         with zipfile.ZipFile(path) as archive:
             header = json.loads(archive.read(_HEADER))
-            refuse_newer_format(header.pop("format_version"), path)
+            refuse_newer_format(header["format_version"], path)
             for group in _GROUPS:
-                names = header[group] if with_state or group != "state" else []
-                header[group] = {name: _read_array(archive, f"{group}/{name}") for name in names}
+                wanted = with_state or group != "state"
+                header[group] = _read_group(archive, header, group) if wanted else {}
+            fields = {field.name: header[field.name] for field in dataclasses.fields(Checkpoint)}
     except (UsageError, PermissionError):
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, KeyError, ValueError, RuntimeError):
         raise DamagedCheckpointError(f"The checkpoint {path} is damaged.") from None
-    return Checkpoint(**header)
+    return Checkpoint(**fields)
+
+
+def _manifest(arrays: SavedArrays) -> dict[str, dict[str, Any]]:
+    manifest: dict[str, dict[str, Any]] = {
+        name: {"shape": np.shape(array), "dtype": np.asarray(array).dtype.name}
+        for name, array in arrays.items()
+    }
+    for name, columns in arrays.columns.items():
+        manifest[name]["columns"] = to_json(columns)
+    return manifest
+
+
+def _read_group(archive: zipfile.ZipFile, header: dict[str, Any], group: str) -> Arrays:
+    version = header["format_version"]
+    entries = header["manifest"][group] if version > 1 else {name: {} for name in header[group]}
+    arrays = {name: _read_array(archive, f"{group}/{name}.npy") for name in entries}
+    columns = {name: from_json(x["columns"]) for name, x in entries.items() if "columns" in x}
+    if version < FORMAT_VERSION:
+        return OlderArrays(arrays, columns, version)
+    saved = SavedArrays(arrays, columns)
+    if json.loads(json.dumps(_manifest(saved))) != entries:
+        raise ValueError("The arrays are not those of the manifest.")
+    return saved.to_flat() if group == "state" else saved
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
-    with archive.open(f"{name}.npy") as member:
-        while member.read(
-            1 << 20
-        ):  # The checksum is tested at the end, before NumPy trusts a byte.
+    with archive.open(name) as member:
+        while member.read(1 << 20):  # to test the checksum before NumPy trusts a byte
             pass
-    with archive.open(f"{name}.npy") as member:
-        return np.lib.format.read_array(member, allow_pickle=False)
+    info = archive.getinfo(name)
+    with archive.open(name) as member:
+        if info.compress_size < _MAPPED_FROM_BYTES or info.compress_type != zipfile.ZIP_STORED:
+            return np.lib.format.read_array(member, allow_pickle=False)
+        # Mapped, so that a replay on its way into its variable takes no memory of its own.
+        file: Any = archive.fp
+        start = file.tell()
+        np.lib.format.read_magic(member)
+        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(member)
+        if dtype.hasobject:
+            raise ValueError("Objects are never read.")
+        return np.memmap(file, dtype, "c", start + member.tell(), shape, "F" if is_fortran else "C")
 
 
 class Checkpoints:

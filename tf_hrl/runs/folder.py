@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import filelock
 from tf_hrl.core.errors import UsageError
 from tf_hrl.runs.files import PARTIAL_SUFFIX, write_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def refuse_newer_format(version: int, path: Path) -> None:
@@ -26,7 +27,7 @@ class RunFolder:
     """The paths of one run. Making one touches nothing."""
 
     def __init__(self, root: str | Path):
-        self.root = Path(root).expanduser()
+        self.root = Path(os.path.expanduser(root))  # which lets a folder be named "~run"
         self.record = self.root / "run.json"
         self.config = self.root / "config.gin"
         self.metrics = self.root / "metrics.jsonl"
@@ -55,7 +56,8 @@ class RunFolder:
         return record
 
     def write_record(self, record: dict[str, Any]) -> None:
-        record = {"format_version": FORMAT_VERSION} | record
+        """Writes `run.json` in today's format, so config.gin must not be in an older one."""
+        record = record | {"format_version": FORMAT_VERSION}
         write_text(self.record, json.dumps(record, indent=2) + "\n")
 
     @contextlib.contextmanager

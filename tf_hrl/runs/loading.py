@@ -1,19 +1,22 @@
 """The way back from a run folder: its graph, one of its levels, or just its task."""
 
 import dataclasses
+import re
 from pathlib import Path
 
 from tf_hrl.config.building import Builder
-from tf_hrl.config.resolving import plan_config
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.manifest import SavedArrays
 from tf_hrl.graph import AgentParameters, EnvironmentParameters, PresetValidationParameters
 from tf_hrl.graph.building import level_name
 from tf_hrl.graph.graph_manager import GraphManager
-from tf_hrl.runs.checkpoints import Arrays, Checkpoints
+from tf_hrl.runs.checkpoints import Arrays, Checkpoint, Checkpoints
 from tf_hrl.runs.folder import RunFolder
+from tf_hrl.runs.migrations import OlderArrays
 from tf_hrl.runs.settings import TrainSettings
 from tf_hrl.runs.sources import prefer_copies
-from tf_hrl.runs.stored_config import read_stored
+from tf_hrl.runs.stored_config import plan_stored
+from tf_hrl.training.snapshot import state_variables, weight_variables
 
 
 def load_run(
@@ -50,7 +53,8 @@ def load_level(
         raise UsageError(f"{root_dir} has no level '{level}'. It has {', '.join(levels)}.")
     weights, _ = load_weights(root_dir, settings.export)
     prefix = f"{level}/"
-    own = {name.removeprefix(prefix): w for name, w in weights.items() if name.startswith(prefix)}
+    names = {name: name.removeprefix(prefix) for name in weights if name.startswith(prefix)}
+    own = SavedArrays.of(weights).renamed(names)
     return dataclasses.replace(levels[level], frozen=frozen, initial_weights=own)
 
 
@@ -64,7 +68,7 @@ def load_task(
 
 def load_settings(root_dir: str | Path) -> TrainSettings:
     """What a run's config.gin describes, with a graph manager that is not yet built."""
-    plan = plan_config(read_stored(RunFolder(root_dir)))
+    plan = plan_stored(RunFolder(root_dir))
     prefer_copies(plan)
     return Builder(plan).build(plan.root)
 
@@ -72,3 +76,21 @@ def load_settings(root_dir: str | Path) -> TrainSettings:
 def load_weights(root_dir: str | Path, checkpoint: str | int) -> tuple[Arrays, int]:
     """The weights of "best", "last" or a step, and the step that they are from."""
     return Checkpoints(RunFolder(root_dir).checkpoints).weights(checkpoint)
+
+
+def restore(graph: GraphManager, checkpoint: Checkpoint) -> tuple[Checkpoint, list[str]]:
+    """Gives a built graph a checkpoint's state, whichever format that is in.
+
+    Returns the rest of the checkpoint in today's format, and what the user should be told.
+    """
+    state, best, notes = checkpoint.state, checkpoint.best_weights, []
+    if isinstance(state, OlderArrays):
+        own = state_variables(graph.collector, state)
+        processes = {"", *(x[0] for name in state if (x := re.match(r"worker_\d+/", name)))}
+        variables = {prefix + name: x for prefix in sorted(processes) for name, x in own.items()}
+        migrated, notes = state.migrated(variables)
+        state = migrated.to_flat()
+    if best and isinstance(best, OlderArrays):
+        best, _ = best.migrated(weight_variables(graph.collector.stack))
+    notes += graph.set_state(state)
+    return dataclasses.replace(checkpoint, state={}, weights={}, best_weights=best), notes

@@ -38,7 +38,7 @@ def read_metrics(path: Path) -> list[Line]:
 
 
 def to_json(value: Any) -> Any:
-    """Plain Python values, with null for a figure that is not a finite number."""
+    """Plain Python values, with null for a metric that is not a finite number."""
     if isinstance(value, dict):
         return {key: to_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

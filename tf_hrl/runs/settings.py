@@ -1,13 +1,16 @@
 """The root of every config: what gin files bind as `train`."""
 
+import copy
 import dataclasses
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.process import DEFAULT_THREADS
-from tf_hrl.graph import TaskParameters
+from tf_hrl.graph import AgentParameters, TaskParameters
 from tf_hrl.graph.graph_manager import GraphManager
+from tf_hrl.hierarchy.skills import LevelSkill, Skills
+from tf_hrl.runs.migrations import Settings, old_settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +27,8 @@ class TrainSettings:
         report: Whether to write the run's report when training ends.
         module_paths: Further folders in which to look for imported modules.
         task_parameters: The device, eager execution, and whether to stop at the pass mark.
+        behaviour_version: With 1, every level and the environment behave as in a run of format 1,
+            whatever their own parameters say. Such a run gets it if Python code makes those.
     """
 
     graph_manager: GraphManager
@@ -35,6 +40,7 @@ class TrainSettings:
     report: bool = True
     module_paths: Sequence[str] = ()
     task_parameters: TaskParameters = dataclasses.field(default_factory=TaskParameters)
+    behaviour_version: Literal[1, 2] = 2
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**31:
@@ -45,6 +51,8 @@ class TrainSettings:
                 raise UsageError(f"train.{name} must be at least 1, not {value}.")
         if self.task_parameters.seed not in (TaskParameters().seed, self.seed):
             raise UsageError("A run has one seed: bind train.seed, not TaskParameters.seed.")
+        if settings := old_settings(self.behaviour_version):
+            object.__setattr__(self, "graph_manager", _graph_with(self.graph_manager, settings))
 
     def task(self, device: str | None = None, eager: bool = False) -> TaskParameters:
         """The task parameters with this run's seed, and with what the flags say."""
@@ -52,3 +60,24 @@ class TrainSettings:
         return dataclasses.replace(
             bound, seed=self.seed, device=device or bound.device, eager=eager or bound.eager
         )
+
+
+def _graph_with(graph: GraphManager, settings: Settings) -> GraphManager:
+    """A copy, since the user's code may hand the same objects to another run."""
+    changed: Any = copy.copy(graph)
+    changed.env_params = dataclasses.replace(graph.env_params, **settings["EnvironmentParameters"])
+    changed.agents_params = tuple(_level_with(each, settings) for each in graph.agents_params)
+    if hasattr(graph, "agent_params"):
+        (changed.agent_params,) = changed.agents_params
+    return changed
+
+
+def _level_with(level: AgentParameters, settings: Settings) -> AgentParameters:
+    space = level.in_action_space
+    if isinstance(space, Skills):
+        space = copy.copy(space)
+        space.skills = list(map(copy.copy, space.skills))
+        for skill in space.skills:
+            if isinstance(skill, LevelSkill):
+                skill.parameters = _level_with(skill.parameters, settings)
+    return dataclasses.replace(level, in_action_space=space, **settings["AgentParameters"])

@@ -2,12 +2,13 @@
 
 import dataclasses
 import hashlib
+import os
 import shutil
-from pathlib import Path
 
 from tf_hrl.config.calls import Call
 from tf_hrl.config.resolving import Plan
 from tf_hrl.runs.checkpoints import Checkpoints
+from tf_hrl.runs.files import write_text
 from tf_hrl.runs.folder import RunFolder
 
 
@@ -16,7 +17,7 @@ def with_absolute_sources(plan: Plan) -> Plan:
     absolute = [
         dataclasses.replace(
             call.bindings["root_dir"],
-            value=str(Path(call.arguments["root_dir"]).expanduser().resolve()),
+            value=str(RunFolder(call.arguments["root_dir"]).root.resolve()),
         )
         for call in _loads(plan)
     ]
@@ -38,13 +39,15 @@ def keep_copies(plan: Plan, folder: RunFolder) -> None:
         source, copy = RunFolder(call.arguments["root_dir"]), _copy_in(folder, call)
         if source.root.resolve() == copy.root.resolve():
             continue
+        # Read first and written last: a resumed source gets a new config before a new version.
+        record = source.record.read_text("utf-8")
         copy.checkpoints.mkdir(parents=True, exist_ok=True)
         weights = Checkpoints(source.checkpoints).latest_weights()
         shutil.copy(weights, Checkpoints(copy.checkpoints).weights_path)
         if source.sources.exists():
             shutil.copytree(source.sources, copy.sources, dirs_exist_ok=True)
         shutil.copy(source.config, copy.config)
-        shutil.copy(source.record, copy.record)
+        write_text(copy.record, record)
 
 
 def _loads(plan: Plan) -> list[Call]:
@@ -58,4 +61,4 @@ def _loads(plan: Plan) -> list[Call]:
 
 def _copy_in(folder: RunFolder, call: Call) -> RunFolder:
     written = call.bindings["root_dir"].value
-    return RunFolder(folder.sources / hashlib.sha256(str(written).encode()).hexdigest()[:12])
+    return RunFolder(folder.sources / hashlib.sha256(os.fsencode(written)).hexdigest()[:12])

@@ -1,6 +1,6 @@
-"""A run's `config.gin`: writing it, and holding a later command's config against it."""
+"""A run's `config.gin`: writing it, and reading it so that the run keeps its behaviour."""
 
-import dataclasses
+import contextlib
 import itertools
 from collections.abc import Collection
 from typing import Any
@@ -8,55 +8,118 @@ from typing import Any
 from tf_hrl.config.building import Builder
 from tf_hrl.config.calls import Call
 from tf_hrl.config.reading import read_config
+from tf_hrl.config.registry import Registry
 from tf_hrl.config.resolving import Plan, plan_config
-from tf_hrl.config.statements import Binding, Config, Location, Reference, scoped, to_gin
+from tf_hrl.config.statements import (
+    Binding,
+    Config,
+    Import,
+    Location,
+    Reference,
+    scoped,
+)
 from tf_hrl.core.errors import UsageError
 from tf_hrl.graph.building import level_name
+from tf_hrl.runs.defaults import IMPLICIT_SCOPE, default_bindings, leaves_of
 from tf_hrl.runs.files import write_text
-from tf_hrl.runs.folder import RunFolder
+from tf_hrl.runs.folder import FORMAT_VERSION, RunFolder
+from tf_hrl.runs.migrations import old_settings
+from tf_hrl.runs.resuming import Resumption
 from tf_hrl.runs.sources import with_absolute_sources
 
-_MAY_CHANGE = (
-    "train.max_steps",
-    "ScheduleParameters.improve_steps",
-    "TaskParameters.apply_stop_condition",
-    "train.threads",
-    "train.report",
-    "train.module_paths",
-    "TaskParameters.device",
-    "TaskParameters.eager",
-    "VisualizationParameters.tensorboard",
-    "VisualizationParameters.dump_gifs",
-    "VisualizationParameters.dump_mp4",
-)
 _ADDED = Location("what the run added to its config")
+_MIGRATED = Location("what keeps the behaviour of an older run")
+# The parameters through which levels and the environment's parameters reach the graph.
+_HOLDERS = {"graph_manager", "agents_params", "agent_params", "env_params"}
+_HOLDERS |= {"in_action_space", "skills", "parameters"}
 
 
 def read_stored(folder: RunFolder) -> Config:
+    """The run's config as it is written. `plan_run` gives it the run's behaviour."""
     folder.read_record()
     if not folder.config.is_file():
         raise UsageError(f"{folder.config} is missing. Restore it, or choose another --root_dir.")
     return read_config([folder.config])
 
 
+def format_of(config: Config) -> int:
+    """The oldest format among the runs whose config.gin this config reads, or else today's."""
+    versions = [FORMAT_VERSION]
+    for path in config.files:
+        if (folder := RunFolder(path.parent)).config == path:
+            with contextlib.suppress(UsageError):  # the user's own file of that name
+                versions.append(folder.read_record()["format_version"])
+    return min(versions)
+
+
+def plan_run(config: Config, version: int | None = None) -> Plan:
+    """Plans a config. That of an older run gets the bindings that keep its behaviour."""
+    version = format_of(config) if version is None else version
+    plan = plan_config(config)
+    return Plan([*_old_behaviour(plan, version), *plan.used], plan.registry)
+
+
+def plan_stored(folder: RunFolder, beside: Plan | None = None) -> Plan:
+    """The run's own plan. Its modules may also lie where those of `beside` were found."""
+    # The version first: a run that is being resumed writes its config before its record.
+    version = folder.read_record()["format_version"]
+    config = read_stored(folder)
+    if beside:
+        config.imports += [Import(name, _ADDED) for name in beside.registry.module_names]
+        folders = [
+            *config.value("train.module_paths", ()),
+            *beside.registry.folders_imported_from(),
+        ]
+        if folders:
+            config.override("train.module_paths", list(dict.fromkeys(folders)), _ADDED.text)
+    return plan_run(config, version)
+
+
+def plan_to_resume(wanted: Plan, folder: RunFolder, estimated: Collection[str]) -> Plan:
+    """The run's plan, with what `wanted` may change. Refuses `wanted` if it changes anything else.
+
+    `estimated` holds the left sides of the bindings that gave the run's estimated bounds.
+    """
+    stored = with_absolute_sources(plan_stored(folder, wanted))
+    resumption = Resumption(stored, wanted, {"estimated": estimated})
+    resumption.check(folder)
+    return resumption.plan()
+
+
 def write_stored(folder: RunFolder, plan: Plan, added: list[Binding]) -> None:
-    """Writes the bindings in use, grouped by what they configure, with no includes left."""
-    if folders := plan.registry.folders_imported_from():
+    write_text(folder.config, config_text(plan, added))
+
+
+def config_text(plan: Plan, added: list[Binding]) -> str:
+    """The bindings in use and then every default, grouped by what they configure."""
+    registry = plan.registry
+    if folders := registry.folders_imported_from():
         added = [*added, Binding("", "train", "module_paths", folders, _ADDED)]
-    bindings = Plan([*plan.used, *added], plan.registry).used
-    ranks = dict.fromkeys(["", "train", *map(_group, bindings)])
-    bindings.sort(key=lambda binding: list(ranks).index(_group(binding)))
+    plan = Plan([*plan.used, *added], registry)
+    defaults, taken = default_bindings(plan), {_key(each, registry) for each in plan.used}
+    unbound = [each for each in defaults if _key(each, registry) not in taken]
+    bindings, default_lines = Plan([*plan.used, *unbound], registry).used, set(map(str, defaults))
+
+    def is_default(binding: Binding) -> bool:
+        implicit = f"{IMPLICIT_SCOPE}/"
+        is_implicit = binding.scope.startswith(implicit) or f" = [@{implicit}" in str(binding)
+        return is_implicit or str(binding) in default_lines
+
     paragraphs = [
         ["# The resolved config of this run. `train --gin_file` on this file repeats it."],
-        [f"import {module}" for module in plan.registry.module_names],
-        *(list(map(str, group)) for _, group in itertools.groupby(bindings, _group)),
+        [f"import {module}" for module in registry.module_names],
+        *_grouped(list(itertools.filterfalse(is_default, bindings))),
+        ["# Defaults in force. The run keeps them, whatever a later version's defaults are."],
+        *_grouped(list(filter(is_default, bindings))),
     ]
-    write_text(folder.config, "\n\n".join("\n".join(each) for each in paragraphs if each) + "\n")
+    return "\n\n".join("\n".join(each) for each in paragraphs if each) + "\n"
 
 
-def bounds_as_bindings(graph: Any, builder: Builder) -> list[Binding]:
+def bounds_as_bindings(
+    graph: Any, builder: Builder, registry: Registry | None = None
+) -> list[Binding]:
     """Bindings that give each goal space the bounds that the graph estimated for it."""
-    bindings = []
+    bindings, name_of = [], (registry or Registry(Config())).name_of
     levels = {level_name(i): parameters for i, parameters in enumerate(graph.agents_params)}
     spaces = {name: builder.call_that_made(each.in_action_space) for name, each in levels.items()}
     scopes = [space.scope for space in spaces.values() if space]
@@ -64,76 +127,45 @@ def bounds_as_bindings(graph: Any, builder: Builder) -> list[Binding]:
         level, space = builder.call_that_made(levels[name]), spaces[name]
         if not (level and space and space.configurable.accepts("low")):
             continue  # Made by the user's code. The estimate is seeded, and is made again.
-        scope, space_name = space.scope, space.configurable.name
+        scope, space_name = space.scope, name_of(space.configurable)
         if scopes.count(scope) > 1:  # Levels share the scope, so each gets its own within it.
             scope = scoped(scope, name)
             reference = Reference(scope, space_name, called=True)
-            owner = level.configurable.name
+            owner = name_of(level.configurable)
             bindings.append(Binding(level.scope, owner, "in_action_space", reference, _ADDED))
         for parameter, values in zip(("low", "high"), bounds, strict=True):
             bindings.append(Binding(scope, space_name, parameter, [*map(float, values)], _ADDED))
     return bindings
 
 
-def plan_to_resume(wanted: Plan, folder: RunFolder, estimated: Collection[str]) -> Plan:
-    """`wanted` with the bounds that the run estimated. Refuses it if it is another run's config.
-
-    `estimated` holds the left sides of the bindings that gave those bounds.
-    """
-    stored = with_absolute_sources(plan_config(read_stored(folder)))
-    bounds = [binding for binding in stored.used if binding.target in estimated]
-    plan = Plan([*wanted.used, *bounds], wanted.registry)
-    then = _meanings(stored.root)
-    now = _meanings(plan.root) | {
-        target: meaning
-        for target, meaning in _meanings(wanted.root).items()
-        if meaning.binding.parameter != "in_action_space"
-    }
-    differences = [
-        f"  {target}: {then.get(target, 'unset')} in the run, {now.get(target, 'unset')} now"
-        + (f" ({now[target].binding.location})" if target in now else "")
-        for target in then | now
-        if then.get(target) != now.get(target)
-    ]
-    if differences:
-        lines = [f"The config does not fit the checkpoint in {folder.root}:", *differences]
-        lines.append(
-            "Undo the change to resume that run, or give another --root_dir for a new one."
-        )
-        raise UsageError("\n".join(lines))
-    return plan
+def _old_behaviour(plan: Plan, version: int) -> list[Binding]:
+    settings, bindings = old_settings(version), []
+    for configurable in dict.fromkeys(call.configurable for call in plan.calls):
+        values = settings.get(configurable.name, {}) if configurable.is_built_in else {}
+        name = plan.registry.name_of(configurable)
+        bindings += [Binding("", name, key, value, _MIGRATED) for key, value in values.items()]
+    if settings and _holds_users_objects(plan):
+        bindings.append(Binding("", "train", "behaviour_version", version, _MIGRATED))
+    return bindings
 
 
-@dataclasses.dataclass(frozen=True)
-class _Meaning:
-    """A binding's value, whatever macros, brackets or spelling of a number it was written with."""
-
-    value: Any
-    binding: Binding = dataclasses.field(compare=False)
-
-    def __str__(self) -> str:
-        return to_gin(self.value)
+def _holds_users_objects(plan: Plan) -> bool:
+    """Whether the user's Python may make parameters, which bindings then cannot reach."""
+    held = [call.arguments[x] for call in plan.calls for x in _HOLDERS & call.arguments.keys()]
+    return any(
+        x.called and not x.configurable.is_built_in if isinstance(x, Call) else x is not None
+        for x in leaves_of(held)
+    )
 
 
-def _meanings(call: Call) -> dict[str, _Meaning]:
-    """Every binding from this call down that decides what is learnt, by its left side."""
-    found: dict[str, _Meaning] = {}
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, Call):
-            found.update(_meanings(value))
-            return Reference(value.scope, value.configurable.name, value.called)
-        if isinstance(value, dict):
-            return {key: plain(item) for key, item in value.items()}
-        return list(map(plain, value)) if isinstance(value, list | tuple) else value
-
-    for parameter, value in call.arguments.items():
-        if f"{call.configurable.name}.{parameter}" not in _MAY_CHANGE:
-            value = plain(value)
-            if binding := call.bindings.get(parameter):
-                found[scoped(binding.scope, binding.setting)] = _Meaning(value, binding)
-    return found
+def _key(binding: Binding, registry: Registry) -> tuple[str, Any, str]:
+    owner = registry.find(binding.name, binding.location) if binding.parameter else binding.name
+    return binding.scope, owner, binding.parameter
 
 
-def _group(binding: Binding) -> str:
-    return binding.setting.partition(".")[0] if binding.parameter else ""
+def _grouped(bindings: list[Binding]) -> list[list[str]]:
+    groups: dict[str, list[str]] = {"": [], "train": []}
+    for binding in bindings:
+        name = binding.setting.partition(".")[0] if binding.parameter else ""
+        groups.setdefault(name, []).append(str(binding))
+    return list(groups.values())

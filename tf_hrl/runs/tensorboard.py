@@ -1,6 +1,7 @@
 """The metric lines again, as a TensorBoard event file. TensorBoard itself is not imported."""
 
 import errno
+import os
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -24,7 +25,7 @@ class TensorBoardLog:
         for path in folder.glob("events.out.tfevents.*.tf_hrl"):
             path.unlink()
         path = folder / f"events.out.tfevents.{time.time():.6f}.tf_hrl"
-        self._writer = tf.io.TFRecordWriter(str(path))
+        self._writer = tf.io.TFRecordWriter(os.fsencode(path))
         self._write(file_version="brain.Event:2", wall_time=started)
         # This makes a TensorBoard that is already watching forget the replaced events.
         self._write(session_log={"status": "START"}, step=0, wall_time=started)
@@ -47,7 +48,7 @@ class TensorBoardLog:
 def _scalars(line: Line) -> Iterator[tuple[str, float]]:
     groups = {line["phase"]: line}
     groups |= {f"{line['phase']}_{level['name']}": level for level in line.get("levels", [])}
-    for group, figures in groups.items():
-        for name, value in figures.items():
+    for group, metrics in groups.items():
+        for name, value in metrics.items():
             if isinstance(value, int | float) and name not in _AXES:
                 yield f"{group}/{name}", value

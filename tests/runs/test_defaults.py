@@ -1,0 +1,98 @@
+"""The defaults that config.gin records."""
+
+import dataclasses
+
+import pytest
+
+from tf_hrl.config.building import Builder
+from tf_hrl.config.presets import presets
+from tf_hrl.config.reading import read_config
+from tf_hrl.config.resolving import plan_config
+from tf_hrl.graph import ScheduleParameters
+from tf_hrl.runs.defaults import implicit_filters
+from tf_hrl.runs.differences import differences
+from tf_hrl.runs.stored_config import config_text
+
+OWN_CODE = """
+import gin, gymnasium
+from tf_hrl.agents import TD3Agent
+from tf_hrl.filters import ObservationClipping, RewardRescale
+
+@gin.configurable
+class DefaultsAgent(TD3Agent):
+    def __init__(self, spaces, depth=2, wrong: int = 0.5, thing=object(), **kwargs):
+        super().__init__(spaces, hidden_sizes=[2] * depth, **kwargs)
+
+@gin.configurable(denylist=["secret"])
+def defaults_env(gravity=9.0, secret=1):
+    env = gymnasium.make("Pendulum-v1", g=gravity)
+    env.unwrapped.default_input_filter = [ObservationClipping(-0.5), RewardRescale(factor=2)]
+    return env
+
+@gin.configurable
+def defaults_condition(agent, state, action, kind=None, steps=None, episodes=None, limit=4):
+    return steps >= 0
+"""
+OWN_CONFIG = """
+import own_defaults
+train.graph_manager = @BasicRLGraphManager()
+AgentParameters.agent = @DefaultsAgent
+AgentParameters.memory_size = 10
+EnvironmentParameters.env = @defaults_env
+EnvironmentParameters.step_cond_fn = @defaults_condition
+"""
+
+
+def planned(text):
+    return plan_config(read_config([], [text]))
+
+
+@pytest.mark.parametrize("name", presets())
+def test_a_presets_stored_config_means_the_same_and_is_stored_the_same_again(name):
+    plan = plan_config(read_config([name]))
+    text = config_text(plan, [])
+    again = planned(text)
+    assert differences(again, plan) == differences(plan, again) == []
+    assert sorted(config_text(again, []).splitlines()) == sorted(text.splitlines())
+    Builder(again).build(again.root)
+
+
+def test_every_field_of_the_parameter_classes_is_recorded_though_nothing_binds_them():
+    text = config_text(planned("train.graph_manager = @BasicRLGraphManager()"), [])
+    plan = planned(text)
+    settings = Builder(plan).build(plan.root)
+    graph, defaults = settings.graph_manager, text.partition("# Defaults")[2]
+    assert graph.schedule_params == ScheduleParameters()
+    for made in (
+        *(graph.agent_params, graph.env_params, graph.schedule_params, graph.vis_params),
+        *(graph.preset_validation_params, settings.task_parameters),
+    ):
+        for field in dataclasses.fields(made):
+            assert f"\n{type(made).__name__}.{field.name} = " in defaults
+
+
+def test_a_recorded_default_gives_way_to_a_flag():
+    plan = planned(
+        config_text(plan_config(read_config(["hiro"])), []) + "TD3Agent.huber_loss = True"
+    )
+    levels = Builder(plan).build(plan.root).graph_manager.agents_params
+    assert [level.agent.keywords["huber_loss"] for level in levels] == [True, True]
+
+
+def test_the_users_own_defaults_and_the_environments_filters_are_recorded(tmp_path):
+    (tmp_path / "own_defaults.py").write_text(OWN_CODE)
+    (tmp_path / "own.gin").write_text(OWN_CONFIG)
+    plan = plan_config(read_config([tmp_path / "own.gin"]))
+    builder = Builder(plan)
+    graph = builder.build(plan.root).graph_manager.create_graph()
+    graph.close()
+    text = config_text(plan, implicit_filters(graph, builder, plan.registry))
+
+    own = [line for line in text.splitlines() if line.lower().startswith("defaults")]
+    assert own == [
+        "DefaultsAgent.depth = 2", "defaults_env.gravity = 9.0", "defaults_condition.limit = 4"
+    ]  # fmt: skip
+    again = planned(text)
+    clipping, rescale = Builder(again).build(again.root).graph_manager.agent_params.input_filter
+    assert (clipping.low, clipping.high, rescale.factor) == (-0.5, float("inf"), 2)
+    assert differences(again, plan) == []
