@@ -1,6 +1,5 @@
 """Phases, evaluation and settings."""
 
-import copy
 import dataclasses
 
 import numpy as np
@@ -57,7 +56,7 @@ def test_building_changes_no_parameters_and_levels_share_no_state():
     level = toys.level(
         toys.Scripted, input_filter=[normalise], in_action_space=goals, relabellers=[hindsight]
     )
-    before = copy.deepcopy([vars(goals), vars(hindsight)])
+    before = [dict(vars(goals)), dict(vars(hindsight))]
     graph = toys.build([level, level], toys.Counter, limits=[1, 3], end_goal=[9])
     graph.heatup(3)
     assert [vars(goals), vars(hindsight)] == before
@@ -79,13 +78,27 @@ def test_each_evaluation_row_plays_its_share_so_short_episodes_are_not_favoured(
 class Flicker(toys.GymCounter):
     def step(self, action):
         *result, _ = super().step(action)
-        return *result, {"is_success": self.state[0] == 2}
+        t = self.state[0]
+        return *result, {"is_success": self.state[0] == 2, "odd": {"t": t} if t % 2 else {}}
 
 
-@pytest.mark.parametrize(("length", "rate"), [(2, 1), (3, 0)])
-def test_success_is_the_flag_on_the_last_step_under_the_evaluation_kwargs(length, rate):
+@pytest.mark.parametrize(("length", "last", "any_step"), [(1, 0, 0), (2, 1, 1), (3, 0, 1)])
+def test_success_is_counted_on_the_last_step_and_on_any(length, last, any_step):
     graph = toys.build(TWO[:1], Flicker, kwargs={"length": 1}, eval_kwargs={"length": length})
-    assert graph.evaluate(EnvironmentEpisodes(2))["success_rate"] == rate
+    line = graph.evaluate(EnvironmentEpisodes(2))
+    assert (line["success_rate"], line["success_rate_any_step"]) == (last, any_step)
+
+
+def test_training_forgets_a_success_with_its_episode_and_logs_the_numbers_that_are_named():
+    graph = toys.build(TWO[:1], Flicker, kwargs={"length": 3}, log_info=["odd/t"])
+    graph.heatup(3)
+    toys.simulator(graph).length = 1
+    graph.heatup(1)
+    metrics = graph.collector.figures()
+    assert (metrics["success_rate"], metrics["success_rate_any_step"]) == (0, 0.5)
+    assert (metrics["info/odd/t"], metrics["info/odd/t/last"]) == (pytest.approx(5 / 3), 2)
+    line = graph.evaluate(EnvironmentEpisodes(1))
+    assert PresetValidationParameters("info/odd/t/last").value(line) == 3
 
 
 @pytest.mark.parametrize("kind", ["tensor", "gymnasium"])
@@ -93,6 +106,7 @@ def test_evaluation_of_an_endless_environment_stops_at_a_stated_cap(kind):
     graph = toys.build(TWO[:1], toys.counter(kind), max_eval_frames=4)
     line = graph.evaluate(EnvironmentEpisodes(1))
     assert (line["episode_length"], line["cut_off_share"], line["success_rate"]) == (4, 1, None)
+    assert "success_rate_any_step" not in line
     assert "cuts an episode off after 4 steps" in graph.notes[0]
 
 

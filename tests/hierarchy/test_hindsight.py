@@ -168,9 +168,9 @@ def test_her_scores_new_goals_with_the_environments_compute_reward(takes_batches
     assert set(zip(place, goal, batch.reward, strict=True)) == {
         (0, 9, -80.5),
         (1, 9, -70.5),
-        (0, 1, 0),
-        (0, 2, -10),
-        (1, 2, 0),  # never a goal from the episode after
+        (0, 1, -0.5),
+        (0, 2, -10.5),
+        (1, 2, -0.5),  # never a goal from the episode after
     }
     assert np.mean(goal != 9) == pytest.approx(0.6, abs=0.08)
 

@@ -55,5 +55,8 @@ class RunningMeans:
 
     def _slot(self, name: str) -> int:
         if name not in self._slots and len(self._slots) == _SLOTS:
-            raise UsageError(f"At most {_SLOTS} metrics can be logged. Return fewer from agents.")
+            raise UsageError(
+                f"At most {_SLOTS} metrics can be logged. Return fewer from agents, or name fewer "
+                "in EnvironmentParameters.log_info, where each key makes two."
+            )
         return self._slots.setdefault(name, len(self._slots))

@@ -23,6 +23,15 @@ def choice_counts(actions: spaces.Space) -> list[int]:
     return [2] * int(np.prod(actions.shape)) if isinstance(actions, spaces.MultiBinary) else []
 
 
+def random_action(actions: Any, mask: np.ndarray | None) -> Any:
+    """A uniform draw, by the space's own generator, among the actions that a flat mask allows."""
+    if mask is None:
+        return actions.sample()
+    elements = np.split(np.ravel(mask), np.cumsum(choice_counts(actions))[:-1])
+    choices = [actions.np_random.choice(np.flatnonzero(allowed)) for allowed in elements]
+    return np.reshape(choices, actions.shape) + getattr(actions, "start", 0)
+
+
 def has_mask_entry(observations: spaces.Space) -> bool:
     """Whether the observation has an entry that holds a mask."""
     return any(leaf.path[:1] == ("action_mask",) for leaf in leaves(observations).values())

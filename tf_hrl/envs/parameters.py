@@ -32,8 +32,8 @@ class EnvironmentParameters:
         reset_episode_cond_fn: Whether to end the episode and leave the simulator as it is.
         reset_env_cond_fn: Whether to reset the simulator, which ends the episode too.
         end_goal: A fixed goal for the top level, in its goal space or that of the level below.
-        success_fn: `(observation, reward, terminated)` to a bool for each row, asked on an
-            episode's last step. By default `is_success` or `success` in the step's info.
+        success_fn: `(observation, reward, terminated)` to a bool for each row, asked after each
+            step. By default `is_success` or `success` in the step's info.
         max_eval_frames: Where evaluation cuts off an episode that has no limit of its own.
         overlap: Whether gymnasium environments step on another thread while the agents learn.
             Learning is then one step behind, and runs still repeat.

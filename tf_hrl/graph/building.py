@@ -8,7 +8,7 @@ from typing import Any
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.envs.batch import BatchedEnvironment
-from tf_hrl.envs.factory import make_batch
+from tf_hrl.envs.borrowing import make_or_borrow
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.hierarchy.goal_bounds import ROLLOUT_ROWS, estimate_bounds, random_rollout
 from tf_hrl.hierarchy.goals import GoalSpace
@@ -41,7 +41,7 @@ def complete_goal_spaces(
         if goals.space is not None:
             continue
         if rollout is None:
-            separate = make_batch(env_params, ROLLOUT_ROWS)
+            separate, _ = make_or_borrow(env_params, ROLLOUT_ROWS, env)
             rollout = random_rollout(separate, seed)
             separate.close()
         spans: Any = limits[index:]

@@ -16,7 +16,7 @@ import tensorflow as tf
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import derive_seed
 from tf_hrl.core.steps import EnvironmentEpisodes, EnvironmentSteps, StepUnit, as_step_unit
-from tf_hrl.core.variables import load_variables
+from tf_hrl.core.variables import read_variables
 from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.graph.building import build_levels, complete_goal_spaces
@@ -37,7 +37,13 @@ from tf_hrl.training.parameters import (
     VisualizationParameters,
 )
 from tf_hrl.training.players import StackPlayer
-from tf_hrl.training.snapshot import Arrays, restore_snapshot, take_snapshot, weight_variables
+from tf_hrl.training.snapshot import (
+    Arrays,
+    restore_snapshot,
+    restore_weights,
+    take_snapshot,
+    weight_variables,
+)
 from tf_hrl.xla.scheduling import schedule_for_one_thread
 
 Line = dict[str, Any]
@@ -104,12 +110,8 @@ class GraphManager:
                 else None
             )
             self._collector = self._team or Collector(stack, self.env_params, task.seed, task.eager)
-            self._place, self._compiled, self._evaluators, self.notes = (
-                _SchedulePosition(),
-                False,
-                {},
-                [],
-            )
+            self._place, self._compiled, self._evaluators = _SchedulePosition(), False, {}
+            self.notes = [note for part in (env, *self.levels) for note in part.notes]
             if self.schedule_params.evaluation_steps.num_steps and (
                 not workers or workers.is_chief
             ):
@@ -149,7 +151,11 @@ class GraphManager:
             return None
         seed = derive_seed(self.task_parameters.seed, "evaluation", env_steps)
         with self._doing("evaluate"):
-            figures = self._evaluator(length).run(seed, env_steps, lambda: self._stop_asked)
+            evaluator = self._evaluator(length)
+            figures = evaluator.run(seed, env_steps, lambda: self._stop_asked)
+            if evaluator.borrows and self._place.started:
+                env = self.collector.env
+                self.collector.restart(np.ones(env.rows, bool), env.restart())
         return figures and {"phase": "eval", "env_steps": env_steps} | figures
 
     def improve(self, callbacks: Sequence[Callback] = (), max_steps: int | None = None) -> bool:
@@ -179,12 +185,12 @@ class GraphManager:
         self._stop_asked = True
 
     def get_weights(self) -> Arrays:
-        """The variables of every level's agent and filters."""
-        return {name: v.numpy() for name, v in weight_variables(self.collector.stack).items()}
+        """The variables of every level: its agent's, its filters' and those of its other parts."""
+        return read_variables(weight_variables(self.collector.stack))
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         """The inverse of `get_weights`."""
-        load_variables(weight_variables(self.collector.stack), weights)
+        self.notes += restore_weights(self.collector.stack, weights)
         if self._team:
             self._team.hand_out_weights()
 
@@ -197,12 +203,13 @@ class GraphManager:
     def set_state(self, state: Mapping[str, np.ndarray]) -> list[str]:
         """The inverse of `get_state`. Returns what the user should be told."""
         collector = self.collector
-        self._place = _SchedulePosition(
+        place = _SchedulePosition(
             **{name: int(state[f"place/{name}"]) for name in asdict(self._place)}
         )
         with self._doing("build"):
-            started = bool(self._place.started)
+            started = bool(place.started)
             notes = restore_snapshot(collector, state, started)
+            self._place = place
             return notes + (self._team.restore_others(started, state) if self._team else [])
 
     def close(self) -> None:
@@ -225,6 +232,8 @@ class GraphManager:
             place.period_end = self.collector.count(type(period), heatup=False) + period.num_steps
         if not self.train_and_act(self._remaining(type(period)(place.period_end))):
             return False
+        if self._would_break_into_episode() and not self.train_and_act(EnvironmentEpisodes(1)):
+            return False
         line = self.evaluate(self.schedule_params.evaluation_steps)
         if line is None and self._stop_asked:
             return False
@@ -234,6 +243,13 @@ class GraphManager:
             self._report(line)
             self._tell_progress()
         return True
+
+    def _would_break_into_episode(self) -> bool:
+        """Whether evaluation needs training's own copy, in an episode that is sure to end."""
+        evaluator = self._evaluators.get(self.schedule_params.evaluation_steps)
+        if not (evaluator and evaluator.borrows and self.collector.env.step_limit):
+            return False
+        return self.collector.is_mid_episode
 
     def _finish(self) -> bool:
         for callback in self._callbacks:
@@ -295,10 +311,9 @@ class GraphManager:
     def _evaluator(self, length: StepUnit) -> Evaluator:
         if length not in self._evaluators:
             player, eager = StackPlayer(self.collector.stack), self.task_parameters.eager
-            env = self._evaluators.setdefault(
-                length, Evaluator(player, self.env_params, length, eager)
-            ).env
             trained_on = self.collector.env
+            evaluator = Evaluator(player, self.env_params, length, eager, like=trained_on)
+            self._evaluators[length], env = evaluator, evaluator.env
             if (env.observation_spec, env.action_spec) != (
                 trained_on.observation_spec,
                 trained_on.action_spec,
@@ -307,12 +322,13 @@ class GraphManager:
                     "EnvironmentParameters.eval_kwargs changes the shape of the observations or "
                     "actions. Evaluation needs those of training."
                 )
-            if env.max_frames is None:
-                self.notes.append(
+            notes = list(env.notes)
+            if evaluator.cap is not None:
+                notes.append(
                     "The environment has no time limit, so evaluation cuts an episode off after "
-                    f"{self.env_params.max_eval_frames:,} steps. EnvironmentParameters."
-                    "max_eval_frames sets that."
+                    f"{evaluator.cap:,} steps. EnvironmentParameters.max_eval_frames sets that."
                 )
+            self.notes += [note for note in notes if note not in self.notes]
         return self._evaluators[length]
 
     def _report(self, line: Line) -> None:

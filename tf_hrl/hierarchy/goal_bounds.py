@@ -9,11 +9,12 @@ import tensorflow as tf
 from tf_hrl.core.spaces import join
 from tf_hrl.core.tensors import Nest, compiled
 from tf_hrl.envs.batch import BatchedEnvironment, Command
+from tf_hrl.envs.masks import random_action
 from tf_hrl.hierarchy.directives import desired_leaves, joined
 from tf_hrl.hierarchy.goals import GoalSpace
 
 ROLLOUT_ROWS = 8
-_ROLLOUT_STEPS = 250
+_ROLLOUT_STEPS = 2000  # over all rows
 
 
 class RandomRollout(NamedTuple):
@@ -26,14 +27,17 @@ class RandomRollout(NamedTuple):
 
 
 def random_rollout(env: BatchedEnvironment, seed: int) -> RandomRollout:
-    """Plays uniformly random actions."""
+    """Plays uniformly random actions, among those that are allowed."""
     actions = copy.deepcopy(env.action_space)
     actions.seed(seed)
     take_step = compiled(env.step, eager=not env.in_graph, xla=False)
     never = tf.zeros([env.rows], tf.bool)
     before, steps = [env.reset(seed)], []
-    for _ in range(_ROLLOUT_STEPS):
-        action = tf.cast(np.array([actions.sample() for _ in never.numpy()]), env.action_spec.dtype)
+    for _ in range(_ROLLOUT_STEPS // env.rows):
+        masks = before[-1][env.mask_name].numpy() if env.mask_name else [None] * env.rows
+        action = tf.cast(
+            np.array([random_action(actions, x) for x in masks]), env.action_spec.dtype
+        )
         with env.own_errors():
             steps.append(take_step(Command(action, never, never)))
         before.append(steps[-1].next_observation)

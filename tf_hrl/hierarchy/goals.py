@@ -9,7 +9,15 @@ from gymnasium import spaces
 
 from tf_hrl.core.checks import check_choice, check_range, check_vector
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import bounds, box, find_leaf, goal_leaves, is_goal_dict, join
+from tf_hrl.core.spaces import (
+    bounds,
+    box,
+    find_leaf,
+    goal_leaves,
+    is_goal_dict,
+    join,
+    useful_bounds,
+)
 from tf_hrl.core.tensors import Nest, as_float, zeros
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.filters.observation import check_indices
@@ -116,7 +124,7 @@ class GoalSpace(DirectiveSpace):
         """The low and high that are given or declared, and infinite where they are neither."""
         known = [np.full(self.size, sign * np.inf, np.float32) for sign in (-1, 1)]
         if not self.relative and type(self).achieved is GoalSpace.achieved:
-            sides = zip(*(bounds(leaf.space) for leaf in self._leaves), strict=True)
+            sides = zip(*(self._read_bounds(leaf.space) for leaf in self._leaves), strict=True)
             known = [np.concatenate(side, axis=None)[self._elements] for side in sides]
         given = {"GoalSpace.low": self.low, "GoalSpace.high": self.high}
         return [
@@ -126,6 +134,7 @@ class GoalSpace(DirectiveSpace):
 
     def _locate(self, env: BatchedEnvironment) -> None:
         space, kind = env.observation_space, type(self).__name__
+        self._read_bounds = useful_bounds if env.parameters.reading_version > 1 else bounds
         self.is_achieved_goal = self.key is None and self.indices is None and is_goal_dict(space)
         if self.is_achieved_goal:
             self._leaves = list(goal_leaves(space, "achieved_goal").values())

@@ -21,7 +21,7 @@ def judge_run(folder: RunFolder) -> Result:
     """The figures of a run's export on fresh episodes, and whether they meet its mark."""
     env_params, mark = load_task(folder.root)
     figures = judge_export(folder.policy, env_params, mark.episodes)
-    if "/" in mark.metric:
+    if mark.metric.startswith("level_"):
         figures["levels"] = _level_figures(folder, mark.episodes)
     record = folder.read_record()
     exported_at = record["exported"]["env_steps"]
@@ -58,7 +58,7 @@ def milestones(lines: Sequence[Line], mark: PresetValidationParameters) -> Resul
 def _level_figures(folder: RunFolder, episodes: int) -> list[dict[str, Any]]:
     """An export hides its levels' insides, so the live graph plays with the exported weights."""
     with closing(load_run(folder.root, device="cpu")) as graph:
-        player = StackPlayer(graph.collector.stack)
-        evaluator = Evaluator(player, graph.env_params, EnvironmentEpisodes(episodes), xla=False)
+        player, length = StackPlayer(graph.collector.stack), EnvironmentEpisodes(episodes)
+        evaluator = Evaluator(player, graph.env_params, length, xla=False, like=graph.collector.env)
         with closing(evaluator.env):
             return (evaluator.run(derive_seed(0, "fresh episodes")) or {})["levels"]

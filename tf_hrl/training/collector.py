@@ -10,18 +10,25 @@ from tf_hrl.core.errors import NonFiniteError
 from tf_hrl.core.random import Rng, derive_seed
 from tf_hrl.core.running_means import RunningMeans
 from tf_hrl.core.steps import UNITS, StepUnit
-from tf_hrl.core.tensors import Observation, as_count, clear, compiled, select, spec, zeros
+from tf_hrl.core.tensors import Nest, Observation, as_count, clear, compiled, select, spec, zeros
 from tf_hrl.core.variables import Stateful, counter, row_state
 from tf_hrl.envs.batch import Command, EnvStep
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.hierarchy.conditions import BoundAgent
 from tf_hrl.hierarchy.level import naming_level
 from tf_hrl.hierarchy.stepping import Decision, Outcome, Stack, States, ends_graph_step
+from tf_hrl.memory.memory import Memory, check_replay_fits
 from tf_hrl.training.explorer import Explorer
 from tf_hrl.training.loop import FiniteGuard, Loop
-from tf_hrl.training.metrics import bound_metrics, episode_metrics, goal_metrics
+from tf_hrl.training.metrics import (
+    bound_metrics,
+    episode_metrics,
+    goal_metrics,
+    info_metrics,
+    success_metrics,
+)
 from tf_hrl.training.recorder import Recorder
-from tf_hrl.training.trainer import Trainer
+from tf_hrl.training.trainer import Trainer, memory_layout
 
 
 class _PendingStep(NamedTuple):
@@ -38,6 +45,7 @@ class _Counts(NamedTuple):
     unscheduled_steps: tf.Tensor  # real steps since the row last completed a graph step
     episode_length: tf.Tensor
     episode_return: tf.Tensor
+    succeeded: Nest  # at any step of the episode so far; format 1 did not store it
 
 
 class Collector(Stateful):
@@ -51,22 +59,18 @@ class Collector(Stateful):
         self.total_rows = rows  # over all workers
         self.explorers: dict[str, Explorer] = {}
         self.recorders: dict[str, Recorder] = {}
-        self.trainers: dict[str, Trainer] = {}
         explorer = None
         for level in stack.levels:
             with naming_level(level.name):
                 explorer = self.explorers[level.name] = Explorer(level, rows, explorer)
                 if level.learns:
-                    recorder = self.recorders[level.name] = Recorder(explorer, rows)
-                    self.trainers[level.name] = Trainer(
-                        level, recorder.experience_spec, rows, eager
-                    )
+                    self.recorders[level.name] = Recorder(explorer, rows)
+        self.trainers = _make_trainers(self.recorders, rows, eager)
         flag, count = spec(dtype=tf.bool), spec(dtype=tf.int64)
         command = Command(self.env.action_spec, flag, flag)
-        orders, counts = (
-            _PendingStep(command, flag, flag),
-            _Counts(count, count, count, count, spec()),
-        )
+        orders = _PendingStep(command, flag, flag)
+        succeeded = flag if parameters.reading_version > 1 else ()
+        counts = _Counts(count, count, count, count, spec(), succeeded)
         self.states, self.orders, self.counts = (
             row_state(zeros(specs, rows), self.env.in_graph)
             for specs in (stack.state_spec, orders, counts)
@@ -83,6 +87,11 @@ class Collector(Stateful):
     def env_steps(self) -> int:
         """The real steps so far, over all rows."""
         return int(self.batched_steps.numpy()) * self.total_rows
+
+    @property
+    def is_mid_episode(self) -> bool:
+        """Whether the first environment has taken a step of its present episode."""
+        return bool(self.counts.read().episode_length[0])
 
     def count(self, unit: type[StepUnit], heatup: bool) -> int:
         """One of the schedule's counters."""
@@ -174,16 +183,19 @@ class Collector(Stateful):
                 experience = recorder.finish(step, before[index], outcomes[index:], keeps)
                 trainer.store(experience, outcomes[index].completed & keeps, heatup)
         self.states.write(clear(over, states))
+        success = self.env.success(step)
         counts = _Counts(
             counts.kept_steps + as_count(kept),
             counts.episodes + as_count(over),
             self._schedule(counts.unscheduled_steps + 1, outcomes, heatup),
             counts.episode_length + 1,
             counts.episode_return + step.reward,
+            tf.nest.map_structure(lambda before: before | (success > 0), counts.succeeded),
         )
-        success = self.env.success(step)
         self.tally.add(
-            episode_metrics(counts.episode_return, counts.episode_length, success, over)
+            episode_metrics(counts.episode_return, counts.episode_length, over)
+            | success_metrics(success, counts.succeeded, over)
+            | info_metrics(step.logged, over)
             | goal_metrics(self.stack.levels, before, outcomes)
         )
         self.lifetime_tally.add({f"{name}_share": (x, over) for name, x in step.flags.items()})
@@ -258,6 +270,23 @@ def _in_turn(
     return answer(step, heatup, ends)
 
 
+def _make_trainers(recorders: dict[str, Recorder], rows: int, eager: bool) -> dict[str, Trainer]:
+    """A trainer for each recorder, once it is sure that all their memories fit together."""
+    check_replay_fits(
+        sum(
+            Memory.bytes_needed(x.experience_spec, rows, **memory_layout(x.level, rows))
+            for x in recorders.values()
+        )
+    )
+    trainers = {}
+    for name, recorder in recorders.items():
+        with naming_level(name):
+            trainers[name] = Trainer(recorder.level, recorder.experience_spec, rows, eager)
+    return trainers
+
+
 def _begin_episode(counts: _Counts, rows: tf.Tensor) -> _Counts:
-    length, total = clear(rows, (counts.episode_length, counts.episode_return))
-    return counts._replace(episode_length=length, episode_return=total)
+    length, total, succeeded = clear(
+        rows, (counts.episode_length, counts.episode_return, counts.succeeded)
+    )
+    return counts._replace(episode_length=length, episode_return=total, succeeded=succeeded)

@@ -1,4 +1,4 @@
-"""Plays whole episodes without noise, on environments of its own."""
+"""Plays whole episodes without noise."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,11 +10,12 @@ from tf_hrl.core.running_means import RunningMeans
 from tf_hrl.core.steps import UNITS, EnvironmentEpisodes, StepUnit
 from tf_hrl.core.tensors import Nest, Observation, as_count, clear, compiled, spec, zeros
 from tf_hrl.core.variables import row_state
-from tf_hrl.envs.batch import Command, EnvStep
-from tf_hrl.envs.factory import is_tensor_task, make_batch
+from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep
+from tf_hrl.envs.borrowing import make_or_borrow
+from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.training.loop import FiniteGuard, Loop
-from tf_hrl.training.metrics import Metrics, as_line, episode_metrics
+from tf_hrl.training.metrics import Metrics, as_line, episode_metrics, info_metrics, success_metrics
 from tf_hrl.training.players import Player
 
 _MAX_TENSOR_ROWS = 256
@@ -28,10 +29,14 @@ class _Rows(NamedTuple):
     spent: tf.Tensor  # by the episode under way, in the share's unit
     length: tf.Tensor
     total: tf.Tensor
+    succeeded: tf.Tensor
 
 
 class Evaluator:
-    """Each row plays a fixed share of `length`, so short episodes are not favoured."""
+    """Each row plays a fixed share of `length`, so short episodes are not favoured.
+
+    It makes environments of its own. If it cannot, it `borrows` the first of `like`, training's.
+    """
 
     def __init__(
         self,
@@ -40,18 +45,23 @@ class Evaluator:
         length: StepUnit,
         eager: bool = False,
         xla: bool = True,
+        like: BatchedEnvironment | None = None,
     ) -> None:
         self._player, self._length = player, length
-        most = _MAX_TENSOR_ROWS if is_tensor_task(parameters) else _MAX_GYMNASIUM_ROWS
         wanted = (
             length.num_steps if isinstance(length, EnvironmentEpisodes) else parameters.num_envs
         )
-        self.env = make_batch(parameters, min(wanted, most), evaluation=True)
-        self._cap = parameters.max_eval_frames if self.env.max_frames is None else None
+        self.env, self.borrows = make_or_borrow(
+            parameters, min(wanted, _MAX_GYMNASIUM_ROWS), like, evaluation=True
+        )
+        if self.env.in_graph and wanted > self.env.rows:
+            self.env = make_batch(parameters, min(wanted, _MAX_TENSOR_ROWS), True, self.env)
+        longest = max(parameters.max_eval_frames, self.env.max_frames or 0)
+        self.cap = None if self.env.step_limit else longest
         flag, count = spec(dtype=tf.bool), spec(dtype=tf.int64)
         command = Command(self.env.action_spec, flag, flag)
         self._blank = zeros(
-            _Rows(player.state_spec, command, count, count, count, spec()), self.env.rows
+            _Rows(player.state_spec, command, count, count, count, spec(), flag), self.env.rows
         )
         self._rows = row_state(self._blank, self.env.in_graph)
         self._tally, self._guard = RunningMeans(), FiniteGuard("Evaluation")
@@ -82,24 +92,25 @@ class Evaluator:
         over = step.terminated | step.truncated | rows.command.reset_env
         state, graph_step, metrics = self._player.observe(rows.player, step, over)
         length, total = rows.length + 1, rows.total + step.reward
-        metrics |= episode_metrics(total, length, self.env.success(step), over)
-        if self._cap is not None:
+        success = self.env.success(step)
+        succeeded = rows.succeeded | (success > 0)
+        metrics |= episode_metrics(total, length, over) | success_metrics(success, succeeded, over)
+        metrics |= info_metrics(step.logged, over)
+        if self.cap is not None:
             metrics["cut_off_share"] = (~(step.terminated | step.truncated), over)
         self._count(metrics, rows.owed)
         by_unit = (tf.ones_like(over), over, graph_step)
         spent = rows.spent + as_count(by_unit[UNITS.index(type(self._length))])
         owed = rows.owed - spent * as_count(over)
-        state, spent, length, total = clear(over, (state, spent, length, total))
-        command = self._act(
-            _Rows(state, rows.command, owed, spent, length, total), step.next_observation
-        )
+        state, *episode = clear(over, (state, spent, length, total, succeeded))
+        command = self._act(_Rows(state, rows.command, owed, *episode), step.next_observation)
         return command, tf.reduce_any(owed > 0) & self._guard.check(step, command)
 
     def _act(self, rows: _Rows, observation: Observation) -> Command:
         state, action, metrics = self._player.act(rows.player, observation)
         self._count(metrics, rows.owed)
         never = tf.zeros([self.env.rows], tf.bool)
-        cut_off = never if self._cap is None else rows.length + 1 >= self._cap
+        cut_off = never if self.cap is None else rows.length + 1 >= self.cap
         action = tf.ensure_shape(
             tf.cast(action, rows.command.action.dtype), rows.command.action.shape
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_hrl.core.tensors import as_float
+from tf_hrl.core.tensors import Nest, as_float
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.stepping import Decision, Outcome, States
 
@@ -14,16 +14,27 @@ Metrics = dict[str, tuple[tf.Tensor, tf.Tensor]]
 _AT_BOUND = 0.98
 
 
-def episode_metrics(
-    total: tf.Tensor, length: tf.Tensor, success: tf.Tensor, over: tf.Tensor
-) -> Metrics:
-    """The return, length and success of the episodes that are `over`."""
-    return {
-        "return_mean": (total, over),
-        "episode_length": (length, over),
-        "success_rate": (success > 0, over),
-        "success_known": (success >= 0, over),
-    }
+def episode_metrics(total: tf.Tensor, length: tf.Tensor, over: tf.Tensor) -> Metrics:
+    """The return and the length of the episodes that are `over`."""
+    return {"return_mean": (total, over), "episode_length": (length, over)}
+
+
+def success_metrics(success: tf.Tensor, succeeded: Nest, over: tf.Tensor) -> Metrics:
+    """Their success on the last step and, if `succeeded` is tracked, on any."""
+    metrics = {"success_rate": (success > 0, over), "success_known": (success >= 0, over)}
+    if tf.is_tensor(succeeded):
+        metrics["success_rate_any_step"] = (succeeded, over)
+    return metrics
+
+
+def info_metrics(logged: Mapping[str, tf.Tensor], over: tf.Tensor) -> Metrics:
+    """The numbers that `log_info` names, on every step that has them and on an episode's last."""
+    metrics = {}
+    for key, values in logged.items():
+        is_there = tf.math.is_finite(values)
+        metrics[f"info/{key}"] = (values, is_there)
+        metrics[f"info/{key}/last"] = (values, is_there & over)
+    return metrics
 
 
 def goal_metrics(
@@ -63,4 +74,6 @@ def as_line(means: Mapping[str, float], names: Sequence[str]) -> dict[str, Any]:
             line[name] = value
     if not line.pop("success_known", 0):
         line["success_rate"] = None
+        if not line.get("success_rate_any_step"):
+            line.pop("success_rate_any_step", None)
     return line | {"levels": list(levels.values())}

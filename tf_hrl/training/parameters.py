@@ -92,7 +92,8 @@ class PresetValidationParameters:
     """The mark that a config should meet. It also says which evaluation is the best.
 
     Attributes:
-        metric: 'return_mean', 'success_rate', or a level's figure such as 'level_1/reach_rate'.
+        metric: 'return_mean', 'success_rate', 'success_rate_any_step', a logged number such as
+            'info/speed', or a level's metric such as 'level_1/reach_rate'.
         threshold: The least that passes. None means that there is no mark.
         episodes: The fresh episodes on which the exported policy is judged.
         max_steps: The real steps allowed. By default the schedule's.
@@ -104,12 +105,12 @@ class PresetValidationParameters:
     max_steps: int | None = None
 
     def __post_init__(self) -> None:
-        if self.metric not in ("return_mean", "success_rate") and not self.metric.startswith(
-            "level_"
-        ):
+        is_known = self.metric in ("return_mean", "success_rate", "success_rate_any_step")
+        if not (is_known or self.metric.startswith(("level_", "info/"))):
             raise UsageError(
-                "PresetValidationParameters.metric must be 'return_mean', 'success_rate' or a "
-                f"level's figure such as 'level_1/reach_rate', not {self.metric!r}."
+                "PresetValidationParameters.metric must be 'return_mean', 'success_rate', "
+                "'success_rate_any_step', a logged number such as 'info/speed' or a level's metric "
+                f"such as 'level_1/reach_rate', not {self.metric!r}."
             )
         for name in ("episodes", "max_steps"):
             if (value := getattr(self, name)) is not None:
@@ -118,9 +119,10 @@ class PresetValidationParameters:
 
     def value(self, line: Mapping[str, Any]) -> float | None:
         """The metric in an evaluation's line, if it is there."""
-        owner, _, figure = self.metric.rpartition("/")
-        holders = [x for x in line.get("levels", ()) if x["name"] == owner] if owner else [line]
-        return holders[0].get(figure) if holders else None
+        if not self.metric.startswith("level_"):
+            return line.get(self.metric)
+        name, _, metric = self.metric.partition("/")
+        return next((x.get(metric) for x in line.get("levels", ()) if x["name"] == name), None)
 
     def score(self, line: Mapping[str, Any]) -> tuple[float, ...]:
         """Ranks evaluations: by the metric, and then by the return."""

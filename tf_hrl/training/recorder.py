@@ -7,6 +7,7 @@ import tensorflow as tf
 from tf_hrl.core.tensors import Nest, Observation, select, spec, specs_of, zeros
 from tf_hrl.core.variables import Stateful, row_state
 from tf_hrl.envs.batch import EnvStep
+from tf_hrl.hierarchy.directives import EnvironmentGoal
 from tf_hrl.hierarchy.relabellers.base import LowerRun, Segment
 from tf_hrl.hierarchy.stepping import Decision, LevelState, Outcome
 from tf_hrl.memory.memory import Experience
@@ -21,6 +22,7 @@ class _InFlight(NamedTuple):
     reward: tf.Tensor
     starts_run: tf.Tensor
     segment: Nest
+    other_reward: Nest  # the part of `reward` that the environment's goal does not explain
 
 
 class Recorder(Stateful):
@@ -49,11 +51,19 @@ class Recorder(Stateful):
                 )
             lower_run = LowerRun(lower_goal, lower_goal, flag, spec(dtype=tf.int64), flag, segment)
         notes = specs_of(explorer.held.read().annotations)
-        self.experience_spec = Experience(
-            view, action, spec(), view, flag, flag, goal, goal, goal, notes, lower_run
+        env = level.real_environment
+        self._keeps_goal_terms = (
+            isinstance(level.in_action_space, EnvironmentGoal)
+            and env.parameters.reading_version > 1
         )
-        in_flight = _InFlight(view, action, goal, lower_goal, spec(), flag, segment)
-        self.in_flight = row_state(zeros(in_flight, rows), level.real_environment.in_graph)
+        terms: Nest = env.track_goal_terms() if self._keeps_goal_terms else ()
+        self.experience_spec = Experience(
+            view, action, spec(), view, flag, flag, goal, goal, goal, notes, lower_run, terms
+        )
+        in_flight = _InFlight(
+            view, action, goal, lower_goal, spec(), flag, segment, terms and terms.reward
+        )
+        self.in_flight = row_state(zeros(in_flight, rows), env.in_graph)
 
     def begin(self, decision: Decision, lower: tuple[LevelState, Decision] | None) -> None:
         """Notes the actions that have just been chosen, here and below."""
@@ -71,6 +81,7 @@ class Recorder(Stateful):
             achieved=situation.achieved,
             achieved_below=achieved_below,
             reward=tf.zeros_like(held.reward),
+            other_reward=tf.nest.map_structure(tf.zeros_like, held.other_reward),
         )
         self.in_flight.write(select(situation.due, begun, held))
 
@@ -91,6 +102,10 @@ class Recorder(Stateful):
             lower_run = LowerRun(
                 held.achieved_below, run.achieved, run.reached, run.actions, missed, held.segment
             )
+        terms: Nest = ()
+        if self._keeps_goal_terms:
+            held = held._replace(other_reward=held.other_reward + step.goal_terms.reward)
+            terms = step.goal_terms._replace(reward=held.other_reward)
         starts_run = select(own.completed, ~kept, held.starts_run)
         self.in_flight.write(held._replace(reward=reward, starts_run=starts_run))
         next_view, _ = self.level.input.view(step.observation, state.carry, tf.zeros_like(kept))
@@ -106,6 +121,7 @@ class Recorder(Stateful):
             own.achieved,
             explored.annotations,
             lower_run,
+            terms,
         )
 
 

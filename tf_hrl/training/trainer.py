@@ -3,6 +3,7 @@
 import math
 from contextlib import nullcontext
 from fractions import Fraction
+from typing import Any
 
 import tensorflow as tf
 
@@ -22,18 +23,10 @@ class Trainer(Stateful):
     """Takes the updates that a level is owed: draw a batch, relabel it, score it, learn from it."""
 
     def __init__(self, level: LevelManager, specs: Experience, rows: int, eager: bool) -> None:
-        self.level, rollout_steps = level, level.agent.rollout_steps
-        self.on_policy = rollout_steps is not None
+        self.level, self.on_policy = level, level.agent.rollout_steps is not None
         self.memory_on_host = level.parameters.memory_on_host and not self.on_policy
         with tf.device(HOST) if self.memory_on_host else nullcontext():
-            self.memory = Memory(
-                specs,
-                rows,
-                rollout_steps or math.ceil(level.parameters.memory_size / rows),
-                level.input.image_depths,
-                self.on_policy,
-                track_runs=any(relabeller.changes_goals for relabeller in level.relabellers),
-            )
+            self.memory = Memory(specs, rows, **memory_layout(level, rows))
         self._ratio = Fraction(level.parameters.updates_per_step).limit_denominator(10**6)
         self.credit = counter()  # updates owed, times the ratio's denominator
         self.updates = counter()
@@ -132,6 +125,19 @@ class Trainer(Stateful):
         self.updates.assign_add(1)
         always = tf.constant(True)
         self.tally.add({name: (tf.reduce_mean(x), always) for name, x in metrics.items()})
+
+
+def memory_layout(level: LevelManager, rows: int) -> dict[str, Any]:
+    """The arguments of a level's `Memory`, after its specs and its rows."""
+    rollout_steps = level.agent.rollout_steps
+    lower_input = getattr(level.below, "input", None) if level.relabellers else None
+    return {
+        "length": rollout_steps or math.ceil(level.parameters.memory_size / rows),
+        "image_depths": level.input.image_depths,
+        "on_policy": rollout_steps is not None,
+        "track_runs": any(relabeller.changes_goals for relabeller in level.relabellers),
+        "segment_depths": lower_input and lower_input.image_depths,
+    }
 
 
 def _move(experience: Experience) -> Move:
