@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from tests import toys
 from tf_hrl.agents import RandomAgent
-from tf_hrl.core.errors import UsageError
+from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.spaces import ACTION_MASK
 from tf_hrl.filters import FrameStack, ObservationNormalization
 from tf_hrl.graph import AgentParameters
@@ -102,7 +102,8 @@ def test_what_cannot_obey_a_mask_is_refused_by_name_or_in_version_1_noted():
         toys.build(with_skills(toys.level("dqn"), lambda _: 5), OneWay)
     graph = toys.build([toys.level(TakesTurns, reading_version=1)], OneWay)
     assert graph.levels[0].notes == ["level_0: TakesTurns ignores the environment's action mask."]
-    play(graph)
+    with pytest.raises(UserEnvironmentError, match="AssertionError"):  # at a barred action
+        play(graph)
 
 
 def test_an_agent_that_picks_one_index_gets_a_table_or_is_refused():

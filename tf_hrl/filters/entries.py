@@ -1,0 +1,169 @@
+"""Decides how each entry of an observation is read, and which filters it passes through."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.spaces import Leaf, bounds, find_leaf, goal_leaves, is_image, leaves, main_leaf
+from tf_hrl.filters.image import BytesToFloats, FrameStack
+from tf_hrl.filters.observation import (
+    ObservationClipping,
+    ObservationFilter,
+    ObservationNormalization,
+    ObservationRescale,
+    ObservationSelection,
+)
+from tf_hrl.filters.reading import Grid, Reading, has_size_of_picture, may_be_grid, plain_reading
+
+_SCALES = ObservationRescale | ObservationNormalization
+_KEEPS_UNITS = ObservationClipping | ObservationSelection | FrameStack
+
+
+class Entry:
+    """One array of an observation, with its reading and its own copies of the filters.
+
+    Attributes:
+        early: The filters that run before memory, and give values in the space `stored`.
+        late: The others, which give values in the space `output`.
+    """
+
+    def __init__(self, leaf: Leaf, reading: Reading) -> None:
+        self.leaf, self.reading = leaf, reading
+        self.stored = self.output = reading.space
+        self.early: list[ObservationFilter] = []
+        self.late: list[ObservationFilter] = []
+
+    @property
+    def filters(self) -> list[ObservationFilter]:
+        """Those that change its values, in order."""
+        return [f for f in self.early + self.late if not isinstance(f, BytesToFloats)]
+
+    @property
+    def normalizer(self) -> ObservationFilter | None:
+        """The first filter that keeps statistics, if any."""
+        return next((f for f in self.late if type(f).update is not ObservationFilter.update), None)
+
+    def append(self, template: ObservationFilter) -> None:
+        """Adds a copy of a filter. One that must run before memory takes the others with it."""
+        fitted = template.fresh_copy()
+        self.output = fitted.prepare(self.output)
+        if not fitted.before_memory and fitted.state_spec is None:
+            self.late.append(fitted)
+            return
+        if self.normalizer is not None:
+            raise UsageError(
+                f"{type(self.normalizer).__name__} keeps statistics, so it must come after "
+                f"{type(fitted).__name__} in input_filter. Swap them."
+            )
+        self.early += [*self.late, fitted]
+        self.late, self.stored = [], self.output
+
+
+def fit_entries(
+    space: spaces.Space,
+    templates: Sequence[ObservationFilter],
+    reading_version: int,
+    twins: Mapping[str, str],
+) -> dict[str, Entry]:
+    """Each entry by its input name. One that is a key of `twins` is read as its twin is."""
+    found, entries = leaves(space), {}
+    aims = [(template, _aim(template, space)) for template in templates]
+    for name, leaf in found.items():
+        declared = _declared_space(leaf, found[twins.get(name, name)])
+        own = [f for f, aim in aims if aim == name or (aim is None and not isinstance(f, _SCALES))]
+        entries[name] = Entry(leaf, _read(declared, own, reading_version))
+    _append_all(entries, aims, main_leaf(space))
+    for entry in entries.values() if reading_version > 1 else ():
+        is_bytes = isinstance(entry.leaf.space, spaces.Box) and entry.leaf.space.dtype == np.uint8
+        is_raw = all(isinstance(f, _KEEPS_UNITS) for f in entry.filters)
+        if is_bytes and is_raw and not is_image(entry.output):
+            entry.append(ObservationRescale())
+    return entries
+
+
+def achieved_twins(space: spaces.Space) -> dict[str, str]:
+    """For each array of a desired goal, the achieved goal's array at the same place."""
+    achieved = {
+        (leaf.path[1:], leaf.shape, leaf.dtype): name
+        for name, leaf in goal_leaves(space, "achieved_goal").items()
+    }
+    return {
+        name: achieved[place]
+        for name, leaf in goal_leaves(space, "desired_goal").items()
+        if (place := (leaf.path[1:], leaf.shape, leaf.dtype)) in achieved
+    }
+
+
+def _declared_space(leaf: Leaf, twin: Leaf) -> Any:
+    """A goal is read by its twin's bounds, unless that could cut off some of its own values."""
+    if leaf is twin or (leaf.dtype == "float32" and not may_be_grid(twin.space)):
+        return twin.space
+    (low, high), (twin_low, twin_high) = bounds(leaf.space), bounds(twin.space)
+    return twin.space if (twin_low <= low).all() and (high <= twin_high).all() else leaf.space
+
+
+def _aim(template: ObservationFilter, space: spaces.Space) -> str | None:
+    """The one entry that a filter is meant for, if any."""
+    if template.key is None and not isinstance(template, ObservationSelection):
+        return None
+    return find_leaf(space, template.key, f"{type(template).__name__}.key")
+
+
+def _read(space: Any, templates: Sequence[ObservationFilter], reading_version: int) -> Reading:
+    """Whether an entry is a picture depends on its size, unless a filter needs it one way."""
+    plain = plain_reading(space, reading_version)
+    if reading_version == 1 or not may_be_grid(space):
+        return plain
+    picture = Grid(space, is_picture=True)
+    needs = {
+        f.accepts(picture.space)
+        for f in templates
+        if f.accepts(picture.space) != f.accepts(plain.space)
+    }
+    is_large = has_size_of_picture(space)
+    if is_image(space):
+        return picture if is_large or True in needs else Grid(space, is_picture=False)
+    return picture if is_large and needs != {False} else plain
+
+
+def _append_all(
+    entries: Mapping[str, Entry], aims: Sequence[tuple[ObservationFilter, str | None]], main: str
+) -> None:
+    # Memory holds a small grid as bytes, so its scaling waits until all other filters are done.
+    postponed: dict[str, list[ObservationFilter]] = {
+        name: []
+        for name, entry in entries.items()
+        if isinstance(entry.reading, Grid) and not entry.reading.is_picture
+    }
+    for template, aim in aims:
+        scaled = list(postponed) if isinstance(template, _SCALES) else []
+        for name in _names_for(template, aim, entries, main, scaled):
+            (postponed[name] if name in scaled else entries[name]).append(template)
+    for name, scales in postponed.items():
+        for template in (BytesToFloats(), *(scales or [ObservationRescale()])):
+            entries[name].append(template)
+
+
+def _names_for(
+    template: ObservationFilter,
+    aim: str | None,
+    entries: Mapping[str, Entry],
+    main: str,
+    also: Collection[str],
+) -> list[str]:
+    """The entries that a filter applies to: those that it accepts now, and `also` these."""
+    names = list(entries) if aim is None else [aim]
+    if aim is None and isinstance(template, FrameStack):
+        names = [name for name in names if is_image(entries[name].output)] or [main]
+    boxes = {n: s for n in names if isinstance(s := entries[n].output, spaces.Box)}
+    fitting = [name for name, space in boxes.items() if name in also or template.accepts(space)]
+    # Scaling filters are harmless defaults for any observation; the others were meant for one.
+    if not fitting and (aim is not None or template.before_memory):
+        found = ", ".join(str(entries[name].output) for name in names)
+        raise UsageError(
+            f"{type(template).__name__} cannot work on {found}. Remove it or set its `key`."
+        )
+    return fitting
