@@ -1,4 +1,4 @@
-"""Available memory, inside a container and out."""
+"""The memory that a process may still take."""
 
 import pytest
 
@@ -7,24 +7,22 @@ from tf_hrl.core.errors import UsageError
 
 
 @pytest.mark.parametrize(
-    "files",
+    ("own", "folder", "limit", "used"),
     [
-        {"memory.max": "5000000\n", "memory.stat": "anon 2000000\nfile 900000\n"},
-        {"memory/memory.limit_in_bytes": "5000000\n", "memory/memory.stat": "total_rss 2000000\n"},
+        ("0::/", ".", "memory.max", "anon"),
+        ("0::/slurm/job/step", "slurm/job", "memory.max", "anon"),
+        ("5:cpu:/other\n4:memory:/docker/abc", "memory", "memory.limit_in_bytes", "total_rss"),
+        ("4:memory:/job\n0::/", "memory/job", "memory.limit_in_bytes", "total_rss"),
     ],
 )
-def test_a_containers_limit_counts_less_what_it_cannot_free(tmp_path, monkeypatch, files):
+def test_the_limit_of_a_container_or_a_job_counts(own, folder, limit, used, tmp_path, monkeypatch):
     monkeypatch.setattr(resources, "_CGROUP", tmp_path)
-    (tmp_path / "memory").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    resources.check_fits(3_000_000, "The replay", "Lower it.")
-    with pytest.raises(UsageError, match=r"The replay would take 2\.5 GB, but 3\.0 MB .* Lower it"):
-        resources.check_fits(2_500_000_000, "The replay", "Lower it.")
-
-
-def test_a_container_without_a_limit_has_the_machines_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(resources, "_CGROUP", tmp_path)
-    (tmp_path / "memory.max").write_text("max\n")
-    (tmp_path / "memory.stat").write_text("anon 2000000\n")
-    assert resources.available_bytes() > 10**8
+    monkeypatch.setattr(resources, "_OWN_GROUPS", tmp_path / "own")
+    (tmp_path / "own").write_text(own)
+    (group := tmp_path / folder).mkdir(parents=True, exist_ok=True)
+    (group / "memory.stat").write_text(f"file 900000\n{used} 1000000\n")
+    (group / limit).write_text("max\n")
+    assert resources.available_bytes() > 3_000_000
+    (group / limit).write_text("3000000\n")
+    with pytest.raises(UsageError, match="This would take 2.5 MB, but 2.0 MB .* Lower it."):
+        resources.check_fits(2_500_000, "This", "Lower it.")

@@ -1,5 +1,6 @@
 """How much memory this process can still take, and the refusal of what needs more."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -7,22 +8,32 @@ import psutil
 
 from tf_hrl.core.errors import UsageError
 
-_CGROUP = Path("/sys/fs/cgroup")
-# A container's limit, its statistics and the one for memory that it cannot free: cgroup 2, then 1.
-_CONTAINER_FILES = (
-    ("memory.max", "memory.stat", "anon"),
-    ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
-)
+_CGROUP, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# By controller, which cgroup 2 leaves empty: the file of a group's limit, and the statistic of the
+# memory that it cannot free.
+_LIMITS = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
 
 
 def available_bytes() -> int:
-    """What the machine has free, or what is left of the container's limit if that is less."""
+    """What the machine has free, or what is left of a container's or job's limit if less."""
     available = [psutil.virtual_memory().available]
-    for limit, statistics, used in _CONTAINER_FILES:
-        with suppress(OSError, ValueError, KeyError):  # no container, or a limit of "max"
-            counts = dict(map(str.split, (_CGROUP / statistics).read_text().splitlines()))
-            available.append(int((_CGROUP / limit).read_text()) - int(counts[used]))
+    for controller, (limit, used) in _LIMITS.items():
+        for group in _groups(controller):
+            with suppress(OSError, ValueError, KeyError):  # no such group, or a limit of "max"
+                counts = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+                available.append(int((group / limit).read_text()) - int(counts[used]))
     return max(min(available), 0)
+
+
+def _groups(controller: str) -> Iterator[Path]:
+    """A container limits the root; Slurm and systemd, this process's group or one above it."""
+    own = Path()
+    with suppress(OSError):
+        for line in _OWN_GROUPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+    return (_CGROUP / controller / group for group in (own, *own.parents))
 
 
 def check_fits(size: int, what: str, fix: str) -> None:
