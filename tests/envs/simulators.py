@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from contextlib import suppress
 
 import gymnasium
 import numpy as np
@@ -109,4 +110,21 @@ class Fragile(Wheel):
         return super().step(action)
 
 
+class Doomed(Wheel):
+    """The first copy to take a seventh step removes the file $FUSE, and ends its process."""
+
+    def __init__(self):
+        super().__init__(gives=None)
+        self.steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 7:
+            with suppress(FileNotFoundError):
+                os.remove(os.environ["FUSE"])
+                os._exit(7)
+        return super().step(action)
+
+
+gymnasium.register("Doomed-v0", Doomed)
 gymnasium.register("Fragile-v0", Fragile)

@@ -15,7 +15,7 @@ import psutil
 import pytest
 import tensorflow as tf
 
-from tests import toys
+from tests import commands, toys
 from tests.envs.simulators import Cliff, Exclusive, Fragile, Wheel
 from tests.envs.stepping import assert_same, batch, play, step
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
@@ -79,6 +79,45 @@ def test_a_process_that_hangs_is_ended():
         assert not psutil.pid_exists(process)
     with pytest.raises(UsageError, match="no answer for 0.001 s"):
         batch(Fragile, processes=2, process_timeout=0.001)
+
+
+def test_a_run_whose_process_died_says_so_once_and_resumes_to_the_same_weights(
+    tmp_path, capsys, monkeypatch
+):
+    fuse, config = tmp_path / "fuse", tmp_path / "doomed.gin"
+    config.write_text(
+        """
+train.graph_manager = @BasicRLGraphManager()
+train.report = False
+EnvironmentParameters.env = 'tests.envs.simulators:Doomed-v0'
+EnvironmentParameters.num_envs = 2
+EnvironmentParameters.processes = 2
+AgentParameters.agent = @DQNAgent
+AgentParameters.memory_size = 100
+AgentParameters.updates_per_step = 0.25
+DQNAgent.hidden_sizes = [4]
+ScheduleParameters.heatup_steps = 4
+ScheduleParameters.improve_steps = 12
+ScheduleParameters.steps_between_evaluation_periods = 4
+ScheduleParameters.evaluation_steps = 0
+"""
+    )
+
+    def train(name):
+        flags = "--gin_file", config, "--root_dir", tmp_path / name, "--eager"
+        return commands.command("train", *flags), capsys.readouterr()
+
+    fuse.touch()
+    monkeypatch.setenv("FUSE", str(fuse))
+    status, said = train("broken")
+    assert status == 2
+    [line] = said.err.splitlines()
+    assert "died, with exit status 7" in line
+    status, said = train("broken")
+    assert status == 0
+    assert "Resuming from the checkpoint" in said.out
+    assert train("whole")[0] == 0
+    assert commands.weights(tmp_path / "broken") == commands.weights(tmp_path / "whole")
 
 
 PARENT = """

@@ -1,6 +1,5 @@
 """The program of a process that holds some copies of an environment and answers for them."""
 
-import fcntl
 import inspect
 import os
 import pickle
@@ -98,6 +97,8 @@ def serve(channel: int, lifeline: int) -> None:
 
 def _end_with(lifeline: int) -> None:
     """Has the kernel end this process and its own children, even inside a step that hangs."""
+    import fcntl  # Windows has none, and imports this module without running it.
+
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 

@@ -51,6 +51,8 @@ class ProcessGroup(Simulators):
     def __init__(
         self, recipe: Recipe, rows: int, processes: int, timeout: float, is_further: bool = False
     ) -> None:
+        if sys.platform == "win32":
+            raise UsageError("EnvironmentParameters.processes needs Linux or macOS. Set it to 1.")
         self.rows, processes = rows, min(processes, rows)
         size, fix = processes * _LEAST_BYTES_PER_PROCESS, "Lower EnvironmentParameters.processes."
         check_fits(size, f"{processes:,} processes", fix)
