@@ -127,7 +127,7 @@ def skills():
 def build(env, levels, **env_settings):
     """A built graph without an evaluator, which takes time to make."""
     settings = {
-        "env_params": EnvironmentParameters(env, num_envs=ROWS, **env_settings),
+        "env_params": EnvironmentParameters(env, **{"num_envs": ROWS} | env_settings),
         "schedule_params": ScheduleParameters(evaluation_steps=0),
     }
     if len(levels) == 1:

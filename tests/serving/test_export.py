@@ -1,14 +1,19 @@
+import errno
 import json
+import resource
+import shutil
+import tempfile
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from tests.serving.toy import Counter
+from tests.serving.toy import Counter, columns
 from tf_hrl.core.errors import UsageError
 from tf_hrl.serving.description import read_description, space_from_json, space_to_json
 from tf_hrl.serving.export import export_policy
+from tf_hrl.serving.model import Model
 
 
 def test_the_asset_describes_inputs_outputs_and_spaces(toy_run):
@@ -65,12 +70,45 @@ def test_an_operation_without_a_tflite_builtin_is_named_and_no_version_appears(t
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_full_disk_is_an_os_error_and_no_version_appears(tmp_path, monkeypatch):
-    def save(*arguments):
-        raise tf.errors.ResourceExhaustedError(None, None, "No space left on device")
+@pytest.mark.parametrize("limit", [100, 5000], ids=["the description", "the graph"])
+def test_a_failed_write_gives_its_reason_and_no_version_appears(tmp_path, limit):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, before[1]))
+    try:
+        with pytest.raises(OSError, match="File too large") as caught:
+            export_policy(Counter(), tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert (caught.value.errno, caught.value.filename) == (errno.EFBIG, tempfile.gettempdir())
+    assert list(tmp_path.iterdir()) == []
 
-    monkeypatch.setattr(tf.saved_model, "save", save)
+
+def test_a_full_disk_is_named_and_no_version_appears(tmp_path, monkeypatch):
+    def copy(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(shutil, "copyfile", copy)
     with pytest.raises(OSError, match="No space left") as caught:
         export_policy(Counter(), tmp_path)
     assert caught.value.filename == str(tmp_path)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_graph_checks_shapes_as_tensorflow_serving_does_not(toy_run):
+    step = Model(toy_run / "policy" / "1").signatures["serving_default"]
+
+    def run(**changes):
+        values = columns(3, **changes)
+        return step({name: np.array(values[name], x.dtype) for name, x in step.inputs.items()})
+
+    assert run()["action"].tolist() == [[13, 16]] * 3
+    for changes in ({"observation_arm_position": [[1.0]] * 3}, {"state": [[0.0]]}):
+        with pytest.raises(UsageError, match=r"The shapes must be is_first \(rows,\), state"):
+            run(**changes)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        run(observation_arm_position=[1.0, 2.0, 3.0])
+
+
+def test_an_older_format_is_read(toy_run, monkeypatch):
+    monkeypatch.setattr("tf_hrl.serving.description.FORMAT_VERSION", 2)
+    assert read_description(toy_run / "policy" / "1")["format_version"] == 1

@@ -4,6 +4,9 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from tf_hrl.core.spaces import leaves
+from tf_hrl.core.tensors import specs_of_leaves
+
 
 class Counter:
     """action = gain * position + offset of the door; directive_1 = steps since is_first."""
@@ -15,6 +18,8 @@ class Counter:
         }
     )
     action_space = spaces.Box(-100, 100, (2,))
+    observation_spec = specs_of_leaves(leaves(observation_space))
+    mask_name = None
     state_size = 1
     notes = ["preprocess_obs is not exported."]
 

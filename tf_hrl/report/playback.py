@@ -8,14 +8,16 @@ import numpy as np
 import tensorflow as tf
 
 from tf_hrl.core.random import derive_seed
-from tf_hrl.core.spaces import ACHIEVED_GOAL, is_goal_dict, join, leaves, split
+from tf_hrl.core.spaces import ACHIEVED_GOAL, ACTION_MASK, is_goal_dict, join, leaves, split
 from tf_hrl.core.tensors import compiled
 from tf_hrl.envs.adapter import GymnasiumAdapter
-from tf_hrl.envs.factory import as_batch, evaluation_kwargs, make_one
+from tf_hrl.envs.batch import BatchedEnvironment
+from tf_hrl.envs.factory import as_batch, make_batch
+from tf_hrl.envs.host.simulators import read_mask
+from tf_hrl.envs.masks import MaskLayout
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.envs.tasks.layouts import Layout
-from tf_hrl.envs.tensor import TensorEnvironment
-from tf_hrl.envs.wrappers import get_env
+from tf_hrl.envs.wrappers import get_env, step_limit
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.hierarchy.policy import Policy
 
@@ -24,8 +26,9 @@ class Actor(Protocol):
     """What `load_policy` gives."""
 
     directives: dict[str, np.ndarray]
+    mask_name: str | None
 
-    def act(self, observation: Any, is_first: Any = False) -> Any: ...
+    def act(self, observation: Any, is_first: Any = False, action_mask: Any = None) -> Any: ...
 
 
 class LiveActor:
@@ -35,9 +38,12 @@ class LiveActor:
         self._space, self._step = policy.observation_space, compiled(policy.step, xla=False)
         self._state = tf.zeros([1, policy.state_size])
         self.directives: dict[str, np.ndarray] = {}
+        self.mask_name = policy.mask_name
 
-    def act(self, observation: Any, is_first: Any = False) -> Any:
+    def act(self, observation: Any, is_first: Any = False, action_mask: Any = None) -> Any:
         inputs = _as_batch_of_one(self._space, observation)
+        if action_mask is not None:
+            inputs[ACTION_MASK] = tf.constant(action_mask[None])
         outputs = self._step(inputs, tf.constant([is_first]), self._state)
         self._state = outputs.pop("state")
         self.directives = {name: x.numpy()[0] for name, x in outputs.items()}
@@ -55,35 +61,43 @@ class Playback:
     """One copy of the evaluation environment, and what is known of its geometry.
 
     Without the levels' parameters, every directive of two or more numbers is taken for a point.
+    `beside` is a batch of the environment that is open meanwhile: if no further copy can be made,
+    this raises `SecondCopyError`. Otherwise only one copy is open at a time.
     """
 
     def __init__(
-        self, parameters: EnvironmentParameters, levels: Sequence[AgentParameters] | None = None
+        self,
+        parameters: EnvironmentParameters,
+        levels: Sequence[AgentParameters] | None = None,
+        beside: BatchedEnvironment | None = None,
     ) -> None:
-        made = make_one(parameters, evaluation_kwargs(parameters))
-        if isinstance(made, TensorEnvironment):
-            task, task.max_frames = made, parameters.max_frames or made.max_frames
-            made = get_env(GymnasiumAdapter(lambda: task))
-        self.env = made
-        self._batch = as_batch(made)
-        self._most_steps = made.max_frames or parameters.max_eval_frames
+        in_this_process = dataclasses.replace(parameters, processes=1, log_info=())
+        self._batch = make_batch(in_this_process, 1, evaluation=True, like=beside)
+        if self._batch.in_graph:
+            task, task.max_frames = self._batch.model, self._batch.max_frames
+            self._batch = as_batch(get_env(GymnasiumAdapter(lambda: task)))
+        self.env = made = self._batch.model
+        self._most_steps = step_limit(made) or max(parameters.max_eval_frames, made.max_frames or 0)
         layout = self._batch.declared("layout")
         self.layout = layout if isinstance(layout, Layout) else None
         self._goal_spaces = None if levels is None else _plane_goals(levels, self._batch)
 
     @classmethod
     def for_drawing(
-        cls, parameters: EnvironmentParameters, levels: Sequence[AgentParameters] | None = None
+        cls,
+        parameters: EnvironmentParameters,
+        levels: Sequence[AgentParameters] | None = None,
+        beside: BatchedEnvironment | None = None,
     ) -> "Playback":
         """One whose environment renders RGB arrays, if it can."""
-        playback = cls(parameters, levels)
+        playback = cls(parameters, levels, beside)
         simulator = playback.env.internal_env.unwrapped
         if "rgb_array" not in simulator.metadata.get("render_modes", ()):
             return playback
         if isinstance(parameters.env, str) and not isinstance(simulator, GymnasiumAdapter):
+            kwargs = {**playback._batch.evaluation_arguments(), "render_mode": "rgb_array"}
             playback.close()  # Some simulators set their renderer up only when they are made.
-            kwargs = evaluation_kwargs(parameters) | {"render_mode": "rgb_array"}
-            return cls(dataclasses.replace(parameters, eval_kwargs=kwargs), levels)
+            return cls(dataclasses.replace(parameters, eval_kwargs=kwargs), levels, beside)
         simulator.render_mode = "rgb_array"
         return playback
 
@@ -109,7 +123,7 @@ class Playback:
         observation = self.env.reset(derive_seed(seed, "playback", number) % 2**32)
         drawn, subgoals = self._levels_in_plane(observation), {}
         for step in range(self._most_steps):
-            action = actor.act(observation, is_first=step == 0)
+            action = actor.act(observation, step == 0, **self._mask_for(actor, observation))
             subgoals = {
                 level: directive[:2]
                 for name, directive in sorted(actor.directives.items())
@@ -124,6 +138,12 @@ class Playback:
 
     def close(self) -> None:
         self._batch.close()
+
+    def _mask_for(self, actor: Actor, observation: Any) -> dict[str, np.ndarray]:
+        if (source := self._batch.mask_source) is None or actor.mask_name != ACTION_MASK:
+            return {}
+        layout = MaskLayout(self.env.observation_space, self.env.action_space, source)
+        return {"action_mask": read_mask(layout, self.env, observation, is_last=False)}
 
     def _levels_in_plane(self, observation: Any) -> list[int] | None:
         if self._goal_spaces is None:

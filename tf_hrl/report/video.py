@@ -18,6 +18,7 @@ from PIL import Image, ImageDraw
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.envs.adapter import GymnasiumAdapter
+from tf_hrl.envs.making import SecondCopyError
 from tf_hrl.envs.tasks import drawing
 from tf_hrl.graph import Callback
 from tf_hrl.report.playback import Actor, LiveActor, Playback
@@ -72,7 +73,14 @@ def dumping_videos(graph: Any, folder: Path, best_line: Line | None) -> Iterator
     if not suffixes:
         yield []
         return
-    with closing(Playback.for_drawing(graph.env_params, graph.agents_params)) as playback:
+    try:
+        playback = Playback.for_drawing(graph.env_params, graph.agents_params, graph.collector.env)
+    except SecondCopyError as error:
+        raise UsageError(
+            f"{error} Videos during training need a copy of their own. Turn dump_gifs and dump_mp4 "
+            "off, and record one afterwards with `tf-hrl evaluate --video`."
+        ) from None
+    with closing(playback):
         check_drawable(playback)
         yield [_Dumper(playback, LiveActor(graph.policy), folder, suffixes, best_line)]
 

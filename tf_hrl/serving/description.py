@@ -12,6 +12,9 @@ from tf_hrl.core.errors import UsageError
 FILE_NAME = "policy.json"
 FORMAT_VERSION = 1
 
+_ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_DESCRIBED = (spaces.Dict, spaces.Tuple, *_ARRAYS)
+
 
 def read_description(version: Path) -> dict[str, Any]:
     """The description of the model in a version folder."""
@@ -25,21 +28,27 @@ def read_description(version: Path) -> dict[str, Any]:
         format_version = description["format_version"]
     except (OSError, ValueError, LookupError, TypeError):
         raise damaged from None
-    if format_version != FORMAT_VERSION:
+    if format_version not in range(1, FORMAT_VERSION + 1):
         raise UsageError(
-            f"{path} has format version {format_version!r}, and this tf_hrl reads version "
-            f"{FORMAT_VERSION}. Upgrade tf_hrl."
+            f"{path} has format version {format_version!r}, and this tf_hrl reads up to "
+            f"version {FORMAT_VERSION}. Upgrade tf_hrl."
         )
     if not {"inputs", "outputs", "observation_space", "action_space"} <= description.keys():
         raise damaged
-    return description
+    return {"action_mask": None, "left_out": [], "notes": []} | description
+
+
+def key_to_json(key: Any) -> Any:
+    """A key of an observation. One that JSON has no type for, such as an enum, becomes its text."""
+    return key if key is None or isinstance(key, str | int | float) else str(key)
 
 
 def space_to_json(space: Any) -> dict[str, Any]:
-    """A gymnasium space as plain data."""
+    """A gymnasium space as plain data. What is no array is left out, or in a tuple is ()."""
     if isinstance(space, spaces.Dict):
-        children = [space_to_json(child) for child in space.values()]
-        return {"type": "Dict", "keys": list(space.keys()), "spaces": children}
+        kept = {key_to_json(key): x for key, x in space.items() if isinstance(x, _DESCRIBED)}
+        children = [space_to_json(child) for child in kept.values()]
+        return {"type": "Dict", "keys": list(kept), "spaces": children}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [space_to_json(child) for child in space]}
     if isinstance(space, spaces.Discrete):
@@ -48,6 +57,8 @@ def space_to_json(space: Any) -> dict[str, Any]:
         return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
     if isinstance(space, spaces.MultiBinary):
         return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    if not isinstance(space, spaces.Box):
+        return space_to_json(spaces.Tuple([]))
     return {
         "type": "Box",
         "shape": list(space.shape),

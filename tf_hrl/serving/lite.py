@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 import tensorflow as tf
-from tensorflow.lite.python.convert_phase import ConverterError
 
 from tf_hrl.core.errors import UsageError
 
@@ -19,7 +18,7 @@ def write_tflite(model_dir: Path) -> None:
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
     try:
         (model_dir / TFLITE_FILE).write_bytes(converter.convert())
-    except ConverterError as error:
+    except Exception as error:  # The converter's own error has no public name.
         operations = sorted(set(re.findall(r"'tf\.(\w+)' op is neither", str(error))))
         if not operations:
             raise

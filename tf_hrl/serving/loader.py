@@ -1,13 +1,14 @@
 """Runs an exported policy from Python. TensorFlow is imported when the first one is loaded."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import Leaf, leaves, pick
-from tf_hrl.serving.description import space_from_json
+from tf_hrl.core.spaces import ACTION_MASK
+from tf_hrl.serving.description import key_to_json, space_from_json
 from tf_hrl.serving.tensors import check_inputs
 from tf_hrl.serving.versions import find_version
 
@@ -20,6 +21,8 @@ class LoadedPolicy:
         description: The model's JSON asset.
         observation_space: The gymnasium space of one environment's observations.
         action_space: The gymnasium space of its actions.
+        mask_name: The input that holds the action mask, or None. If it is "action_mask", `act`
+            needs that argument.
         directives: `directive_1`, `directive_2`, ... as of the latest action.
     """
 
@@ -32,9 +35,11 @@ class LoadedPolicy:
         self.observation_space = space_from_json(model.description["observation_space"])
         self.action_space = space_from_json(model.description["action_space"])
         self.directives: dict[str, np.ndarray] = {}
-        self._leaves = leaves(self.observation_space)
+        self.mask_name: str | None = (model.description["action_mask"] or {}).get("input")
+        inputs = model.description["inputs"]
+        self._paths = {name: x["path"] for name, x in inputs.items() if "path" in x}
         self._step = model.signatures[DEFAULT_SIGNATURE]
-        self._state_size = model.description["inputs"]["state"]["shape"][1]
+        self._state_size = inputs["state"]["shape"][1]
         self._state: np.ndarray | None = None
 
     def reset(self) -> None:
@@ -42,20 +47,23 @@ class LoadedPolicy:
         self._state = None
         self.directives = {}
 
-    def act(self, observation: Any, is_first: Any = False) -> Any:
+    def act(self, observation: Any, is_first: Any = False, action_mask: Any = None) -> Any:
         """The action for one observation, or the actions for a batch of them.
 
         Args:
             observation: As the environment gives it, with dicts and tuples. In a batch every
                 array has one more axis in front, as in gymnasium's vector environments.
             is_first: Whether an episode starts here: one flag, or one for each row.
+            action_mask: What the environment's `action_masks()` or `info["action_mask"]` gives,
+                if the policy was trained with that. One in the observation is found there.
         """
-        inputs = {name: _entry(observation, leaf) for name, leaf in self._leaves.items()}
+        inputs = {name: _entry(observation, path) for name, path in self._paths.items()}
         is_batch = self._is_batch(inputs)
         if not is_batch:
             inputs = {name: array[None] for name, array in inputs.items()}
         rows = len(next(iter(inputs.values())))
         inputs |= self._memory(rows, np.asarray(is_first, bool))
+        inputs |= self._mask(observation, action_mask, rows)
 
         outputs = self._step(check_inputs(self._step.inputs, inputs))
         self._state = outputs.pop("state")
@@ -66,14 +74,35 @@ class LoadedPolicy:
         return action
 
     def _is_batch(self, inputs: dict[str, np.ndarray]) -> bool:
-        name, leaf = next(iter(self._leaves.items()))
-        shape = inputs[name].shape
-        if leaf.shape not in (shape, shape[1:]):
+        name = next(iter(inputs))
+        shape, of_row = inputs[name].shape, self._step.inputs[name].shape[1:]
+        if of_row not in (shape, shape[1:]):
             raise UsageError(
-                f"{name!r} must have the shape {list(leaf.shape)}, with one more axis in front "
+                f"{name!r} must have the shape {list(of_row)}, with one more axis in front "
                 f"for a batch, not {list(shape)}."
             )
-        return shape != leaf.shape
+        return shape != of_row
+
+    def _mask(self, observation: Any, mask: Any, rows: int) -> dict[str, np.ndarray]:
+        """The input `action_mask`, if the model has it."""
+        if self.mask_name != ACTION_MASK:
+            if mask is not None and self.mask_name is None:
+                raise UsageError("The policy was trained without masks. Leave action_mask out.")
+            return {}
+        if mask is None and isinstance(observation, Mapping):
+            mask = observation.get(ACTION_MASK)
+        if mask is None:
+            raise UsageError(
+                "The policy was trained with action masks. Pass action_mask, as the environment's "
+                'action_masks() or info["action_mask"] gives it.'
+            )
+        size = self._step.inputs[ACTION_MASK].shape[1]
+        flags = _flags(mask, rows)
+        if flags is None or flags.shape[1] != size:
+            raise UsageError(
+                f"action_mask must be {size} flags for each of {rows} rows, not {mask!r:.100}."
+            )
+        return {ACTION_MASK: flags}
 
     def _memory(self, rows: int, is_first: np.ndarray) -> dict[str, np.ndarray]:
         """The inputs `is_first` and `state`."""
@@ -98,12 +127,27 @@ def load_policy(path: str | Path) -> LoadedPolicy:
     return LoadedPolicy(find_version(path))
 
 
-def _entry(observation: Any, leaf: Leaf) -> np.ndarray:
-    where = "observation" + "".join(f"[{key!r}]" for key in leaf.path)
+def _entry(observation: Any, path: Sequence[Any]) -> np.ndarray:
     try:
-        return np.asarray(pick(observation, leaf.path))
+        for key in path:
+            if isinstance(observation, Mapping) and key not in observation:
+                observation = {key_to_json(each): x for each, x in observation.items()}
+            observation = observation[key]
+        return np.asarray(observation)
     except (LookupError, TypeError, ValueError):
+        where = "observation" + "".join(f"[{key!r}]" for key in path)
         raise UsageError(
             f"The policy needs an array at {where}. Pass the observation as the environment gives "
             "it; in a batch, stack each entry."
         ) from None
+
+
+def _flags(mask: Any, rows: int) -> np.ndarray | None:
+    """A row of flags for each row. A tuple, or for one row a list, may have a part per element."""
+    in_parts = isinstance(mask, tuple) or (isinstance(mask, list) and rows == 1)
+    try:
+        parts = [np.asarray(part).reshape(rows, -1) for part in (mask if in_parts else [mask])]
+        joined = np.concatenate(parts, axis=1)
+    except ValueError:
+        return None
+    return joined != 0 if joined.dtype.kind in "biuf" else None

@@ -1,5 +1,6 @@
 """What evaluation can play: the live levels, or an export."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
@@ -29,16 +30,20 @@ class Player(Protocol):
 
 
 class ExportPlayer:
-    """Plays the `serving_default` signature of a SavedModel."""
+    """Plays the `serving_default` signature of a SavedModel, on inputs as `prepare` leaves them."""
 
-    def __init__(self, signature: Any) -> None:
-        self._signature = signature
-        size = signature.structured_input_signature[1]["state"].shape[1]
+    def __init__(
+        self, signature: Any, prepare: Callable[[Observation], Observation] = dict
+    ) -> None:
+        self._signature, self._prepare = signature, prepare
+        self._inputs = signature.structured_input_signature[1]
+        size = self._inputs["state"].shape[1]
         self.state_spec, self.level_names = (spec(size), spec(dtype=tf.bool)), list[str]()
 
     def act(self, state: Nest, observation: Observation) -> tuple[Nest, tf.Tensor, Metrics]:
         memory, started = state
-        outputs = self._signature(**observation, is_first=~started, state=memory)
+        inputs = {name: x for name, x in observation.items() if name in self._inputs}
+        outputs = self._signature(**self._prepare(inputs), is_first=~started, state=memory)
         return (outputs["state"], tf.ones_like(started)), outputs["action"], {}
 
     def observe(

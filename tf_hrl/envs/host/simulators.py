@@ -278,7 +278,7 @@ class WrapperGroup(Simulators):
                 raise _mismatch(name, leaf, f"has the shape {array.shape}")
             batch[name][index] = array
         if self._has_own_mask:
-            batch[ACTION_MASK][index] = _read_mask(self._mask, member, observation, is_last)
+            batch[ACTION_MASK][index] = read_mask(self._mask, member, observation, is_last)
 
     def _checked(self, batch: Arrays) -> Arrays:
         for name, (low, high) in self._ranges.items():
@@ -289,7 +289,7 @@ class WrapperGroup(Simulators):
         return batch
 
 
-def _read_mask(layout: Any, member: GymWrapper, observation: Any, is_last: bool) -> Any:
+def read_mask(layout: Any, member: GymWrapper, observation: Any, is_last: bool) -> Any:
     """An episode's last observation is not acted on, so it need not have a mask."""
     if layout.source == masks.FROM_ENTRY:
         mask = observation["action_mask"]
