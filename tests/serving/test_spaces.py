@@ -36,7 +36,8 @@ class Doors(gymnasium.Env):
 
     def __init__(self, source="info"):
         self.source = source
-        entries = {"温度": UNIT, "湿度": UNIT, "mission": spaces.Text(5), Side.LEFT: UNIT}
+        entries = {"温度": UNIT, "湿度": UNIT, "mission": spaces.Text(5)}
+        entries["arms"] = spaces.Dict({Side.LEFT: UNIT})
         entries["pair"] = spaces.Tuple([spaces.Text(5), UNIT])
         if source == "entry":
             entries["action_mask"] = spaces.MultiBinary(5)
