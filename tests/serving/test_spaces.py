@@ -111,7 +111,7 @@ def test_the_server_obeys_the_mask_and_refuses_an_empty_one(doors):
     with running_server(doors.version.parent) as url:
         assert predict([0, 0, 1, 0, 1])[1]["outputs"]["action"] == [[3, 1]]
         status, answer = predict([0, 0, 1, 0, 0])
-    problem = f"'{doors.policy.mask_name}' must allow an action, and allows none in row 0."
+    problem = f"{doors.policy.mask_name} must allow an action, and allows none in row 0."
     assert (status, answer) == (400, {"error": problem})
 
 

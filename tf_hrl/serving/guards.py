@@ -22,7 +22,7 @@ def check_shapes(inputs: Mapping[str, tf.Tensor]) -> tf.Operation:
 def check_mask(name: str, mask: tf.Tensor, choices: Sequence[int]) -> tf.Operation:
     """Fails if a row's mask allows no action."""
     empty = tf.cast(_is_empty(mask, choices), tf.int32)
-    message = f"tf_hrl: '{name}' must allow an action, and allows none in row"
+    message = f"tf_hrl: {name} must allow an action, and allows none in row"
     return tf.Assert(tf.reduce_sum(empty) == 0, [message, tf.argmax(empty, output_type=tf.int32)])
 
 
