@@ -20,6 +20,8 @@ from tests.envs.simulators import Cliff, Exclusive, Fragile, Wheel
 from tests.envs.stepping import assert_same, batch, play, step
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.envs.factory import SecondCopyError
+from tf_hrl.envs.host.processes import ProcessGroup
+from tf_hrl.envs.making import Recipe
 from tf_hrl.graph import EnvironmentEpisodes
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="processes need POSIX")
@@ -69,14 +71,16 @@ def test_a_process_has_no_tensorflow_outlasts_ctrl_c_and_errors_and_reports_its_
     assert not psutil.pid_exists(first)
 
 
-def test_a_process_that_hangs_is_ended():
+def test_a_process_that_hangs_is_ended_but_has_longer_to_start(monkeypatch):
+    ProcessGroup(Recipe(Fragile, {}, None, 2), 1, 1, timeout=0.001).close()
     with closing(batch(Fragile, processes=2)) as env:
         env.reset(0)
         process = env.declared("process")
-        env.simulators._children[0]._timeout = 0.1  # Starting may take far longer.
+        env.simulators._children[0]._timeout = 0.1  # Earlier answers may be slow on a busy machine.
         with pytest.raises(UsageError, match="environment 0 hung.*process_timeout"):
             step(env, 3)
         assert not psutil.pid_exists(process)
+    monkeypatch.setattr("tf_hrl.envs.host.processes._SECONDS_TO_START", 0)
     with pytest.raises(UsageError, match="no answer for 0.001 s"):
         batch(Fragile, processes=2, process_timeout=0.001)
 

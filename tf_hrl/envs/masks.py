@@ -84,11 +84,6 @@ class MaskLayout:
         """Whether one row's mask allows an action."""
         return bool(mask.ravel()[self._starts + action.ravel() - self._first_choices].all())
 
-    def first_allowed(self, mask: np.ndarray) -> np.ndarray:
-        """An action that one row's mask allows, unless it is empty."""
-        choices = [x.argmax() for x in np.split(mask.ravel() != 0, self._starts[1:])]
-        return (choices + self._first_choices).reshape(self._actions.shape)
-
     def empty_error(self, where: str) -> UsageError:
         """The refusal of an empty mask on an observation that has to be acted on."""
         return UsageError(

@@ -43,6 +43,7 @@ class EnvironmentParameters:
         processes: With more than 1, gymnasium environments are spread over that many other
             processes, which step at the same time. The results are the same.
         process_timeout: Seconds after which one of those that gives no answer counts as hung.
+            It has 120 more to start.
         single_copy: Never to make a second copy, so that evaluation uses the training one. By
             default that happens once making a second copy has failed.
         seed_once: Whether to seed only each copy's first reset. A resumed run then begins new

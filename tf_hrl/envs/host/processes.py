@@ -32,6 +32,7 @@ _PROGRAM = (
     "serve(int(sys.argv[1]), int(sys.argv[2]))"
 )
 _LEAST_BYTES_PER_PROCESS = 30 * 2**20
+_SECONDS_TO_START = 120.0  # beyond the timeout, which suits a step rather than imports and loading
 _SECONDS_TO_CLOSE = 10.0
 _LONGEST_WAIT = 2e6  # seconds; the system counts them as milliseconds in 32 bits
 _RESUME = "The same command resumes a run from its last checkpoint."
@@ -121,7 +122,7 @@ class ProcessGroup(Simulators):
         made, failures = [], []
         for child in self._children:
             try:
-                made.append(child.receive())
+                made.append(child.receive(grace=_SECONDS_TO_START))
             except UserEnvironmentError as error:
                 failures.append(error)
         if failures and (made or is_further):
@@ -184,8 +185,8 @@ class _Child:
         with suppress(ConnectionError):  # `receive` says what became of it
             self._connection.send_bytes(request)
 
-    def receive(self) -> Any:
-        answer = pickle.loads(self._receive_bytes())
+    def receive(self, grace: float = 0.0) -> Any:
+        answer = pickle.loads(self._receive_bytes(grace))
         if isinstance(answer, Failure):
             raise answer.error from answer.cause
         return answer
@@ -202,26 +203,28 @@ class _Child:
             self._process.wait()
         self._lifeline.close()
 
-    def _receive_bytes(self) -> bytes:
-        first, last = self.rows[0], self.rows[-1]
-        whose = f"environment {first}" if first == last else f"environments {first} to {last}"
+    def _receive_bytes(self, grace: float = 0.0) -> bytes:
         with suppress(EOFError, ConnectionError):
-            if self._connection.poll(self._timeout):
+            if self._connection.poll(timeout := self._timeout + grace):
                 answer, self._owes_answer = self._connection.recv_bytes(), False
                 return answer
             if self._process.poll() is None:
                 self.end(deadline=0)
                 raise UsageError(
-                    f"The process of {whose} hung: it gave no answer for {self._timeout:g} s, and "
-                    "was ended. If it is only slow, raise EnvironmentParameters.process_timeout. "
-                    + _RESUME
+                    f"{self._name()} hung: it gave no answer for {timeout:g} s, and was ended. If "
+                    f"it is only slow, raise EnvironmentParameters.process_timeout. {_RESUME}"
                 )
         self.end(time.monotonic() + _SECONDS_TO_CLOSE)
         status = self._process.returncode
         how = (
             f"exit status {status}" if status >= 0 else f"the signal {signal.strsignal(-status)!r}"
         )
-        raise UsageError(f"The process of {whose} died, with {how}. {_RESUME}")
+        raise UsageError(f"{self._name()} died, with {how}. {_RESUME}")
+
+    def _name(self) -> str:
+        first, last = self.rows[0], self.rows[-1]
+        whose = f"environment {first}" if first == last else f"environments {first} to {last}"
+        return f"The process of {whose}"
 
 
 def _close_all(children: Sequence[_Child]) -> None:

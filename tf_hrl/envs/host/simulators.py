@@ -248,11 +248,10 @@ class WrapperGroup(Simulators):
         """One step of the first copy through all its wrappers, with an action that is allowed."""
         observation, actions = self._trial_reset(), copy.deepcopy(self.description.action_space)
         actions.seed(0)
-        action = actions.sample()
-        if self._mask is not None:
-            if self._mask.is_empty(mask := observation[self._mask.name])[0]:
-                raise self._mask.empty_error("at step 0 of an episode")
-            action = self._mask.first_allowed(mask[0])
+        mask = None
+        if self._mask is not None and self._mask.is_empty(mask := observation[self._mask.name])[0]:
+            raise self._mask.empty_error("at step 0 of an episode")
+        action = masks.random_action(actions, mask)
         fast, self._fast = self._fast, None
         observation, [(reward, *_)] = self.step(np.zeros(1, int), np.asarray(action)[None])
         self._fast = fast
