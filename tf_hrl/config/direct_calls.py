@@ -24,7 +24,7 @@ class BuiltOnCopy:
         self._key, self._build = (selector, parameter), build
 
     def __deepcopy__(self, memo: Any) -> Any:
-        supplied = getattr(_thread, "supplied", set())
+        supplied: set[tuple[str, str]] = getattr(_thread, "supplied", set())
         if self._key in supplied:
             supplied.remove(self._key)
             return None

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,6 @@ from tf_hrl.config.references import BoundReference, FreshArguments, Recipe
 from tf_hrl.config.registry import SINGLETON, Registry
 from tf_hrl.config.statements import Binding, map_leaves, scoped, to_gin
 from tf_hrl.core.errors import UsageError
-from tf_hrl.envs.parameters import EnvironmentParameters
 
 # Each copy of an environment is a call with these, so each gets values of its own.
 _COPIES_ARGUMENTS = ("kwargs", "eval_kwargs")
@@ -155,8 +155,11 @@ def _arrive(direct: list[Call], has_direct_calls: bool) -> Maker:
 
 
 def _takes_copies_arguments(call: Call) -> bool:
-    target = call.configurable.target
-    return inspect.isclass(target) and issubclass(target, EnvironmentParameters)
+    # Not imported here: a simulator's process gets its maker, and must not load TensorFlow.
+    target, module = call.configurable.target, sys.modules.get("tf_hrl.envs.parameters")
+    if module is None or not inspect.isclass(target):
+        return False
+    return issubclass(target, module.EnvironmentParameters)
 
 
 def _is_for_each_copy(call: Call, name: str) -> bool:

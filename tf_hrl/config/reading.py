@@ -117,7 +117,7 @@ def _read_text(
         if isinstance(statement, config_parser.BindingStatement):
             scope, name, parameter, value, _ = statement
             if scope and parameter == "value" and name in _MACRO:
-                scope, name, parameter = *scope.rpartition("/")[::2], ""
+                (scope, _, name), parameter = scope.rpartition("/"), ""
             config.bindings.append(Binding(scope, name, parameter, value, location))
         elif isinstance(statement, config_parser.ImportStatement):
             if statement.module.partition(".")[0] == "__gin__":
