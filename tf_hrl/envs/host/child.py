@@ -79,6 +79,11 @@ class _Server:
         return self.group.declared(name)(*arguments, **keywords)
 
 
+def pickled_for(request: str, message: Any) -> bytes:
+    """Steps and resets carry only numbers, for which plain pickle is several times as fast."""
+    return (pickle if request in ("step", "reset_rows") else cloudpickle).dumps(message, 5)
+
+
 def serve(channel: int, lifeline: int) -> None:
     """Answers requests on the descriptor `channel` until it closes.
 
@@ -107,7 +112,7 @@ def _answer(server: _Server, request: bytes) -> bytes:
     try:
         name, arguments = pickle.loads(request)
         method = getattr(server, name, None) or getattr(server.group, name)
-        return cloudpickle.dumps(method(*arguments))
+        return pickled_for(name, method(*arguments))
     except Exception as error:
         cause = error.__cause__ and _with_traceback(error.__cause__)
         return cloudpickle.dumps(Failure(_with_traceback(error), cause))

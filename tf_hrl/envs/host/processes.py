@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import pickle
+import selectors
 import signal
 import subprocess
 import sys
@@ -19,7 +20,7 @@ import numpy as np
 
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.resources import check_fits
-from tf_hrl.envs.host.child import Failure, Method, PickledEntryPoint
+from tf_hrl.envs.host.child import Failure, Method, PickledEntryPoint, pickled_for
 from tf_hrl.envs.host.goal_contract import GoalContract
 from tf_hrl.envs.host.goal_functions import Scores
 from tf_hrl.envs.host.simulators import Arrays, Reading, Result, Simulators
@@ -164,6 +165,8 @@ class _Child:
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
                 env={"TF_FORCE_GPU_ALLOW_GROWTH": "true", **os.environ},
             )
+        self._answers = selectors.DefaultSelector()  # `Connection.poll` would make one each time.
+        self._answers.register(self._connection, selectors.EVENT_READ)
         self._owes_answer = False
 
     def ask(self, name: str, *arguments: Any) -> Any:
@@ -174,7 +177,7 @@ class _Child:
         if self._owes_answer:  # Another process's failure left this answer unread.
             self._receive_bytes()
         try:
-            request = cloudpickle.dumps((name, arguments))
+            request = pickled_for(name, (name, arguments))
         except Exception as error:
             raise UsageError(
                 f"The environment cannot be sent to another process: {error}. Open files, "
@@ -192,6 +195,7 @@ class _Child:
         return answer
 
     def begin_closing(self) -> None:
+        self._answers.close()
         self._connection.close()
 
     def end(self, deadline: float) -> None:
@@ -205,7 +209,7 @@ class _Child:
 
     def _receive_bytes(self, grace: float = 0.0) -> bytes:
         with suppress(EOFError, ConnectionError):
-            if self._connection.poll(timeout := self._timeout + grace):
+            if self._answers.select(timeout := self._timeout + grace):
                 answer, self._owes_answer = self._connection.recv_bytes(), False
                 return answer
             if self._process.poll() is None:
