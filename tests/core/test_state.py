@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.running_means import RunningMeans
-from tf_hrl.core.tensors import Packer, select, specs_of
+from tf_hrl.core.tensors import Packer, batch_size_of, select, specs_of
 from tf_hrl.core.variables import NestVariable, Stateful, counter, load_variables, named_variables
 
 NEST = {
@@ -26,6 +26,10 @@ def test_unpack_undoes_pack():
     packer = Packer(specs_of(NEST))
     assert packer.pack(NEST).shape == (2, 9)
     assert_same(packer.unpack(packer.pack(NEST)), NEST)
+
+
+def test_rows_are_counted_under_keys_that_cannot_be_sorted():
+    assert batch_size_of({"text": {}, 1: ((), tf.zeros([3, 2])), "a": tf.zeros([3])}) == 3
 
 
 def test_select_takes_whole_rows_even_of_a_square_matrix():

@@ -1,7 +1,7 @@
 """Operations on nests of batched tensors, whose first axis is the environment row."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -54,8 +54,17 @@ def flatten_rows(x: tf.Tensor, dtype: tf.DType = tf.float32) -> tf.Tensor:
 
 def batch_size_of(nest: Nest) -> Any:
     """The number of rows: an int where it is static, else a tensor."""
-    first = tf.nest.flatten(nest)[0]
+    first = next(_tensors_in(nest))
     return tf.shape(first)[0] if first.shape[0] is None else first.shape[0]
+
+
+def _tensors_in(nest: Nest) -> Iterator[Any]:
+    """Unlike `tf.nest`, it does not sort keys, which an observation may have of several types."""
+    if not isinstance(nest, Mapping | tuple | list):
+        yield nest
+        return
+    for part in nest.values() if isinstance(nest, Mapping) else nest:
+        yield from _tensors_in(part)
 
 
 def spec(*shape: int, dtype: Any = tf.float32) -> tf.TensorSpec:
