@@ -116,6 +116,7 @@ class Doomed(Wheel):
     def __init__(self):
         super().__init__(gives=None)
         self.steps = 0
+        assert "tensorflow" not in sys.modules  # not even through a config's kwargs
 
     def step(self, action):
         self.steps += 1
