@@ -3,8 +3,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests import toys
 from tests.agents.batches import CONTINUOUS, DISCRETE, batch, exploring, same_features
 from tf_hrl.agents import PPOAgent
+from tf_hrl.core import resources
+from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.transitions import Rollout, Transition
 
@@ -73,3 +76,10 @@ def test_an_update_makes_the_better_actions_likelier(spaces):
     agent.learn_from_batch(Rollout(steps, ends, ~ends), Rng(0))
     gain = (agent.annotate(observation, action, None) - logp).numpy()
     assert gain[is_good].mean() > 0 > gain[~is_good].mean()
+
+
+def test_a_rollout_whose_activations_cannot_fit_is_refused(monkeypatch):
+    graph = toys.build([toys.level("ppo")], toys.counter("tensor"), eager=False)
+    monkeypatch.setattr(resources, "available_bytes", lambda: 10)
+    with pytest.raises(UsageError, match="^Valuing a rollout .* Lower PPOAgent.rollout_steps or"):
+        graph.train_and_act(1)

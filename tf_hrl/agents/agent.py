@@ -172,6 +172,10 @@ class Agent(Stateful):
         check_fits(4 * _COPIES_OF_WEIGHTS * weights, what, f"Lower {self.setting(settings)}.")
         self._hidden_floats += count * sum(sizes)
 
+    def _bytes_per_sample(self) -> int:
+        """What one observation and the activations for it take."""
+        return 4 * (encoder_widths(self.spaces.observation)[1] + self._hidden_floats)
+
     def require_continuous_actions(self) -> None:
         """Refuses a discrete action space."""
         if self.spaces.is_discrete:
@@ -192,6 +196,5 @@ class Agent(Stateful):
 
 def check_batch_fits(agent: Agent) -> None:
     """Refuses a replayed batch that memory cannot hold, with its next observations."""
-    floats = encoder_widths(agent.spaces.observation)[1] + agent._hidden_floats
-    what = f"A batch of {agent.batch_size:,} transitions"
-    check_fits(4 * 2 * floats * agent.batch_size, what, f"Lower {agent.setting('batch_size')}.")
+    what, size = f"A batch of {agent.batch_size:,} transitions", 2 * agent.batch_size
+    check_fits(size * agent._bytes_per_sample(), what, f"Lower {agent.setting('batch_size')}.")

@@ -15,6 +15,7 @@ from tf_hrl.agents.targets import (
 )
 from tf_hrl.core.checks import check_count, check_positive, check_range, check_sizes
 from tf_hrl.core.random import Rng
+from tf_hrl.core.resources import check_fits
 from tf_hrl.core.tensors import as_count, as_float
 from tf_hrl.core.transitions import Features, Rollout
 from tf_hrl.networks.heads import PolicyAndValue
@@ -116,6 +117,7 @@ class PPOAgent(Agent):
         return self.network(observation)[2]
 
     def learn_from_batch(self, batch: Rollout, rng: Rng) -> dict[str, tf.Tensor]:
+        self._check_rollout_fits(batch.valid.shape.num_elements())
         samples, valid = self._estimate(batch), tf.reshape(batch.valid, [-1])
         slots = valid.shape[0]
         size = min(self.batch_size, slots)
@@ -137,6 +139,11 @@ class PPOAgent(Agent):
         means = tf.while_loop(lambda index, _: index < steps, step, start)[1] / steps
         value = tf.reduce_sum(samples.value_target * as_float(valid)) / as_float(count)
         return {"loss": means[0], "entropy": means[1], "q": value}
+
+    def _check_rollout_fits(self, steps: int) -> None:
+        """All its steps are valued at once. Their number is known when the update is traced."""
+        fix = f"Lower {self.setting('rollout_steps')} or EnvironmentParameters.num_envs."
+        check_fits(steps * self._bytes_per_sample(), f"Valuing a rollout of {steps:,} steps", fix)
 
     def _estimate(self, rollout: Rollout) -> _Samples:
         steps, valid = rollout.transitions, as_float(rollout.valid)
