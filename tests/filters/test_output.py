@@ -129,11 +129,11 @@ class Backwards(ActionFilter):
 )
 def test_the_agents_mask_allows_just_what_the_environments_does(space, chain, mask, allowed):
     pipeline = OutputPipeline(space, chain, masked=True)
-    pipeline.check_carries_mask()
+    assert not pipeline.mask_obstacles()
     own = pipeline.agent_mask(tf.constant([mask]) > 0)[0]
     assert every_output(pipeline)[own].numpy().tolist() == allowed
 
 
-def test_a_filter_that_could_leave_no_allowed_action_is_refused():
-    with pytest.raises(UsageError, match="mask cannot pass through Backwards"):
-        OutputPipeline(spaces.Discrete(4), [Backwards(3)], masked=True).check_carries_mask()
+def test_a_filter_that_could_leave_no_allowed_action_is_named():
+    pipeline = OutputPipeline(spaces.Discrete(4), [Backwards(3)], masked=True)
+    assert pipeline.mask_obstacles() == ["Backwards"]

@@ -12,7 +12,7 @@ from tests import toys
 from tf_hrl.agents import RandomAgent
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.spaces import ACTION_MASK
-from tf_hrl.filters import FrameStack, ObservationNormalization
+from tf_hrl.filters import ActionFilter, FrameStack, ObservationNormalization
 from tf_hrl.graph import AgentParameters
 from tf_hrl.hierarchy import GoalSpace, Skills
 
@@ -95,13 +95,26 @@ def test_skills_get_the_mask():
     play(toys.build(with_skills(first_allowed, toys.level("dqn")), OneWay))
 
 
-def test_what_cannot_obey_a_mask_is_refused_by_name_or_in_version_1_noted():
-    with pytest.raises(UsageError, match="level_0: .* mask, but TakesTurns does not take it"):
-        toys.build([toys.level(TakesTurns)], OneWay)
-    with pytest.raises(UsageError, match="level_1: .* mask, but skill 1 does not take it"):
-        toys.build(with_skills(toys.level("dqn"), lambda _: 5), OneWay)
-    graph = toys.build([toys.level(TakesTurns, reading_version=1)], OneWay)
-    assert graph.levels[0].notes == ["level_0: TakesTurns ignores the environment's action mask."]
+class FirstTwo(ActionFilter):
+    def prepare(self, space):
+        return spaces.Discrete(2, start=5)
+
+    def call(self, action):
+        return action
+
+
+@pytest.mark.parametrize(
+    ("levels", "note"),
+    [
+        ([toys.level(TakesTurns)], "level_0: TakesTurns ignores the environment's action mask"),
+        (with_skills(toys.level("dqn"), lambda _: 5), "level_1: skill 1 ignores the environment's"),
+        ([toys.level("dqn", output_filter=[FirstTwo()])], "cannot pass through FirstTwo"),
+    ],
+)
+def test_what_cannot_obey_a_mask_runs_with_a_note(levels, note):
+    graph = toys.build(levels, OneWay)
+    [given] = graph.levels[-1].notes
+    assert note in given
     with pytest.raises(UserEnvironmentError, match="AssertionError"):  # at a barred action
         play(graph)
 

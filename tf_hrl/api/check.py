@@ -165,6 +165,7 @@ def _preset_rows(
 def _warnings(env: BatchedEnvironment, fit: Fit, play: Play) -> Iterator[str]:
     yield from env.notes
     for level in fit.levels:
+        yield from level.notes
         if level.agent is not None:
             yield from (*level.input.notes, *level.output.notes)
     for name, leaf in env.leaves.items():

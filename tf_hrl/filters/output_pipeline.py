@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import bounds, integer_bounds, is_integer_box, leaf_of, useful_bounds
 from tf_hrl.core.tensors import flatten_rows, spec
 from tf_hrl.core.variables import Stateful
@@ -93,20 +92,13 @@ class OutputPipeline(Stateful):
             mask = tf.reduce_all(tf.gather(mask, self._mask_columns(), axis=1), axis=2)
         return _all_if_none(mask)
 
-    def check_carries_mask(self) -> None:
-        """Refuses filters under which the agent could be left without an allowed action."""
-        if not self._given:
-            return
-        if isinstance(self.agent_space, spaces.Discrete):
+    def mask_obstacles(self) -> list[str]:
+        """The given filters' names, if under them a mask could leave the agent without a choice."""
+        if self._given and isinstance(self.agent_space, spaces.Discrete):
             reached = np.unique(self._mask_columns().numpy(), axis=0)
             if len(reached) == math.prod(_count_choices(self._space) or [0]):
-                return
-        names = ", ".join(type(fitted).__name__ for fitted in self.filters[: self._given])
-        raise UsageError(
-            f"The environment's action mask cannot pass through {names}, which would have to give "
-            f"the agent a discrete choice for every action of {self._space}. Take it out of "
-            "output_filter, or turn it into a wrapper that gives its own mask."
-        )
+                return []
+        return [type(fitted).__name__ for fitted in self.filters[: self._given]]
 
     def describe(self) -> str:
         """How the agent's action becomes the one below, in words."""

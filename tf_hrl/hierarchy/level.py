@@ -257,24 +257,30 @@ class LevelManager:
                 f"{kind} does not list 'multi_discrete' in its `supports`. Use PPOAgent or a DQN, "
                 "or have it choose for each element."
             )
-        if self.mask_name is not None and self._takes_mask(agent, kind):
-            self.output.check_carries_mask()
+        if self.mask_name is not None and self._takes_mask(agent, kind) and self._passes_mask():
             size = self.real_environment.observation_spec[self.mask_name].shape.num_elements()
             self.input.carry_mask(self.mask_name, size)
             agent.spaces = replace(agent.spaces, is_masked=True)
 
     def _takes_mask(self, player: Any, name: str) -> bool:
-        """Whether an agent or a skill takes the mask. Only version 1 lets one go without."""
-        if "mask" in player.supports:
-            return True
-        if self.parameters.reading_version > 1:
-            raise UsageError(
-                f"The environment has an action mask, but {name} does not take it, and so could "
-                "play a barred action. Have it obey the mask and list 'mask' in its `supports` (a "
-                "function takes the argument `mask`), or set this level's reading_version to 1."
+        """Whether an agent or a skill takes the mask. One that does not gets a note."""
+        if "mask" not in player.supports:
+            self.notes.append(
+                f"{self.name}: {name} ignores the environment's action mask, and so may play a "
+                "barred action. Have it obey the mask and list 'mask' in its `supports`; a "
+                "function takes the argument `mask`."
             )
-        self.notes.append(f"{self.name}: {name} ignores the environment's action mask.")
-        return False
+        return "mask" in player.supports
+
+    def _passes_mask(self) -> bool:
+        """Whether the mask gets through the output filters. If not, they get a note."""
+        if names := self.output.mask_obstacles():
+            self.notes.append(
+                f"{self.name} ignores the environment's action mask, which cannot pass through "
+                f"{', '.join(names)}: the agent would need a discrete choice for every action. "
+                "Take that out of output_filter, or turn it into a wrapper with its own mask."
+            )
+        return not names
 
 
 def check_limit(limit: object) -> int | None:
