@@ -6,13 +6,17 @@ import importlib
 import logging
 import os
 import platform
+import re
 import sys
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import tf_hrl
 
 DEFAULT_THREADS = 1
 _LIBRARIES = ("tensorflow", "keras", "numpy", "gymnasium")
+_EARLY_LOG = re.compile(rb"^(WARNING: All log messages before absl|I0000 ).*\n", re.MULTILINE)
 
 
 def quiet_tensorflow() -> None:
@@ -35,13 +39,33 @@ def import_tensorflow() -> None:
     hidden = sys.modules.setdefault("matplotlib", None) is None  # type: ignore[arg-type]
     gc.disable()  # Modules live for ever, so the collector would only scan them again and again.
     try:
-        importlib.import_module("tensorflow")
+        with _without_early_logs():
+            importlib.import_module("tensorflow")
         importlib.import_module("keras")
     finally:
         gc.freeze()
         gc.enable()
         if hidden:
             del sys.modules["matplotlib"]
+
+
+@contextlib.contextmanager
+def _without_early_logs() -> Iterator[None]:
+    """On some processors TensorFlow logs a note on oneDNN before it has read its log level."""
+    with contextlib.ExitStack() as stack:
+        if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3":
+            with contextlib.suppress(OSError):  # no standard error, or no room for the file
+                stderr = stack.enter_context(os.fdopen(os.dup(2), "wb"))
+                held = stack.enter_context(tempfile.TemporaryFile())
+                os.dup2(held.fileno(), 2)
+
+                @stack.callback
+                def pass_on_the_rest() -> None:
+                    os.dup2(stderr.fileno(), 2)
+                    held.seek(0)
+                    stderr.write(_EARLY_LOG.sub(b"", held.read()))
+
+        yield
 
 
 def use_threads(threads: int) -> int:
