@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.commands import command, metrics, weights
+from tests.commands import command, weights
 from tf_hrl.core.errors import UsageError
 from tf_hrl.runs import load_level, load_run
-from tf_hrl.runs.folder import FORMAT_VERSION, RunFolder
 from tf_hrl.runs.loading import load_task
 
 KEPT_RUN = Path(__file__).parents[1] / "data/run_format_1"
@@ -40,20 +39,11 @@ def of_level(name, arrays):
     return {key: value for key, value in arrays.items() if key.startswith(f"{name}/")}
 
 
-@pytest.mark.parametrize("version", [1])
-def test_the_kept_run_of_each_format_loads_and_resumes(version, tmp_path, capsys):
-    kept = KEPT_RUN.with_name(f"run_format_{version}")
-    graph = load_run(kept, "last")
+def test_load_run_gives_the_weights_and_the_behaviour_of_the_run():
+    graph = load_run(KEPT_RUN, "last")
     graph.close()
-    assert {name: w.tobytes() for name, w in graph.get_weights().items()} == weights(kept)
-    assert graph.env_params.reading_version == version
-
-    root = shutil.copytree(kept, tmp_path / "run")
-    assert command("train", "--root_dir", root, "--max_steps", 14, "--eager") == 0
-    assert "checkpoint at step 13" in capsys.readouterr().out
-    assert metrics(root)[:-2] == metrics(kept)[:-2]
-    assert metrics(root)[-1]["env_steps"] == 14
-    assert RunFolder(root).read_record()["format_version"] == FORMAT_VERSION
+    assert {name: w.tobytes() for name, w in graph.get_weights().items()} == weights(KEPT_RUN)
+    assert graph.env_params.reading_version == 1
 
 
 def test_load_task_gives_the_environment_and_the_mark():

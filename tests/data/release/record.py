@@ -1,9 +1,11 @@
 """Records run folders with a release: `python record.py [NAME ...]`.
 
-Put a checkout of the release and this folder on PYTHONPATH.
-The folders here were recorded with 071b02d, which writes format 1. Do not record them again with
-later code. For each run, `expected.npz` and `expected.json` hold its export's answers to fixed
-observations, its evaluation, and the weights and metrics after a few further steps.
+Put a checkout of the release and this folder on PYTHONPATH. A run in format N goes to
+NAME_format_N, and one in format 1, which 071b02d wrote, to NAME. Never record a released format
+again with later code.
+
+For each run, `expected.npz` and `expected.json` hold its export's answers to fixed observations,
+its evaluation, and the weights and metrics after a few further steps.
 """
 
 import contextlib
@@ -20,6 +22,7 @@ import numpy as np
 
 from tf_hrl.core.spaces import leaves
 from tf_hrl.runs.checkpoints import Checkpoints
+from tf_hrl.runs.folder import FORMAT_VERSION
 from tf_hrl.runs.metrics import read_metrics
 from tf_hrl.serving import load_policy
 
@@ -185,7 +188,8 @@ def keep(root, kept):
 
 def record(name):
     preset, bindings, steps, further = RUNS[name]
-    root, kept = Path(name), HERE / name
+    root = Path(name)
+    kept = HERE / (name if FORMAT_VERSION == 1 else f"{name}_format_{FORMAT_VERSION}")
     flags = [*(["--gin_file", preset] if preset else []), "--gin_file", f"{name}.gin"]
     Path(f"{name}.gin").write_text(bindings)
     command("train", *flags, "--root_dir", root, "--max_steps", steps, "--device", "cpu")
