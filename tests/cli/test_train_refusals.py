@@ -98,7 +98,7 @@ def test_a_mistake_in_a_flag_is_named(refusal, flags, advice):
 
 @pytest.mark.parametrize(
     ("record", "advice"),
-    [({"status": "COMPLETED"}, "tf_hrl did not write it"), ({"format_version": 2}, "Upgrade")],
+    [({"status": "COMPLETED"}, "tf_hrl did not write it"), ({"format_version": 99}, "Upgrade")],
 )
 def test_a_foreign_or_newer_record_is_left_alone(refusal, tmp_path, record, advice):
     (tmp_path / "run").mkdir()

@@ -86,6 +86,18 @@ def test_an_unbound_setting_takes_the_runs_value_whatever_the_default_is_now(run
     assert "TD3Agent.batch_size = 7" in run.notes
 
 
+def test_a_run_that_is_older_than_an_argument_takes_its_default_and_not_the_presets_value(run):
+    run.begin()
+    line, text = "AgentParameters.updates_per_step = 1.0\n", run.folder.config.read_text()
+    assert line in text
+    run.folder.config.write_text(text.replace(line, ""))
+    with pytest.raises(UsageError, match="updates_per_step: 1.0 in the run, 2 now"):
+        run.resume("AgentParameters.updates_per_step = 2")
+    run.retune("AgentParameters.updates_per_step = 2")
+    assert run.resume().agent_params.updates_per_step == 1
+    assert line in run.folder.config.read_text()
+
+
 @pytest.mark.parametrize("begin", [Run.begin, Run.begin_in_format_1])
 def test_a_run_outlasts_the_retuning_of_its_preset(run, begin):
     begin(run)
@@ -99,9 +111,10 @@ def test_a_run_outlasts_the_retuning_of_its_preset(run, begin):
         assert "TD3Agent.tau" in run.notes
 
 
-def test_a_retuned_preset_may_have_other_parts_and_another_length(run):
+def test_a_retuned_preset_may_have_other_parts_another_length_and_a_new_include(run):
     run.begin()
-    run.retune("AgentParameters.output_filter = []", "ScheduleParameters.improve_steps = 5")
+    run.preset.with_stem("base").write_text("AgentParameters.output_filter = []")
+    run.retune("include 'base.gin'", "ScheduleParameters.improve_steps = 5")
     graph = run.resume()
     assert graph.agent_params.output_filter is None
     assert graph.schedule_params.improve_steps == TrainingSteps(10**10)
@@ -145,10 +158,10 @@ def test_another_preset_is_no_retuning(run, begin):
 def test_the_length_and_the_processes_may_change_and_a_shared_name_follows_neither(run):
     run.begin()
     graph = run.resume(
-        "EnvironmentParameters.processes = 1",
+        "EnvironmentParameters.processes = 2",
         "ScheduleParameters.improve_steps = @EnvironmentEpisodes()",
     )
-    assert graph.env_params.processes == 1
+    assert graph.env_params.processes == 2
     assert graph.schedule_params.improve_steps == EnvironmentEpisodes(3)
     assert run.resume().schedule_params.improve_steps == TrainingSteps(10**10)
 

@@ -7,6 +7,7 @@ from typing import Any
 from tf_hrl.config import presets
 from tf_hrl.config.building import Builder
 from tf_hrl.config.calls import Call
+from tf_hrl.config.reading import read_config
 from tf_hrl.config.resolving import Plan
 from tf_hrl.config.statements import Binding, Config, Macro, to_gin
 from tf_hrl.core.errors import UsageError
@@ -24,8 +25,10 @@ def origins(config: Config, plan: Plan) -> dict[str, list[str]]:
 
 
 def preset_names(config: Config) -> list[str]:
-    """The presets that a config read, directly or through an include."""
-    return [path.stem for path in config.files if path.is_relative_to(presets.presets_dir())]
+    """The presets that the user named, without those that they include, which may change."""
+    paths = [path for path in config.files if path.is_relative_to(presets.presets_dir())]
+    included = {inner for path in paths for inner in read_config([path]).files[1:]}
+    return [path.stem for path in paths if path not in included]
 
 
 @dataclasses.dataclass(frozen=True)

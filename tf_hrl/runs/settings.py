@@ -65,7 +65,9 @@ class TrainSettings:
 def _graph_with(graph: GraphManager, settings: Settings) -> GraphManager:
     """A copy, since the user's code may hand the same objects to another run."""
     changed: Any = copy.copy(graph)
-    changed.env_params = dataclasses.replace(graph.env_params, **settings["EnvironmentParameters"])
+    changed.env_params = dataclasses.replace(
+        graph.env_params, **settings.get("EnvironmentParameters", {})
+    )
     changed.agents_params = tuple(_level_with(each, settings) for each in graph.agents_params)
     if hasattr(graph, "agent_params"):
         (changed.agent_params,) = changed.agents_params
@@ -80,4 +82,4 @@ def _level_with(level: AgentParameters, settings: Settings) -> AgentParameters:
         for skill in space.skills:
             if isinstance(skill, LevelSkill):
                 skill.parameters = _level_with(skill.parameters, settings)
-    return dataclasses.replace(level, in_action_space=space, **settings["AgentParameters"])
+    return dataclasses.replace(level, in_action_space=space, **settings.get("AgentParameters", {}))
