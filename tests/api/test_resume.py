@@ -122,7 +122,7 @@ def test_after_extending_on_gymnasium_from_config_gin_in_another_folder(tmp_path
     assert done.returncode == 0, done.stderr
     assert "checkpoint at step 154" in done.stdout
     assert "my own output" in done.stdout
-    assert all(" steps/s" in line for line in done.stderr.splitlines())
+    assert [line for line in done.stderr.splitlines() if " steps/s" not in line] == []
     assert_same_run(resumed, unbroken)
 
 

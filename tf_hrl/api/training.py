@@ -11,6 +11,7 @@ from typing import Any
 import keras
 
 from tf_hrl.api.progress import Progress, describe_evaluation
+from tf_hrl.api.summary import summarize
 from tf_hrl.config.building import Builder
 from tf_hrl.config.resolving import Plan
 from tf_hrl.config.statements import Config
@@ -41,6 +42,7 @@ from tf_hrl.runs.stored_config import (
 )
 from tf_hrl.serving.export import export_policy
 from tf_hrl.serving.versions import latest_version
+from tf_hrl.training.device import prepare_devices
 
 _SAME_BITS_NEED = ("device", "eager", "threads", "workers", "processor", "versions")
 
@@ -69,7 +71,7 @@ def train(
     """
     started = time.monotonic() if started is None else started
     with folder.claimed() as record:
-        run = _Run(config, folder, record)
+        run = _Run(config, folder, record, device)
         if run.is_finished():
             return run.say_finished()
         with run.builder.locating_errors(), contextlib.closing(run.graph):
@@ -87,13 +89,16 @@ def train(
 class _Run:
     """The steps of `train`. None before `write_start` changes the folder."""
 
-    def __init__(self, config: Config, folder: RunFolder, record: dict[str, Any]):
+    def __init__(
+        self, config: Config, folder: RunFolder, record: dict[str, Any], device: str | None
+    ):
         self.folder = folder
         self.restored, self.damaged = _last_whole_checkpoint(folder)
         # With no checkpoint there is nothing to lose, so a corrected config may take the folder.
         self.record = record if self.restored else {}
         self.starts_again = bool(record) and not self.restored
         self.threads = process.use_threads(threads_for(config, self.record))
+        _prepare_devices_early(device or config.value("TaskParameters.device", "auto"))
         self.plan: Plan = with_absolute_sources(plan_run(config))
         self.format = self.record.get("format_version", format_of(config))
         self.notes: list[str] = []
@@ -161,16 +166,19 @@ class _Run:
             "versions": process.library_versions(),
         }
         if self.restored:
-            try:
-                self.restored, notes = restore(self.graph, self.restored)
-            except UsageError as error:
-                if type(error) is not UsageError:
-                    raise
-                raise UsageError(
-                    f"The checkpoint in {self.folder.root} does not fit the code that it is run "
-                    f"with. {error} Undo the change to that code, or give another --root_dir."
-                ) from None
-            self.notes += notes
+            self._restore(self.restored)
+
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        try:
+            self.restored, notes = restore(self.graph, checkpoint)
+        except UsageError as error:
+            if type(error) is not UsageError:  # Such as the environment's, while it is replayed.
+                raise
+            raise UsageError(
+                f"The checkpoint in {self.folder.root} does not fit the code that it is run with. "
+                f"{error} Undo the change to that code, or give another --root_dir."
+            ) from None
+        self.notes += notes
 
     def write_start(self) -> None:
         for line in self._opening_lines():
@@ -227,7 +235,7 @@ class _Run:
         for level, (low, high) in self.graph.estimated_bounds.items():
             low, high = (", ".join(f"{value:.4g}" for value in side) for side in (low, high))
             lines.append(f"Estimated the goal bounds of {level}: [{low}] to [{high}].")
-        return [*lines, *self.notes, *self.graph.notes]
+        return [*lines, *summarize(self.graph.collector), *self.notes, *self.graph.notes]
 
     def improve(self, callbacks: Sequence[Callback], started: float) -> RunOutcome:
         graph, planned_steps = self.graph, self.planned_steps()
@@ -273,6 +281,12 @@ def create_seeded_graph(graph: GraphManager, task: TaskParameters, workers: Work
     """Also seeds `random` and NumPy, which environments may draw from, as a command should."""
     graph.create_graph(task, workers)
     keras.utils.set_random_seed(task.seed % 2**32)
+
+
+def _prepare_devices_early(wanted: Any) -> None:
+    """Before the user's modules are imported, since one that makes a tensor starts TensorFlow."""
+    with contextlib.suppress(UsageError):  # Building the graph refuses it, and says where it is.
+        prepare_devices(wanted if isinstance(wanted, str) else "auto")
 
 
 def _last_whole_checkpoint(folder: RunFolder) -> tuple[Checkpoint | None, list[Path]]:

@@ -27,7 +27,9 @@ class RunFolder:
     """The paths of one run. Making one touches nothing."""
 
     def __init__(self, root: str | Path):
-        self.root = Path(os.path.expanduser(root))  # which lets a folder be named "~run"
+        self.root = Path(os.path.expanduser(root))
+        if str(self.root).startswith("~"):  # no user's home, so others must not take it for one
+            self.root = self.root.absolute()
         self.record = self.root / "run.json"
         self.config = self.root / "config.gin"
         self.metrics = self.root / "metrics.jsonl"

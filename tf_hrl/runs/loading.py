@@ -16,6 +16,7 @@ from tf_hrl.runs.migrations import OlderArrays
 from tf_hrl.runs.settings import TrainSettings
 from tf_hrl.runs.sources import prefer_copies
 from tf_hrl.runs.stored_config import plan_stored
+from tf_hrl.training.device import prepare_devices
 from tf_hrl.training.snapshot import state_variables, weight_variables
 
 
@@ -29,6 +30,7 @@ def load_run(
         checkpoint: "best", "last" or a checkpoint's step. None takes what the run exports.
         device: "auto", "cpu", "gpu" or "gpu:N".
     """
+    prepare_devices(device)  # before the run's modules, which may start TensorFlow
     settings = load_settings(root_dir)
     weights, _ = load_weights(root_dir, settings.export if checkpoint is None else checkpoint)
     graph = settings.graph_manager
