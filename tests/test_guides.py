@@ -69,7 +69,8 @@ def test_a_users_own_parts_train_compiled_and_export():
     assert metrics.line["episode_length"] < 50  # the condition cuts episodes short
 
     manager, worker = graph.levels
-    assert (type(worker.agent).__name__, worker.agent.noise) == ("NoisyQ", 0.2)
+    assert (type(worker.agent).__name__, worker.agent.noise) == ("StickyQ", 0.2)
+    assert metrics.line["levels"][0]["novelty_places"] >= 1
     assert toys.simulator(graph).friction == 0.1
     assert worker.in_action_space.distance(tf.zeros([1, 2]), tf.ones([1, 2])) == 2
     assert manager.relabellers[1].cost == 5

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from tests.hierarchy.test_learners import Summing
 from tests.toys import SMALL_AGENTS, Counter, Lines, Milestone, Scripted, changed, level
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
@@ -77,6 +78,11 @@ def after_steps(steps):
         }
 
     return train
+
+
+def observed(graph):
+    graph.improve(max_steps=12)
+    return [float(graph.levels[0].learners[0].total), differing_weights(graph)]
 
 
 def one_update(workers):
@@ -160,6 +166,7 @@ def main():
         "on_policy": lead(workers, two_levels(workers, ppo), after_steps(24), eager=False),
         "cut_round": lead(workers, flat(workers), after_steps(12), average_every=4),
         "interrupted": lead(workers, flat(workers), interrupted, average_every=4),
+        "observed": lead(workers, flat(workers, learners=[Summing()]), observed, average_every=4),
         "drift": refusal(workers, flat(workers), drift),
         "own_optimizer": refusal(workers, flat(workers, Scripted), None) if workers.is_chief else 0,
     }

@@ -95,3 +95,7 @@ def test_weights_that_drift_apart_are_noticed(seen):
 
 def test_an_agent_whose_gradients_cannot_be_pooled_is_refused(seen):
     assert "Set TaskParameters.average_every" in seen["own_optimizer"]
+
+
+def test_every_copy_of_a_learner_observes_the_actions_of_all_workers(seen):
+    assert seen["observed"] == [(1 + 2 + 3 + 4 + 5 + 6) + 3 * (1 + 2), []]

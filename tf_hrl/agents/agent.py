@@ -125,13 +125,15 @@ class Agent(Stateful):
     learns = True
     # "mask": it obeys `observation.mask`. "multi_discrete": it can choose for each element.
     supports: Set[str] = frozenset()
+    # TensorSpecs of what it remembers in each row between actions. It then writes `step`.
+    state_spec: Nest = ()
     _hidden_floats = 0  # the outputs of its dense layers for one sample, if it has said
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # What a parent's `act` supports says nothing about one that replaces it.
         declaring: Any = next(base for base in cls.__mro__ if "supports" in vars(base))
-        if cls.act is not getattr(declaring, "act", cls.act):
+        if any(getattr(cls, x) != getattr(declaring, x, getattr(cls, x)) for x in ("act", "step")):
             cls.supports = frozenset()
 
     def __init__(self, spaces: AgentSpaces, discount: float = 0.99, batch_size: int = 256) -> None:
@@ -143,6 +145,12 @@ class Agent(Stateful):
     def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
         """An action for each row. Without `exploration` it must be deterministic."""
         raise UsageError(f"{type(self).__name__} must define act(observation, exploration).")
+
+    def step(
+        self, observation: Features, state: Nest, exploration: Exploration | None
+    ) -> tuple[tf.Tensor, Nest]:
+        """`act`, and the next state. The state is zeros when its episode or its turn begins."""
+        return self.act(observation, exploration), state
 
     def learn_from_batch(self, batch: Any, rng: Rng) -> dict[str, tf.Tensor]:
         """Takes one update and returns scalar metrics to log, such as 'loss' and 'q'."""

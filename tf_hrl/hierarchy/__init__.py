@@ -1,7 +1,8 @@
-"""Levels, the directives that pass between them, and relabellers."""
+"""Levels, the directives that pass between them, relabellers and learners."""
 
 from tf_hrl._moved import moved_submodules
 from tf_hrl.hierarchy.goals import GoalList, GoalSpace
+from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.policy import Policy
 from tf_hrl.hierarchy.relabellers.base import Relabeller
@@ -13,6 +14,7 @@ from tf_hrl.hierarchy.relabellers.hindsight import (
     SubgoalTesting,
 )
 from tf_hrl.hierarchy.skills import LevelSkill, Skill, Skills
+from tf_hrl.memory.windows import Window
 
 __all__ = [
     "BoundedQ",
@@ -20,6 +22,7 @@ __all__ = [
     "GoalSpace",
     "HindsightActions",
     "HindsightGoals",
+    "Learner",
     "LevelManager",
     "LevelSkill",
     "OffPolicyCorrection",
@@ -28,5 +31,6 @@ __all__ = [
     "Skill",
     "Skills",
     "SubgoalTesting",
+    "Window",
 ]
 __getattr__ = moved_submodules(__name__)

@@ -35,7 +35,7 @@ class BoundAgent:
         if level.agent is not None:
             states = tf.cast(states, self._observation[self._main].dtype)
             observation = self._observation | {self._main: states}
-            view, _ = level.input.view(observation, self._carry, self._restart)
+            view = level.view(observation, self._carry, self._restart)
             features = level.features(view, self._target, level.achieved(observation))
             q = level.agent.critic_net(features, level.output.inverse(actions))
         if q is None:

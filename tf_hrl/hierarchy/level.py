@@ -9,11 +9,11 @@ import tensorflow as tf
 
 from tf_hrl.agents.agent import Agent, AgentSpaces, check_batch_fits, with_mask
 from tf_hrl.agents.targets import ValueRange
-from tf_hrl.core.checks import check_count
+from tf_hrl.core.checks import check_count, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import ACTION_MASK, DESIRED_GOAL, is_goal_dict, join
 from tf_hrl.core.steps import EnvironmentSteps, StepUnit
-from tf_hrl.core.tensors import Nest, Observation, select, spec, specs_of, zeros
+from tf_hrl.core.tensors import Nest, Observation, clear, select, spec, specs_of, zeros
 from tf_hrl.core.transitions import Features
 from tf_hrl.core.variables import named_variables
 from tf_hrl.envs.batch import BatchedEnvironment
@@ -22,6 +22,7 @@ from tf_hrl.filters.observation import ObservationRescale
 from tf_hrl.filters.output_pipeline import OutputPipeline
 from tf_hrl.filters.pipelines import InputPipeline
 from tf_hrl.hierarchy.directives import DirectiveSpace, EnvironmentGoal, desired_leaves
+from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.hierarchy.relabellers.base import Relabeller
 from tf_hrl.hierarchy.weights import OPTIONAL_PARTS, load_weights_into
@@ -37,7 +38,7 @@ class Situation(NamedTuple):
     due: tf.Tensor  # the rows whose last action is complete; the others' choices are dropped
     new_run: tf.Tensor
     restart: tf.Tensor  # the rows where the agent's own episode begins
-    carry: Nest  # the state of its filters, or of its skills
+    carry: Nest  # the state of its filters and its agent, or of its skills
 
 
 class Choice(NamedTuple):
@@ -49,7 +50,15 @@ class Choice(NamedTuple):
     carry: Nest
 
 
-Chooser = Callable[[Features, Situation], tf.Tensor]
+class Carry(NamedTuple):
+    """The carry of a level whose agent has state. Other levels carry just `filters`."""
+
+    filters: Nest
+    agent: Nest
+
+
+# It gives the agent's action, alone or in a pair with the agent's next state.
+Chooser = Callable[[Features, Situation], Any]
 
 
 class LevelManager:
@@ -66,6 +75,7 @@ class LevelManager:
     """
 
     agent: Any = None
+    _loads_weights = True
 
     def __init__(
         self,
@@ -85,12 +95,17 @@ class LevelManager:
             should_reset_agent_state_after_time_limit_passes
         )
         self.relabellers: list[Relabeller] = []
+        self.learners: list[Learner] = []
         self.notes: list[str] = []  # what the user should be told
         with naming_level(name):
             self.parameters = only_agent(agents)
             self.steps_limit = check_limit(steps_limit)
             self.in_action_space = self._fit_directives()
             self._build(self.below.action_space if self.below else environment.action_space)
+            for template in self.parameters.learners:
+                self._attach(template)
+            if self.parameters.initial_weights is not None and self._loads_weights:
+                self.notes += load_weights_into(self, self.parameters.initial_weights)
 
     @property
     def action_space(self) -> Any:
@@ -104,7 +119,7 @@ class LevelManager:
 
     @property
     def learns(self) -> bool:
-        """Whether training changes this level."""
+        """Whether training changes this level's agent."""
         return self.agent is not None and self.agent.learns and not self.parameters.frozen
 
     @property
@@ -121,6 +136,7 @@ class LevelManager:
             "output": self.output,
             "goals": self.in_action_space,
             "relabellers": self.relabellers,
+            "learners": self.learners,
         }
 
     @property
@@ -147,6 +163,31 @@ class LevelManager:
         nested = join(self.real_environment.observation_space, observation)
         return self.in_action_space.achieved(nested)
 
+    @property
+    def view_spec(self) -> Nest:
+        """The observation as memory holds it. A level without an agent stores none."""
+        return {} if self.agent is None else self.input.view_spec
+
+    @property
+    def image_depths(self) -> dict[str, int]:
+        """How many frames each image of a view stacks."""
+        return {} if self.agent is None else self.input.image_depths
+
+    @property
+    def action_spec(self) -> tf.TensorSpec:
+        """The action as memory holds it: the agent's own, or else the output."""
+        return self.output_spec if self.agent is None else self.agent.spaces.action_spec
+
+    def view(self, observation: Observation, carry: Nest, restart: tf.Tensor) -> Observation:
+        """What memory would hold of an observation."""
+        if self.agent is None:
+            return {}
+        return self.input.view(observation, self._split(carry).filters, restart)[0]
+
+    def agent_state(self, carry: Nest, restart: tf.Tensor) -> Nest:
+        """The state with which the agent takes its next action."""
+        return clear(restart, self._split(carry).agent)
+
     def features(self, view: Observation, target: tf.Tensor, achieved: tf.Tensor) -> Features:
         """The agent's input."""
         features = self.input.features(view, self.in_action_space.encode(target, achieved))
@@ -156,10 +197,15 @@ class LevelManager:
 
     def choose(self, situation: Situation, chooser: Chooser | None = None) -> Choice:
         """An action for every row: the agent's best, or the one that training's `chooser` gives."""
-        view, carry = self.input.view(situation.observation, situation.carry, situation.restart)
+        before, restart = situation.carry, situation.restart
+        view, carry = self.input.view(situation.observation, self._split(before).filters, restart)
         features = self.features(view, situation.target, situation.achieved)
-        action = chooser(features, situation) if chooser else self.agent.act(features, None)
+        state = self.agent_state(before, restart)
+        chosen = chooser(features, situation) if chooser else self.agent.step(features, state, None)
+        action, state = chosen if isinstance(chosen, tuple) else (chosen, state)
         action = tf.cast(action, self.agent.spaces.action_spec.dtype)
+        if isinstance(self.carry_spec, Carry):
+            carry = Carry(carry, self.checked_state(state))
         return Choice(view, action, self.output(action), carry)
 
     def with_target(self, experience: Experience, target: tf.Tensor, mask: tf.Tensor) -> Experience:
@@ -173,6 +219,19 @@ class LevelManager:
                 next_observation=experience.next_observation | desired,
             )
         return select(mask, changed, experience)
+
+    def checked_state(self, state: Nest) -> Nest:
+        """What the agent's `step` gave as its state, nested as its `state_spec` is."""
+        given, wanted = specs_of(state), self._split(self.carry_spec).agent
+        if tf.nest.flatten(given) != tf.nest.flatten(wanted):
+            raise UsageError(
+                f"{self.name}: {type(self.agent).__name__}.step gives a state of {given} for each "
+                f"row, but its state_spec is {wanted}."
+            )
+        return tf.nest.pack_sequence_as(wanted, tf.nest.flatten(state))
+
+    def _split(self, carry: Nest) -> Carry:
+        return carry if isinstance(self.carry_spec, Carry) else Carry(carry, ())
 
     def _fit_directives(self) -> DirectiveSpace:
         env, given = self.real_environment, self.parameters.in_action_space
@@ -197,8 +256,21 @@ class LevelManager:
             self.relabellers.append(template.own_copy())
             self.relabellers[-1].build(self)
         self._build_agent()
-        if self.parameters.initial_weights is not None:
-            self.notes += load_weights_into(self, self.parameters.initial_weights)
+        if tf.nest.flatten(self.agent.state_spec):
+            self.carry_spec = Carry(self.carry_spec, self.agent.state_spec)
+
+    def _attach(self, template: Learner) -> None:
+        _check_type("Each of learners", template, Learner)
+        learner, kind = template.own_copy(), type(template).__name__
+        if self.agent is None and learner.defines("rescore"):
+            raise UsageError(f"{kind} rescores an agent's batches, and this level has no agent.")
+        if learner.needs_below and (self.below is None or self.below.steps_limit is None):
+            raise UsageError(f"{kind} needs a level below this one, with a step limit.")
+        learner.build(self)
+        check_count(f"{kind}.window_length", learner.window_length)
+        check_count(f"{kind}.batch_size", learner.batch_size)
+        check_range(f"{kind}.updates_per_step", learner.updates_per_step, 0.0, 1e6)
+        self.learners.append(learner)
 
     def _build_filters(self, action_space: Any) -> None:
         env, parameters = self.real_environment, self.parameters

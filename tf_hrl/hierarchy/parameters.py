@@ -10,6 +10,7 @@ from tf_hrl.filters.action import ActionFilter
 from tf_hrl.filters.observation import ObservationFilter
 from tf_hrl.filters.reward import RewardFilter
 from tf_hrl.hierarchy.directives import DirectiveSpace
+from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.relabellers.base import Relabeller
 
 
@@ -38,6 +39,7 @@ class AgentParameters:
             paying that step's 'distance' or 'sparse' reward. If not, ending it is an escape.
         reading_version: The rules by which the level reads observation and action spaces. A level
             stored in format 1 keeps version 1.
+        learners: What learns from the level's experience besides its agent.
     """
 
     agent: Callable[..., Agent] | None = None
@@ -54,6 +56,7 @@ class AgentParameters:
     share_goal_statistics: bool = True
     absorbing_terminals: bool = True
     reading_version: Literal[1, 2] = 2
+    learners: Sequence[Learner] = ()
 
     def __post_init__(self) -> None:
         size = check_count("AgentParameters.memory_size", self.memory_size)

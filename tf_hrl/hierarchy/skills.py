@@ -135,9 +135,11 @@ class SkillLevel(LevelManager):
     """The level of a `Skills` space."""
 
     in_action_space: Skills
+    _loads_weights = False  # each skill brings its own
 
     def parts(self) -> dict[str, Any]:
-        return {"skills": [list(skill.variables) for skill in self._skills]}
+        skills = [list(skill.variables) for skill in self._skills]
+        return {"skills": skills, "learners": self.learners}
 
     def choose(self, situation: Situation, chooser: Chooser | None = None) -> Choice:
         observation = join(self.real_environment.observation_space, situation.observation)
@@ -160,7 +162,7 @@ class SkillLevel(LevelManager):
                 )
             output = select(chosen == index, tf.zeros_like(output) + action, output)
             carry.append(next_state)
-        return Choice({}, (), output, carry)
+        return Choice({}, output, output, carry)
 
     def _build(self, action_space: Any) -> None:
         self.output_spec = output_spec(action_space, self.parameters.reading_version)

@@ -9,21 +9,21 @@ from tf_hrl.agents.agent import Agent, Exploration
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.manifest import SavedArrays
 from tf_hrl.core.random import Rng
-from tf_hrl.core.tensors import compiled
+from tf_hrl.core.tensors import compiled, zeros
 from tf_hrl.core.transitions import Rollout, Transition
 from tf_hrl.core.variables import load_variables
 
 if TYPE_CHECKING:
     from tf_hrl.hierarchy.level import LevelManager
 
-OPTIONAL_PARTS = ("goals/", "relabellers/")
+OPTIONAL_PARTS = ("goals/", "relabellers/", "learners/")
 
 
 def load_weights_into(level: "LevelManager", weights: Mapping[str, Any]) -> list[str]:
     """Gives a level the weights of a trained one. Returns what the user should be told.
 
-    A loaded level may be given another goal space or other relabellers, so those take what values
-    there are.
+    A loaded level may be given another goal space, or other relabellers or learners, so those take
+    what values there are.
     """
     saved = SavedArrays.of(weights)
     make_lazy_variables(level, [name for name in saved if not name.startswith(OPTIONAL_PARTS)])
@@ -61,9 +61,10 @@ def make_lazy_variables(level: "LevelManager", saved: Collection[str]) -> None:
 def _act_and_learn(agent: Agent) -> None:
     rows, rng = agent.rollout_steps or agent.batch_size, Rng(0)
     observation, no = agent.spaces.example(rows), tf.zeros([rows], tf.bool)
-    agent.act(observation, None)
+    state = zeros(agent.state_spec, rows)
+    agent.step(observation, state, None)
     exploration = Exploration(rng, tf.constant(0, tf.int64), agent.begin_episode(rows, rng))
-    action = tf.cast(agent.act(observation, exploration), agent.spaces.action_spec.dtype)
+    action = tf.cast(agent.step(observation, state, exploration)[0], agent.spaces.action_spec.dtype)
     annotations = agent.annotate(observation, action, rng)
     batch = Transition(observation, action, tf.zeros([rows]), observation, no, annotations)
     if agent.learns:

@@ -31,6 +31,7 @@ class Experience(NamedTuple):
     annotations: Nest = ()  # from the agent's `annotate`
     below: Nest = ()  # how the level below fared, if this level has relabellers
     goal_terms: Nest = ()  # of the action's steps, if this level relabels the environment's goal
+    agent_state: Nest = ()  # what the agent's `step` was given, if it has a `state_spec`
 
 
 class Position(NamedTuple):

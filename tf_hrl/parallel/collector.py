@@ -21,6 +21,7 @@ from tf_hrl.core.steps import UNITS, EnvironmentSteps, StepUnit
 from tf_hrl.core.tensors import compiled
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.hierarchy.stepping import Stack
+from tf_hrl.hierarchy.weights import OPTIONAL_PARTS
 from tf_hrl.parallel import sync
 from tf_hrl.parallel.workers import Workers
 from tf_hrl.tf_util import GetFlat, SetFromFlat
@@ -70,6 +71,14 @@ class ParallelCollector(Collector):
                 self.pools.append(sync.SharedUpdates(trainer, learning, workers))
             elif variables := sync.parameters_of(trainer.level.agent):
                 self.pools.append(sync.Average(variables, workers.count))
+        for learners in self.learners.values():
+            parts = learners.level.variables().items()
+            if own := [x for n, x in parts if n.startswith("learners/") and x.dtype == tf.float32]:
+                self.pools.append(sync.Average(own, workers.count))
+            if learners.observes:
+                self.pools.append(
+                    sync.SharedExperience(learners, self.round_length, workers, task.eager)
+                )
         self._synchronize = compiled(
             partial(sync.synchronize, workers, self.pools), task.eager, xla=False
         )
@@ -96,8 +105,8 @@ class ParallelCollector(Collector):
             for level, total in zip(self.stack.levels, episodes, strict=True):
                 figures[f"{level.name}/episodes"] = int(total)
             figures |= self._means(self.tally) | self._means(self.lifetime_tally)
-            for name, trainer in self.trainers.items():
-                figures |= {f"{name}/{key}": x for key, x in self._means(trainer.tally).items()}
+            for name, tally in self.level_tallies():
+                figures |= {f"{name}/{key}": x for key, x in self._means(tally).items()}
         return figures
 
     def reset_figures(self) -> None:
@@ -201,7 +210,7 @@ class ParallelCollector(Collector):
         return {
             name: x
             for name, x in weight_variables(self.stack).items()
-            if x.dtype == tf.float32 and not _is_beside_agent(name.partition("/")[2])
+            if x.dtype == tf.float32 and not name.partition("/")[2].startswith(OPTIONAL_PARTS)
         }
 
     def _means(self, tally: RunningMeans) -> dict[str, float]:

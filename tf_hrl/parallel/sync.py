@@ -1,4 +1,4 @@
-"""What workers pool when they meet: counters, updates owed, parameters and filter statistics."""
+"""What workers pool when they meet: counters, updates, parameters, statistics, experience."""
 
 import zlib
 from collections.abc import Iterator, Mapping
@@ -7,13 +7,15 @@ from typing import Any
 import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.tensors import as_count
-from tf_hrl.core.variables import Stateful, named_variables
+from tf_hrl.core.tensors import Packer, as_count, compiled, repeat, spec
+from tf_hrl.core.variables import Stateful, counter, named_variables
 from tf_hrl.filters.observation import ObservationNormalization
 from tf_hrl.hierarchy.level import LevelManager
+from tf_hrl.memory.memory import Experience
 from tf_hrl.networks.adam import Adam
 from tf_hrl.parallel.workers import Workers
 from tf_hrl.tf_util import GetFlat, SetFromFlat, copy
+from tf_hrl.training.learners import LearnerTrainer
 from tf_hrl.training.trainer import Trainer
 
 
@@ -135,6 +137,39 @@ class SharedUpdates(Reduction):
         trainer.train(seed)
         if workers.is_chief:  # keeps what did not divide evenly, or has to wait
             trainer.credit.assign_add(due - share * workers.count)
+
+
+class SharedExperience(Reduction):
+    """Holds a level's actions back until the workers meet. Its learners then observe them all.
+
+    Every worker takes them in the same order, so whatever `observe` builds is the same on all.
+    """
+
+    def __init__(self, learners: LearnerTrainer, steps: int, workers: Workers, eager: bool) -> None:
+        self._workers, self._observe = workers, learners.observe
+        self._packer = Packer((learners.specs, spec(dtype=tf.bool)))
+        shape = [steps, learners.level.real_environment.rows, self._packer.width]
+        self.waiting, self.count = tf.Variable(tf.zeros(shape), trainable=False), counter()
+        self._observe_all = compiled(self._observe_each, eager)
+        learners.hand_over = self._hold
+
+    def offer(self) -> list[tf.Tensor]:
+        places = range(self._workers.count)
+        nothing = tf.zeros_like(self.waiting)
+        return [tf.stack([self.waiting if x == self._workers.index else nothing for x in places])]
+
+    def accept(self, *totals: tf.Tensor) -> None:
+        self._observe_all(tf.reshape(tf.cast(totals[0], tf.float32), [-1, *self.waiting.shape[1:]]))
+        self.waiting.assign(tf.zeros_like(self.waiting))
+        self.count.assign(0)
+
+    def _hold(self, experience: Experience, mask: tf.Tensor) -> None:
+        packed = self._packer.pack((experience, mask))
+        self.waiting.scatter_nd_update(tf.reshape(self.count, [1, 1]), packed[None])
+        self.count.assign_add(1)
+
+    def _observe_each(self, steps: tf.Tensor) -> None:
+        repeat(steps.shape[0], lambda i: self._observe(*self._packer.unpack(tf.gather(steps, i))))
 
 
 def statistics_pools(level: LevelManager, workers: int) -> list[Reduction]:

@@ -19,6 +19,7 @@ from tf_hrl.hierarchy.level import naming_level
 from tf_hrl.hierarchy.stepping import Decision, Outcome, Stack, States, ends_graph_step
 from tf_hrl.memory.memory import Memory, check_replay_fits
 from tf_hrl.training.explorer import Explorer
+from tf_hrl.training.learners import LearnerTrainer
 from tf_hrl.training.loop import FiniteGuard, Loop
 from tf_hrl.training.metrics import (
     bound_metrics,
@@ -63,9 +64,15 @@ class Collector(Stateful):
         for level in stack.levels:
             with naming_level(level.name):
                 explorer = self.explorers[level.name] = Explorer(level, rows, explorer)
-                if level.learns:
+                if level.learns or (level.learners and not level.parameters.frozen):
                     self.recorders[level.name] = Recorder(explorer, rows)
-        self.trainers = _make_trainers(self.recorders, rows, eager)
+        of_agents = {name: x for name, x in self.recorders.items() if x.level.learns}
+        self.trainers = _make_trainers(of_agents, rows, eager)
+        self.learners = {
+            name: LearnerTrainer(x.level, x.experience_spec, self.trainers.get(name), seed)
+            for name, x in self.recorders.items()
+            if x.level.learners
+        }
         flag, count = spec(dtype=tf.bool), spec(dtype=tf.int64)
         command = Command(self.env.action_spec, flag, flag)
         orders = _PendingStep(command, flag, flag)
@@ -105,13 +112,19 @@ class Collector(Stateful):
         for name, trainer in self.trainers.items():
             own = trainer.tally.means() | {"updates": int(trainer.updates.numpy())}
             figures |= {f"{name}/{figure}": value for figure, value in own.items()}
+        for name, learners in self.learners.items():
+            figures |= {f"{name}/{figure}": x for figure, x in learners.tally.means().items()}
         return figures
+
+    def level_tallies(self) -> list[tuple[str, RunningMeans]]:
+        """The metrics of each level's agent and learners, with that level's name."""
+        return [(name, x.tally) for name, x in (*self.trainers.items(), *self.learners.items())]
 
     def reset_figures(self) -> None:
         """Starts the means of the next line of metrics."""
         self.tally.reset()
-        for trainer in self.trainers.values():
-            trainer.tally.reset()
+        for _, tally in self.level_tallies():
+            tally.reset()
 
     def start(self, heatup: bool) -> None:
         """Resets the environments and chooses the first actions."""
@@ -134,8 +147,8 @@ class Collector(Stateful):
             self.loop.slow_down()
         self._was_heatup = heatup
         self.loop.run(max_batched_steps, tf.constant(heatup), tf.constant(ends, tf.int64))
-        for name, trainer in self.trainers.items():
-            if not trainer.tally.is_finite() and not self._guard.blames_environment():
+        for name, tally in self.level_tallies():
+            if not tally.is_finite() and not self._guard.blames_environment():
                 raise NonFiniteError(
                     f"{name}: The loss became NaN or infinite at step {self.env_steps:,}. Lower "
                     "its learning rates, or scale its rewards and observations with filters."
@@ -177,11 +190,14 @@ class Collector(Stateful):
         kept = tf.where(done, orders.keep_if_done, orders.keep_if_going)
         states, outcomes = self.stack.advance(before, step.observation, over)
         for index, level in enumerate(self.stack.levels):
-            if level.learns:
+            if recorder := self.recorders.get(level.name):
                 keeps = kept if level.below is None else tf.ones_like(kept)
-                recorder, trainer = self.recorders[level.name], self.trainers[level.name]
                 experience = recorder.finish(step, before[index], outcomes[index:], keeps)
-                trainer.store(experience, outcomes[index].completed & keeps, heatup)
+                stored = outcomes[index].completed & keeps
+                if trainer := self.trainers.get(level.name):
+                    trainer.store(experience, stored, heatup)
+                if learners := self.learners.get(level.name):
+                    learners.take(experience, stored, heatup)
         self.states.write(clear(over, states))
         success = self.env.success(step)
         counts = _Counts(
@@ -223,8 +239,8 @@ class Collector(Stateful):
         go_on = tf.reduce_all(tf.where(heatup, self.scheduled[1], self.scheduled[0]) < ends)
         # The action chosen on heatup's last step is the first of training.
         command = self._choose(step.next_observation, heatup & go_on)
-        for trainer in self.trainers.values():
-            go_on &= trainer.tally.is_finite()
+        for _, tally in self.level_tallies():
+            go_on &= tally.is_finite()
         return command, go_on & self._guard.check(step, command)
 
     def _choose(self, observation: Observation, heatup: tf.Tensor) -> Command:
@@ -233,7 +249,7 @@ class Collector(Stateful):
         states, decisions = self.stack.decide(self.states.read(), observation, choosers)
         lower = [*zip(states[1:], decisions[1:], strict=True), None]
         for level, decision, below in zip(self.stack.levels, decisions, lower, strict=True):
-            if level.learns:
+            if level.name in self.recorders:
                 self.recorders[level.name].begin(decision, below)
         self.tally.add(bound_metrics(self.stack.levels, decisions))
         orders = self._ask_conditions(states, decisions[-1])

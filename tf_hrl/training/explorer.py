@@ -42,8 +42,8 @@ class Explorer(Stateful):
 
     def choose(
         self, features: Features, situation: Situation, *, rng: Rng, heatup: tf.Tensor
-    ) -> tf.Tensor:
-        """The agent's action for each row that is due."""
+    ) -> tuple[tf.Tensor, Nest]:
+        """The agent's action and next state, for each row that is due."""
         agent, held, rows = self.level.agent, self.held.read(), self._rows
         is_tested = self._tested_by.held.read().testing if self._tested_by else None
         if self._explores:
@@ -54,35 +54,39 @@ class Explorer(Stateful):
             testing = testing if is_tested is None else testing | is_tested
             held = held._replace(testing=select(situation.due, testing, held.testing))
         exploration = Exploration(rng.fork(), tf.identity(self.actions), held.episode)
+        before = self.level.agent_state(situation.carry, situation.restart)
 
-        def act() -> tuple[tf.Tensor, Nest]:
+        def act() -> tuple[tf.Tensor, Nest, Nest]:
             if not self._explores:
-                return self._act(features, None), ()
-            action = self._act(features, exploration)
+                return *self._step(features, before, None), ()
+            action, state = self._step(features, before, exploration)
             # An on-policy agent learns only from its own draws.
             if agent.rollout_steps is None:
                 if is_tested is not None:
-                    action = select(is_tested, self._act(features, None), action)
+                    best = self._step(features, before, None)
+                    action, state = select(is_tested, best, (action, state))
                 if self.level.parameters.initial_weights is None:
                     at_random = agent.spaces.random_actions(rows, exploration.rng, features.mask)
                     action = tf.where(heatup, at_random, action)
-            return action, agent.annotate(features, action, exploration.rng)
+            return action, state, agent.annotate(features, action, exploration.rng)
 
         if self.level.below is None:
-            action, notes = act()
+            action, state, notes = act()
         else:  # on most steps no row needs a manager's network
-            unused = (zeros(agent.spaces.action_spec, rows), held.annotations)
-            action, notes = tf.cond(tf.reduce_any(situation.due), act, lambda: unused)
+            unused = (zeros(agent.spaces.action_spec, rows), before, held.annotations)
+            action, state, notes = tf.cond(tf.reduce_any(situation.due), act, lambda: unused)
         self.held.write(held._replace(annotations=select(situation.due, notes, held.annotations)))
         self.actions.assign_add(tf.reduce_sum(as_count(situation.due)))
-        return action
+        return action, state
 
-    def _act(self, features: Features, exploration: Exploration | None) -> tf.Tensor:
+    def _step(
+        self, features: Features, state: Nest, exploration: Exploration | None
+    ) -> tuple[tf.Tensor, Nest]:
         agent = self.level.agent
-        action, wanted = agent.act(features, exploration), agent.spaces.action_spec
+        (action, state), wanted = agent.step(features, state, exploration), agent.spaces.action_spec
         if action.shape != (shape := (self._rows, *wanted.shape)):
             raise UsageError(
                 f"{self.level.name}: {type(agent).__name__}.act gives the shape {action.shape}, "
                 f"but {self._rows} rows of {agent.spaces.action} are {shape}."
             )
-        return tf.cast(action, wanted.dtype)
+        return tf.cast(action, wanted.dtype), self.level.checked_state(state)

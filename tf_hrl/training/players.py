@@ -115,11 +115,11 @@ def _add_action(
     move = Move(sums.start, outcome.achieved, state.target)
     reward, terminal = rewards.score(level, move, total, step.terminated)
     reward = rewards.filtered_reward(level, move, reward, step.terminated)
-    view, _ = level.input.view(step.observation, state.carry, tf.zeros_like(terminal))
+    never = tf.zeros_like(terminal)
+    view = level.view(step.observation, state.carry, never)
     features = level.features(view, state.target, outcome.achieved)
-    rest = agent.critic_net(features, agent.act(features, None)) * as_float(
-        outcome.ended & ~terminal
-    )
+    action, _ = agent.step(features, level.agent_state(state.carry, never), None)
+    rest = agent.critic_net(features, action) * as_float(outcome.ended & ~terminal)
     weight = 1 + agent.discount * sums.weight
     added = _ReturnSums(sums.start, tf.zeros_like(total), clear(outcome.ended | terminal, weight))
     sums = select(outcome.completed, added, sums._replace(reward=total))

@@ -117,9 +117,11 @@ def _variables(collector: Collector) -> dict[str, tf.Variable]:
 
 
 def _rings(collector: Collector) -> dict[int, Ring]:
-    return {id(ring.items): ring for t in collector.trainers.values() for ring in t.memory.rings()}
+    owners = (*collector.trainers.values(), *collector.learners.values())
+    return {id(ring.items): ring for x in owners if x.memory for ring in x.memory.rings()}
 
 
 def _tallies(collector: Collector) -> dict[str, RunningMeans]:
     tallies = {"tally/recent/": collector.tally, "tally/lifetime/": collector.lifetime_tally}
+    tallies |= {f"tally/learners/{name}/": x.tally for name, x in collector.learners.items()}
     return tallies | {f"tally/{name}/": t.tally for name, t in collector.trainers.items()}

@@ -17,6 +17,7 @@ from tf_hrl.hierarchy.directives import EnvironmentGoal, Move
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.relabellers.base import SampleContext
 from tf_hrl.memory.memory import Experience, Memory
+from tf_hrl.memory.windows import Window
 
 
 class Trainer(Stateful):
@@ -78,9 +79,15 @@ class Trainer(Stateful):
         return experience._replace(reward=own[0], terminal=own[1])
 
     def rescore(self, experience: Experience, stored: Experience, rng: Rng) -> Experience:
-        """The batch once the relabellers have had their say on its rewards."""
+        """The batch once the relabellers and learners have had their say on its rewards."""
         for relabeller in self.level.relabellers:
             experience = relabeller.rescore(experience, stored, rng)
+        return self._rescore_by_learners(experience)
+
+    def _rescore_by_learners(self, experience: Experience) -> Experience:
+        for learner in self.level.learners:
+            if learner.defines("rescore"):
+                experience = learner.rescore(Window.of_single(experience)).first()
         return experience
 
     def _update(self, seed: tf.Tensor) -> None:
@@ -100,7 +107,8 @@ class Trainer(Stateful):
 
     def _learn_from_rollout(self, seed: tf.Tensor) -> None:
         experience, valid = self.memory.rollout()
-        transitions = self._as_transition(self.score(experience, experience), experience)
+        scored = self._rescore_by_learners(self.score(experience, experience))
+        transitions = self._as_transition(scored, experience)
         follows = valid & ~tf.reshape(experience.starts_run, valid.shape)
         # The top's goal is terminal although its episode goes on.
         is_terminal = tf.reshape(transitions.terminal, valid.shape)

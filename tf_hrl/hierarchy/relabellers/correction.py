@@ -1,12 +1,14 @@
 """HIRO's off-policy correction (Nachum et al., 2018)."""
 
+from functools import partial
 from typing import cast
 
 import tensorflow as tf
 
 from tf_hrl.core.checks import check_count, check_range
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.tensors import Nest, flatten_rows
+from tf_hrl.core.tensors import Nest, flatten_rows, zeros
+from tf_hrl.core.transitions import Features
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.relabellers.base import LowerRun, Relabeller, SampleContext
 from tf_hrl.memory.memory import Experience
@@ -18,7 +20,8 @@ class OffPolicyCorrection(Relabeller):
     Args:
         num_samples: Random candidates, besides the stored goal and the one that was achieved.
         spread: Their deviation around the achieved goal, in half-ranges.
-        stride: Scores only every n-th action of the turn, which divides the cost by n.
+        stride: Scores only every n-th action of the turn, which divides the cost by n. A worker
+            with state is scored on all.
     """
 
     needs_segment = True
@@ -32,6 +35,13 @@ class OffPolicyCorrection(Relabeller):
         super().build(level)
         self._goals = self.goals_below(level)
         self._worker = cast(LevelManager, level.below)
+        if self._worker.agent is None:
+            raise UsageError(
+                f"OffPolicyCorrection replays the agent of {self._worker.name}, which has none. "
+                "Use HindsightActions instead."
+            )
+        if tf.nest.flatten(self._worker.agent.state_spec):
+            self.stride = 1  # its state depends on every step
         if self._worker.steps_limit is None:
             raise UsageError(
                 f"OffPolicyCorrection stores whole runs of {self._worker.name}, so that level "
@@ -57,13 +67,26 @@ class OffPolicyCorrection(Relabeller):
         view, achieved, taken = _copies(_merge(segment), count)
         targets = self._goals.target(directives, _copies(run.achieved, count))
         targets = _merge(tf.broadcast_to(targets[:, None], [count * rows, steps, self._goals.size]))
-        replayed = self._worker.agent.act(self._worker.features(view, targets, achieved), None)
+        replayed = self._replay(self._worker.features(view, targets, achieved), steps)
         if self._worker.agent.spaces.is_discrete:
             errors = tf.reduce_sum(flatten_rows(replayed != taken), axis=1)
         else:
             errors = tf.reduce_sum(tf.square(replayed - taken), axis=1)
         happened = self.stride * tf.range(steps, dtype=tf.int64) < run.length[:, None]
         return tf.reduce_sum(tf.where(happened, tf.reshape(errors, [count, rows, steps]), 0.0), 2)
+
+    def _replay(self, features: Features, steps: int) -> tf.Tensor:
+        """The worker's action for each of [turns * steps] features."""
+        agent = self._worker.agent
+        if not tf.nest.flatten(agent.state_spec):
+            return agent.step(features, agent.state_spec, None)[0]
+        turns = tf.nest.map_structure(lambda x: tf.reshape(x, [-1, steps, *x.shape[1:]]), features)
+        state, actions = zeros(agent.state_spec, turns.vector.shape[0]), []
+        for index in range(steps):
+            now = tf.nest.map_structure(partial(tf.gather, indices=index, axis=1), turns)
+            action, state = agent.step(now, state, None)
+            actions.append(action)
+        return _merge(tf.stack(actions, axis=1))
 
 
 def _merge(nest: Nest) -> Nest:
