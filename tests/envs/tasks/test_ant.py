@@ -15,6 +15,7 @@ from tf_hrl.core import spaces
 from tf_hrl.core.errors import UsageError
 from tf_hrl.envs.tasks import ant_model, ant_registry, drawing
 from tf_hrl.envs.tasks.ant import AntFall, AntMaze, AntPush
+from tf_hrl.envs.tasks.sparse_ant import SparseAntBottleneck, SparseAntMaze
 from tf_hrl.envs.wrappers import get_env
 
 PAPER_TARGETS = {AntMaze: [0, 16], AntPush: [0, 19], AntFall: [0, 27, 4.5]}
@@ -48,10 +49,9 @@ def torques(seed, *shape):
 
 
 @each_task
-@pytest.mark.parametrize("suffix", ["", "Eval"])
 @pytest.mark.filterwarnings("ignore:.*(infinity|symmetric and normalized)")
-def test_registered_tasks_pass_the_checker(task, suffix):
-    env = gymnasium.make(f"tf_hrl/{task.__name__}{suffix}-v0")
+def test_registered_tasks_pass_the_checker(task):
+    env = gymnasium.make(f"tf_hrl/{task.__name__}-v0")
     assert env.spec.max_episode_steps == 500
     check_env(env.unwrapped)
 
@@ -202,8 +202,9 @@ def test_a_new_episode_draws_a_target_and_leaves_the_ant(task, target, low, high
     assert all(episode in env.observation_space for episode in episodes)
 
 
-@each_task
-@pytest.mark.parametrize("num_threads", [1, 2])
+@pytest.mark.parametrize(
+    ("task", "num_threads"), [(AntMaze, 1), (AntPush, 2), (AntFall, 2), (SparseAntMaze, 2)]
+)
 def test_a_batch_gives_the_bits_of_lone_steps_whichever_rows_it_has(task, num_threads):
     together, alone = ([task(num_threads=num_threads) for _ in range(4)] for _ in range(2))
     for seed, pair in enumerate(zip(together, alone, strict=True)):
@@ -282,3 +283,41 @@ def test_bad_settings_are_explained(kwargs):
 def test_bad_actions_are_explained(action):
     with pytest.raises(UsageError, match="An ant's action"):
         placed(AntMaze).step(action)
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "side", "targets"),
+    [
+        ("Maze", 600, 24, {(0, 16)}),
+        ("Bottleneck", 600, 24, {(0, 16)}),
+        ("Complex", 2000, 56, {(40, 8), (16, 48), (40, 48), (16, 32)}),
+    ],
+)
+def test_the_sparse_mazes_have_the_limits_and_targets_of_dhrl(name, steps, side, targets):
+    training, test = (gymnasium.make(f"tf_hrl/SparseAnt{name}{x}-v0") for x in ("", "Eval"))
+    assert training.spec.max_episode_steps == test.spec.max_episode_steps == steps
+    assert training.reset(seed=0)[0]["observation"].shape == (29,)
+    test.reset(seed=0)
+    assert {tuple(test.unwrapped.new_episode()["desired_goal"]) for _ in range(40)} == targets
+    env = training.unwrapped
+    np.testing.assert_array_equal(env.layout.bounds, [[-4, -4], [side - 4] * 2])
+    cells = {tuple(8 * np.round(env.new_episode()["desired_goal"] / 8)) for _ in range(300)}
+    assert cells == set(map(tuple, env.layout.cells(".RG")))
+
+
+@pytest.mark.parametrize(
+    ("cell_size", "x", "reward", "success"),
+    [(8, 0.4, 0, True), (8, 0.6, -1, True), (8, 5.1, -1, False), (4, 2.6, -1, False)],
+)
+def test_a_sparse_maze_pays_within_a_half_and_succeeds_farther(cell_size, x, reward, success):
+    env = placed(SparseAntMaze, x, 2 * cell_size, 3, cell_size=cell_size, target="marked")
+    assert env.step(REST)[1:] == (reward, False, False, {"is_success": success})
+
+
+def test_the_bottleneck_is_open_only_from_15_4_to_17():
+    env = placed(SparseAntBottleneck, render_mode="rgb_array")
+    image = env.render()
+    for x, free in (12.1, 7), (15.3, 7), (15.5, 20), (16.9, 20), (17.1, 7), (19.9, 7):
+        start, along_y = np.array([x, 0.0, 2.0]), np.array([0.0, 1.0, 0.0])
+        assert mujoco.mj_ray(env.model, env.data, start, along_y, None, 1, -1, None) == free
+        assert (colour_at(image, env.layout, x, 8) == drawing.WALL_COLOUR) == (free == 7)

@@ -28,10 +28,10 @@ def test_a_list_of_rows_makes_the_same_hashable_layout_as_a_tuple():
     [
         ("#R#", 1, "list of strings"),
         ([["R"]], 1, "list of strings"),
-        (["#R#", "##"], 1, r"equally long, but have \[3, 2\]"),
-        (["Rx"], 1, r"unknown cells \['x'\]"),
-        ([], 1, "one start cell 'R', not 0"),
-        (["RR"], 1, "one start cell 'R', not 2"),
+        (["#R#", "##"], 1, "line 2, column 3: This row has 2 cells, not 3"),
+        (["Rx"], 1, "line 1, column 2: 'x' is not a cell"),
+        ([], 1, "has no start"),
+        (["RR"], 1, "line 1, column 2: This is a second start"),
         (["R"], 0, "cell_size"),
     ],
 )

@@ -10,11 +10,13 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.envs.tasks.decision_process import DecisionProcess
 from tf_hrl.envs.tasks.four_rooms import FourRooms
-from tf_hrl.envs.tasks.point_maze import PointMaze, PointState
+from tf_hrl.envs.tasks.layouts import LAYOUTS
+from tf_hrl.envs.tasks.point_maze import PointMaze, PointState, SparsePointMaze
 
 NAMES = [
     "PointMaze",
-    "PointMazeEval",
+    "SparsePointMaze",
+    "KeyDoor",
     "DeepSea",
     "ExplorationChain",
     "DecisionProcess",
@@ -112,3 +114,29 @@ def test_the_mazes_targets_are_uniform_in_training_and_far_in_evaluation():
     assert play("PointMazeEval", [np.float32([0, 0])])[1]["desired_goal"].tolist() == [0, 8]
     corridor = PointMaze(["#####", "#..R#", "#####"], cell_size=1, target="far")
     assert corridor.target.tolist() == [-2, 0]
+
+
+def test_the_sparse_maze_pays_near_a_target_that_lies_in_a_free_cell():
+    maze = SparsePointMaze()
+    state = maze.reset(2000, Rng(0))
+    cells = np.unique(np.round(state.target / 4), axis=0)
+    assert cells.tolist() == [[0, 0], [0, 2], [1, 0], [1, 2], [2, 0], [2, 1], [2, 2]]
+    state = PointState(tf.constant([[0.9, 8], [1.1, 8]]), tf.zeros(2), tf.constant([[0.0, 8]] * 2))
+    state, reward, terminated = maze.step(state, tf.zeros([2, 2]), Rng(0))
+    assert (reward.numpy().tolist(), terminated.numpy().any()) == ([0, -1], False)
+    assert maze.info(state)["is_success"].numpy().tolist() == [True, False]
+    large = SparsePointMaze(LAYOUTS["complex"], **maze.default_eval_kwargs)
+    targets = np.unique(large.reset(50, Rng(0)).target, axis=0)
+    assert targets.tolist() == [[8, 16], [8, 24], [20, 4], [20, 24]]
+    assert (maze.max_frames, large.max_frames) == (500, 4 * 20 * 20)
+
+
+def test_the_door_is_a_wall_until_the_key_is_held():
+    assert play("KeyDoor", [1] * 3, layout=["K.R.DG"], slip=0)[1].tolist() == [1, 0, 0]
+    to_key = [0] * 3 + [1] * 14 + [2]
+    to_target = [0] + [3] * 11 + [0] * 10 + [1] * 11 + [0]
+    total, cell, terminated, _, info = play("KeyDoor", to_key + to_target, slip=0)
+    assert (total, cell.tolist(), terminated) == (1, [14, 14, 1], True)
+    assert info == {"is_success": True, "has_key": True}
+    with pytest.raises(UsageError, match="has no key"):
+        play("KeyDoor", [], layout=["R.DG"])

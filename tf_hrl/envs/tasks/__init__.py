@@ -10,10 +10,13 @@ from tf_hrl.envs.tasks.ant_registry import register_ant_tasks
 _TENSOR_TASKS: dict[str, tuple[str, dict[str, Any]]] = {
     "PointMaze": ("point_maze:PointMaze", {}),
     "PointMazeEval": ("point_maze:PointMaze", {"target": "far"}),
+    "SparsePointMaze": ("point_maze:SparsePointMaze", {}),
+    "SparsePointMazeEval": ("point_maze:SparsePointMaze", {"target": "marked"}),
     "DeepSea": ("deep_sea:DeepSea", {}),
     "ExplorationChain": ("chain:ExplorationChain", {}),
     "DecisionProcess": ("decision_process:DecisionProcess", {}),
     "FourRooms": ("four_rooms:FourRooms", {}),
+    "KeyDoor": ("key_door:KeyDoor", {}),
 }
 
 

@@ -48,7 +48,9 @@ class AntEnv(gymnasium.Env):
         "render_modes": ["rgb_array"],
         "render_fps": round(1 / _STEP_SECONDS),
     }
-    task: ClassVar[ant_registry.AntTask]
+    task: ant_registry.AntTask
+    success_radius = SUCCESS_DISTANCE
+    _observes_clock = True
 
     def __init__(
         self,
@@ -65,9 +67,9 @@ class AntEnv(gymnasium.Env):
         self.model = ant_model.build_model(self.layout)
         self.data = mujoco.MjData(self.model)
         # Where each observed value is in a state, and its scale: time is observed as steps.
-        columns = np.r_[
-            1 + np.arange(ANT_POSITIONS), 1 + self.model.nq + np.arange(ANT_VELOCITIES), 0
-        ]
+        columns = np.r_[1 + np.arange(ANT_POSITIONS), 1 + self.model.nq + np.arange(ANT_VELOCITIES)]
+        if self._observes_clock:
+            columns = np.append(columns, 0)
         self._readout = columns, np.where(columns == 0, _CLOCK_PER_STEP / _STEP_SECONDS, 1.0)
 
         low, high = self.layout.outline
@@ -97,10 +99,7 @@ class AntEnv(gymnasium.Env):
 
     def new_episode(self) -> Observation:
         """Draws a new target, leaves the ant where it is, and returns the observation."""
-        target = self._fixed_target
-        if target is None:
-            target = self.np_random.uniform(self.task.target_low, self.task.target_high)
-        self._target = np.array(target, np.float32)
+        self._target = np.array(self._draw_target(), np.float32)
         return _only_row(_observe([self], _read_states([self])))
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
@@ -134,7 +133,7 @@ class AntEnv(gymnasium.Env):
             data.qpos[:2],
             self._target,
             self.subgoals,
-            target_radius=SUCCESS_DISTANCE,
+            target_radius=self.success_radius,
             blocks=data.xpos[blocks],
             limbs=zip(centres - halves, centres + halves, strict=True),
             size=480,
@@ -144,6 +143,11 @@ class AntEnv(gymnasium.Env):
     def batch_stepper(cls, envs: Sequence["AntEnv"]) -> "AntBatch | None":
         """Steps `envs` together on threads, unless a subclass has a `step` that this would skip."""
         return AntBatch(envs) if cls.step is AntEnv.step else None
+
+    def _draw_target(self) -> np.ndarray:
+        if self._fixed_target is not None:
+            return self._fixed_target
+        return self.np_random.uniform(self.task.target_low, self.task.target_high)
 
     def _check_target(self, target: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray | None:
         if target is None:
@@ -236,7 +240,8 @@ def _step(
         mujoco.mj_setState(env.model, env.data, state, _STATE)
     observations = _observe(envs, states)
     goals = observations["achieved_goal"], observations["desired_goal"]
-    return observations, envs[0].compute_reward(*goals, None), _distance(*goals) < SUCCESS_DISTANCE
+    successes = _distance(*goals) < envs[0].success_radius
+    return observations, envs[0].compute_reward(*goals, None), successes
 
 
 def _distance(first: Any, second: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import mujoco
 import numpy as np
 
-from tf_hrl.envs.tasks.layouts import BLOCK, CHASM, FREE, START, WALL, Layout
+from tf_hrl.envs.tasks.layouts import BLOCK, CHASM, FLOOR, WALL, Layout
 
 TIMESTEP = 0.02
 MAX_TORQUE = 30.0
@@ -33,8 +33,10 @@ def build_model(layout: Layout) -> mujoco.MjModel:
     world = _find(root, "worldbody")
     _set(_find(world, "body"), pos=(0, 0, 0.75 + ground))
     _add_boxes(world, layout, WALL, ground + height)
+    for low, high in np.reshape(layout.barriers, (-1, 2, 2)):
+        _add_box(world, (low + high) / 2, (high - low) / 2, ground + height)
     if ground:
-        _add_boxes(world, layout, FREE + START + BLOCK, ground)
+        _add_boxes(world, layout, FLOOR + BLOCK, ground)
     for index, centre in enumerate(layout.cells(BLOCK)):
         _add_block(world, f"block_{index}", centre, layout.cell_size, ground)
     return mujoco.MjModel.from_xml_string(ElementTree.tostring(root, "unicode"))
@@ -66,10 +68,11 @@ def _add_boxes(world: ElementTree.Element, layout: Layout, kinds: str, top: floa
     """Fills the cells of `kinds` from the floor to `top`, with few boxes for fewer checks."""
     corner, size = layout.outline[0], layout.cell_size
     for low, high in _rectangles(layout.mask(kinds)):
-        centre, half = corner + (low + high) * size / 2, (high - low) * size / 2
-        _add(
-            world, "geom", type="box", pos=(*centre, top / 2), size=(*half, top / 2), conaffinity=1
-        )
+        _add_box(world, corner + (low + high) * size / 2, (high - low) * size / 2, top)
+
+
+def _add_box(world: ElementTree.Element, centre: np.ndarray, half: np.ndarray, top: float) -> None:
+    _add(world, "geom", type="box", pos=(*centre, top / 2), size=(*half, top / 2), conaffinity=1)
 
 
 def _rectangles(mask: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -1,6 +1,7 @@
 """The ant tasks' targets and gymnasium ids. MuJoCo is imported only when a task is made."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import gymnasium
 
@@ -29,14 +30,23 @@ FALL = AntTask(Layout(LAYOUTS["fall"], CELL_SIZE), (0, 27, 4.5), (-4, -4, 0), (1
 
 
 def register_ant_tasks() -> None:
-    """Registers each task for training, and as `...Eval-v0` with the paper's target."""
+    """Registers each task for training, and as `...Eval-v0` with its paper's test targets."""
     for name, task in (("AntMaze", MAZE), ("AntPush", PUSH), ("AntFall", FALL)):
-        for suffix, kwargs in (("", {}), ("Eval", {"target": task.target})):
-            env_id = f"tf_hrl/{name}{suffix}-v0"
-            if env_id not in gymnasium.registry:
-                gymnasium.register(
-                    env_id,
-                    f"tf_hrl.envs.tasks.ant:{name}",
-                    max_episode_steps=EPISODE_STEPS,
-                    kwargs=kwargs,
-                )
+        _register(name, f"ant:{name}", EPISODE_STEPS, task.target)
+    _register("SparseAntMaze", "sparse_ant:SparseAntMaze", 600, "marked")
+    _register("SparseAntBottleneck", "sparse_ant:SparseAntBottleneck", 600, "marked")
+    _register(
+        "SparseAntComplex", "sparse_ant:SparseAntMaze", 2000, "marked", layout=LAYOUTS["complex"]
+    )
+
+
+def _register(name: str, entry_point: str, steps: int, test_target: Any, **kwargs: Any) -> None:
+    for suffix, own in (("", {}), ("Eval", {"target": test_target})):
+        env_id = f"tf_hrl/{name}{suffix}-v0"
+        if env_id not in gymnasium.registry:
+            gymnasium.register(
+                env_id,
+                f"tf_hrl.envs.tasks.{entry_point}",
+                max_episode_steps=steps,
+                kwargs=kwargs | own,
+            )

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from tf_hrl.envs.tasks.layouts import BLOCK, CHASM, WALL, Layout
+from tf_hrl.envs.tasks.layouts import BLOCK, CHASM, DOOR, KEY, WALL, Layout
 
 FLOOR_COLOUR = (244, 241, 234)
 WALL_COLOUR = (70, 78, 92)
 CHASM_COLOUR = (22, 24, 30)
 BLOCK_COLOUR = (204, 121, 167)
+KEY_COLOUR = (240, 200, 40)
+DOOR_COLOUR = (150, 100, 50)
 TARGET_COLOUR = (0, 158, 115)
 ROBOT_COLOUR = (213, 94, 0)
 SUBGOAL_COLOURS = ((0, 114, 178), (230, 159, 0), (86, 180, 233))
@@ -50,10 +52,14 @@ def draw_maze(
     for centres, colour in (
         (layout.cells(CHASM), CHASM_COLOUR),
         (layout.cells(WALL), WALL_COLOUR),
+        (layout.cells(KEY), KEY_COLOUR),
+        (layout.cells(DOOR), DOOR_COLOUR),
         (layout.cells(BLOCK) if blocks is None else blocks, BLOCK_COLOUR),
     ):
         for centre in centres:
             canvas.cell(centre, colour)
+    for barrier in layout.barriers:
+        canvas.box(*barrier, WALL_COLOUR)
     low, high = layout.outline
     unit = float(np.max(high - low)) / 80  # Marks keep their size however fine the grid is.
     if target_radius is not None:
@@ -86,6 +92,11 @@ class _Canvas:
 
     def cell(self, centre: Any, colour: tuple[int, ...]) -> None:
         self._draw.rectangle(self._square(centre, self._cell_pixels / 2), fill=colour)
+
+    def box(
+        self, left: float, bottom: float, right: float, top: float, colour: tuple[int, ...]
+    ) -> None:
+        self._draw.rectangle([self._pixel((left, top)), self._pixel((right, bottom))], fill=colour)
 
     def disc(self, centre: Any, radius: float, colour: tuple[int, ...]) -> None:
         self._draw.ellipse(self._square(centre, self._length(radius)), fill=colour)

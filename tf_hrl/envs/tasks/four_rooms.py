@@ -11,6 +11,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import as_float, select
 from tf_hrl.envs.tasks.drawing import draw_maze
+from tf_hrl.envs.tasks.grid import MOVES, draw_moves
 from tf_hrl.envs.tasks.layouts import WALL, Layout
 from tf_hrl.envs.tensor import TensorEnvironment
 
@@ -29,7 +30,6 @@ _ROOMS = (
     "#.....#.....#",
     "#############",
 )
-_MOVES = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]], np.int64)
 _SIDE = len(_ROOMS) - 2
 
 
@@ -53,7 +53,7 @@ class FourRooms(TensorEnvironment):
         if self.target.tolist() not in self.layout.cells(".").tolist():
             raise UsageError(f"The target {target!r} is not a free cell of the four rooms.")
         self.observation_space = spaces.MultiDiscrete([_SIDE, _SIDE])
-        self.action_space = spaces.Discrete(len(_MOVES))
+        self.action_space = spaces.Discrete(len(MOVES))
 
     def reset(self, rows: int, rng: Rng) -> tf.Tensor:
         return tf.zeros([rows, 2], tf.int64)
@@ -64,9 +64,7 @@ class FourRooms(TensorEnvironment):
     def step(
         self, state: tf.Tensor, action: tf.Tensor, rng: Rng
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        other = (action + 1 + rng.integers(action.shape, len(_MOVES) - 1)) % len(_MOVES)
-        action = tf.where(rng.bernoulli(action.shape, self.slip), other, action)
-        moved = state + tf.gather(_MOVES, action)
+        moved = state + draw_moves(action, self.slip, rng)
         is_wall = tf.gather_nd(self.layout.mask(WALL).T, moved + 1)
         state = select(is_wall, state, moved)
         arrived = self.info(state)["is_success"]

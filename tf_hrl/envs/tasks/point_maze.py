@@ -1,4 +1,4 @@
-"""HIRO's point maze."""
+"""HIRO's point maze, with a dense reward or a sparse one."""
 
 import math
 from collections.abc import Sequence
@@ -8,18 +8,21 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from tf_hrl.core.checks import check_positive, check_vector
+from tf_hrl.core.checks import check_positive, check_range, check_vector
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.spaces import box
-from tf_hrl.core.tensors import select
+from tf_hrl.core.tensors import as_float, select
 from tf_hrl.envs.tasks.drawing import draw_maze
-from tf_hrl.envs.tasks.layouts import FREE, LAYOUTS, START, Layout
+from tf_hrl.envs.tasks.layouts import BLOCK, CHASM, FLOOR, LAYOUTS, Layout
+from tf_hrl.envs.tasks.maps import MAZE_KINDS, Map, read_maze, read_rows, target_squares
 from tf_hrl.envs.tensor import TensorEnvironment
 
 _STRIDE = 0.2
 _MAX_ACTION = np.array([1.0, 0.25], np.float32)
 _RESET_NOISE = 0.1
+_SMALLEST_CELL = 0.5  # A stride must not cross a wall.
+_SPARE_TIME = 4  # an episode, in drives to the farthest cell
 
 
 class PointState(NamedTuple):
@@ -37,7 +40,8 @@ class PointMaze(TensorEnvironment):
     An action is the speed, within 1, and the turn in radians, within 0.25.
 
     Args:
-        layout: The maze's rows: '#' is a wall, '.' free and 'R' the start, at the origin.
+        layout: The maze as rows, a text or a text file's path: '#' is a wall, '.' free and 'R' the
+            start, at the origin.
         cell_size: The width of a cell.
         target: A fixed (x, y); 'far' for the cell with the longest way from the start, which is
             (0, 8) in the default maze; or None for a uniform draw in each episode, walls included.
@@ -49,20 +53,20 @@ class PointMaze(TensorEnvironment):
 
     def __init__(
         self,
-        layout: Sequence[str] = LAYOUTS["maze"],
+        layout: Map = LAYOUTS["maze"],
         cell_size: float = 4.0,
         target: Sequence[float] | str | None = None,
         success_radius: float = 2.5,
     ) -> None:
-        self.layout = Layout(layout, cell_size)
+        self.layout = Layout(read_rows(layout, MAZE_KINDS + BLOCK + CHASM)[0], cell_size)
         self.success_radius = check_positive("success_radius", success_radius)
         if isinstance(target, str):
             if target != "far":
                 raise UsageError(f"The target must be (x, y), 'far' or None, not {target!r}.")
-            target = _farthest_cell(self.layout)
+            target = self.layout.reachable()[-1].tolist()
         self.target = None if target is None else check_vector("target", target, 2)
         self._low, self._high = (bound.astype(np.float32) for bound in self.layout.bounds)
-        self._blocked = np.pad(~self.layout.mask(FREE + START), 1, constant_values=True)
+        self._blocked = np.pad(~self.layout.mask(FLOOR), 1, constant_values=True)
         plane = box(self._low, self._high)
         self.observation_space = spaces.Dict(
             observation=box([*self._low, -1, -1], [*self._high, 1, 1]),
@@ -126,6 +130,50 @@ class PointMaze(TensorEnvironment):
         return tf.gather(self._blocked.ravel(), cell[:, 1] * columns + cell[:, 0])
 
 
+class SparsePointMaze(PointMaze):
+    """The point in any maze. The reward is 0 near the target and -1 elsewhere.
+
+    An episode has four times the steps that the way to the farthest cell takes, and at least 500.
+
+    Args:
+        layout: As for `PointMaze`; 'G' marks a target for evaluation.
+        cell_size: The width of a cell.
+        target: A fixed (x, y); 'uniform' for any point that can be reached; or 'marked' for one of
+            the 'G' cells, or the farthest cell if there is none.
+        success_radius: How near the target pays, and counts as a success on the last step. By
+            default a quarter of a cell.
+    """
+
+    default_eval_kwargs = {"target": "marked"}  # noqa: RUF012
+
+    def __init__(
+        self,
+        layout: Map = LAYOUTS["u"],
+        cell_size: float = 4.0,
+        target: Sequence[float] | str = "uniform",
+        success_radius: float | None = None,
+    ) -> None:
+        maze = read_maze(layout, check_range("cell_size", cell_size, _SMALLEST_CELL))
+        radius = cell_size / 4 if success_radius is None else success_radius
+        super().__init__(maze.rows, cell_size, None, radius)
+        self._targets = target_squares(maze, target)
+        farthest = max(maze.distances().values()) * cell_size
+        self.max_frames = max(PointMaze.max_frames, round(_SPARE_TIME * farthest / _STRIDE))
+
+    def compute_reward(self, achieved_goal: tf.Tensor, desired_goal: tf.Tensor) -> tf.Tensor:
+        """0 within `success_radius`, else -1."""
+        return as_float(tf.norm(achieved_goal - desired_goal, axis=-1) < self.success_radius) - 1
+
+    def info(self, state: PointState) -> dict[str, tf.Tensor]:
+        return {"is_success": self.compute_reward(state.position, state.target) == 0}
+
+    def _draw_targets(self, rows: int, rng: Rng) -> tf.Tensor:
+        centres, half = self._targets
+        return tf.gather(centres, rng.integers([rows], len(centres))) + rng.uniform(
+            [rows, 2], -half, half
+        )
+
+
 def steer_point(observation: dict[str, tf.Tensor], bearing: float = 0.0) -> tf.Tensor:
     """A scripted skill for the point maze: drives along `bearing`, in degrees from +x to +y."""
     cos, sin = observation["observation"][:, 2], observation["observation"][:, 3]
@@ -137,14 +185,3 @@ def steer_point(observation: dict[str, tf.Tensor], bearing: float = 0.0) -> tf.T
 
 def _direction(heading: tf.Tensor) -> tf.Tensor:
     return tf.stack([tf.cos(heading), tf.sin(heading)], axis=1)
-
-
-def _farthest_cell(layout: Layout) -> list[float]:
-    """The last cell that a breadth-first search from the start reaches."""
-    unseen = {tuple(cell) for cell in np.round(layout.cells(FREE) / layout.cell_size).tolist()}
-    queue = [(0.0, 0.0)]
-    for x, y in queue:
-        found = sorted(unseen & {(x + 1, y), (x - 1, y), (x, y + 1), (x, y - 1)})
-        unseen -= set(found)
-        queue += found
-    return [coordinate * layout.cell_size for coordinate in queue[-1]]
