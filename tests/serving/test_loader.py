@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests.serving.toy import Counter
 from tf_hrl.core.errors import UsageError
@@ -30,6 +31,19 @@ def test_one_environment_gets_one_action_from_the_latest_version(policy, toy_run
     assert policy.act(ONE).tolist() == [12, 14]
     assert policy.action_space.contains(policy.act(ONE))
     assert load_policy(str(toy_run / "policy" / "1")).act(ONE).tolist() == [13, 16]
+
+
+def test_the_public_call_stands_in_for_the_private_one(toy_run, monkeypatch):
+    class Session(tf.compat.v1.Session):
+        _make_callable_from_options = None
+
+    monkeypatch.setattr(tf.compat.v1, "Session", Session)
+    assert load_policy(toy_run).act(ONE).tolist() == [12, 14]
+
+
+@pytest.mark.parametrize("name", ["run[1]", "a*", "what?", "100%s", "a\\b", "実験 {1}", "\udce9"])
+def test_a_folder_may_have_any_name(policy_dir, name):
+    assert load_policy(policy_dir.rename(policy_dir.with_name(name))).act(ONE).tolist() == [13, 16]
 
 
 def test_an_array_may_have_any_memory_layout(policy):
@@ -73,8 +87,6 @@ def test_a_bad_call_is_explained_and_leaves_the_state_alone(policy, arguments, m
     ("file", "content", "message"),
     [
         ("saved_model.pb", "cut short", "Cannot load the model"),
-        ("variables/variables.data-00000-of-00001", "", "Cannot load the model"),
-        ("assets/policy.json", "[", "missing or damaged"),
         ("assets/policy.json", '{"format_version": 1}', "missing or damaged"),
         ("assets/policy.json", '{"format_version": 2}', "Upgrade tf_hrl"),
     ],

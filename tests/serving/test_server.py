@@ -1,18 +1,22 @@
 import http.client
 import json
+import re
 import shutil
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
+from urllib.request import urlopen
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.serving.loopback import call, running_server, wait_until
 from tests.serving.toy import Counter, columns, row
 from tf_hrl.core.errors import UsageError
+from tf_hrl.serving.catalog import Catalog
 from tf_hrl.serving.export import export_policy
 
 POSITION, DOOR, IMAGE = "observation_arm_position", "observation_extras_0", "observation_extras_1"
@@ -108,6 +112,11 @@ def test_wrong_urls(url, path, body, status, message):
         (b"", "not valid JSON"),
         (b'{"inputs": \xff}', "not valid JSON"),
         pytest.param(b"[" * 40_000, "not valid JSON", id="deep"),
+        pytest.param(json.dumps({"inputs": columns()}).encode("utf-16"), "UTF-8", id="UTF-16"),
+        pytest.param(json.dumps({"inputs": columns()}).encode("utf-8-sig"), "UTF-8", id="BOM"),
+        ({"instances": [row(**{DOOR: 1.0})]}, "written as 1 and not as 1.0"),
+        ({"instances": [row(**{DOOR: True})]}, "not true or false"),
+        ({"instances": [row(**{POSITION: [1.5, True]})]}, "not true or false"),
         ([1], "must be a JSON object"),
         ({}, "either 'instances' or 'inputs'"),
         ({"instances": [row()], "inputs": columns()}, "not both"),
@@ -181,6 +190,48 @@ def test_a_large_body_is_refused_before_it_is_sent(url):
 
 def test_a_wrongly_encoded_body_gets_400(url):
     assert call(url + ":predict", b"not gzip", {"Content-Encoding": "gzip"})[0] == 400
+
+
+def test_health_metrics_and_the_log_of_refusals(policy_dir, caplog):
+    (policy_dir / "2").mkdir()
+    with running_server(policy_dir) as url:
+        assert call(urljoin(url, "/healthz")) == (200, {"status": "ok", "version": "1"})
+        caplog.clear()
+        assert action(url) == action(url)
+        call(url + ":predict", {})
+        call(urljoin(url, "/two%0Alines"))
+        with urlopen(urljoin(url, "/monitoring/prometheus/metrics")) as response:
+            families = text_string_to_metric_families(response.read().decode())
+    values = {(x.name, *x.labels.values()): x.value for each in families for x in each.samples}
+    expected = {
+        ("tf_hrl_requests_total", "predict", "200"): 2,
+        ("tf_hrl_requests_total", "predict", "400"): 1,
+        ("tf_hrl_requests_total", "unknown", "400"): 1,
+        ("tf_hrl_request_seconds_count", "predict"): 3,
+        ("tf_hrl_version_available", "1"): 1,
+        ("tf_hrl_version_available", "2"): 0,
+    }
+    assert expected.items() <= values.items()
+    assert caplog.messages == [
+        "Refused POST /v1/models/policy:predict from 127.0.0.1 with 400: The request needs "
+        "either 'instances' or 'inputs', and not both.",
+        r"Refused GET /two\nlines from 127.0.0.1 with 400: Malformed request: GET /two\nlines",
+    ]
+
+
+@pytest.mark.parametrize("kept", [None, 0, 0.5], ids=["missing", "empty", "half"])
+@pytest.mark.parametrize("file", ["saved_model.pb", "variables.index", "*.data-*", "policy.json"])
+def test_a_half_copied_version_gets_one_line_with_the_reason(policy_dir, caplog, file, kept):
+    (path,) = shutil.copytree(policy_dir / "1", policy_dir / "2").rglob(file)
+    data = path.read_bytes()
+    path.unlink() if kept is None else path.write_bytes(data[: int(len(data) * kept)])
+    catalog = Catalog(policy_dir, keep=1)
+    catalog.refresh()
+    (line,) = caplog.messages
+    assert list(catalog.models()) == [1]
+    assert re.fullmatch(
+        f"Skipped version 2.*{path.relative_to(policy_dir).parts[1]}.*damaged.*", line
+    )
 
 
 def test_no_request_is_lost_while_versions_change(policy_dir):

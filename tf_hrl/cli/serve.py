@@ -4,9 +4,10 @@ import argparse
 import asyncio
 import dataclasses
 import logging
-import signal
 from pathlib import Path
 
+from tf_hrl.core.process import import_tensorflow
+from tf_hrl.core.signals import exit_status, stopping_on_signals
 from tf_hrl.serving.settings import ServerSettings
 from tf_hrl.serving.versions import find_policy_dir
 
@@ -29,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     settings = ServerSettings(**{each.name: getattr(args, each.name) for each in _SETTINGS})
     policy_dir = find_policy_dir(args.model_dir)
+    import_tensorflow()
     _log_to_stderr()
     return asyncio.run(_serve_until_signal(policy_dir, settings))
 
@@ -36,12 +38,13 @@ def run(args: argparse.Namespace) -> int:
 async def _serve_until_signal(policy_dir: Path, settings: ServerSettings) -> int:
     from tf_hrl.serving.server import serving
 
-    received: asyncio.Queue[int] = asyncio.Queue()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, received.put_nowait, number)
-    async with serving(policy_dir, settings) as url:
-        print(f"Serving {policy_dir} at {url}", flush=True)
-        return 128 + await received.get()
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    # Not the loop's own signal handlers, which only Unix has.
+    with stopping_on_signals(lambda: loop.call_soon_threadsafe(stop.set)) as received:
+        async with serving(policy_dir, settings) as url:
+            print(f"Serving {policy_dir} at {url}", flush=True)
+            await stop.wait()
+    return exit_status(received[0])
 
 
 def _log_to_stderr() -> None:

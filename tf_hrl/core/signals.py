@@ -18,7 +18,7 @@ def exiting_on_sigterm() -> AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def stopping_on_signals(stop: Callable[[], None]) -> Iterator[list[int]]:
+def stopping_on_signals(stop: Callable[[], object]) -> Iterator[list[int]]:
     """Calls `stop` on either signal, and yields the list of the signals received."""
     received: list[int] = []
 

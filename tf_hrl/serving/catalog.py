@@ -1,6 +1,7 @@
 """The versions that a server offers, kept in step with a policy folder."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -74,5 +75,8 @@ class Catalog:
 
 def _fingerprint(folder: Path) -> Fingerprint:
     """Changes with the files, so that a version caught half copied is read again."""
-    stats = {path: path.stat() for path in folder.rglob("*") if path.is_file()}
+    stats = {}
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):  # A copying program has renamed its temporary file.
+            stats[path] = path.stat()
     return frozenset((path, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items())

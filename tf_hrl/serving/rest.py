@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.framework.types_pb2 import DataType
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.serving.catalog import Version
@@ -75,9 +74,9 @@ def metadata(number: int, model: Model) -> dict[str, Any]:
 
 def _parse(body: bytes) -> dict[str, Any]:
     try:
-        request = json.loads(body)
+        request = json.loads(body.decode())
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"The body is not valid JSON: {error}.") from None
+        raise UsageError(f"The body is not valid JSON in UTF-8: {error}.") from None
     if not isinstance(request, dict):
         raise UsageError("The body must be a JSON object with 'instances' or 'inputs'.")
     return request
@@ -138,7 +137,7 @@ def _run(signature: Signature, arrays: Mapping[str, np.ndarray]) -> dict[str, li
 def _describe_tensors(infos: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: {
-            "dtype": DataType.Name(info.dtype),
+            "dtype": _type_name(info),
             "tensor_shape": {
                 "dim": [{"size": str(dim.size), "name": dim.name} for dim in info.tensor_shape.dim],
                 "unknown_rank": info.tensor_shape.unknown_rank,
@@ -147,3 +146,8 @@ def _describe_tensors(infos: Mapping[str, Any]) -> dict[str, Any]:
         }
         for name, info in sorted(infos.items())
     }
+
+
+def _type_name(info: Any) -> str:
+    """Such as DT_FLOAT."""
+    return info.DESCRIPTOR.fields_by_name["dtype"].enum_type.values_by_number[info.dtype].name

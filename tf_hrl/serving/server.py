@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from aiohttp import web
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.serving import rest
+from tf_hrl.serving import monitoring, rest
 from tf_hrl.serving.catalog import Catalog
 from tf_hrl.serving.model import Model
 from tf_hrl.serving.settings import ServerSettings
@@ -17,6 +18,10 @@ from tf_hrl.serving.settings import ServerSettings
 logger = logging.getLogger(__name__)
 
 SHUTDOWN_SECONDS = 5.0
+HEALTH_PATH = "/healthz"
+METRICS_PATH = "/monitoring/prometheus/metrics"
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 class Routes:
@@ -25,9 +30,10 @@ class Routes:
     def __init__(self, catalog: Catalog, settings: ServerSettings) -> None:
         self._catalog = catalog
         self._settings = settings
+        self._monitor = monitoring.Monitor(catalog)
 
     def table(self) -> list[web.RouteDef]:
-        """Each route, for the latest version and for a numbered one."""
+        """A model's routes, for the latest version and for a numbered one, and the server's own."""
         model = "/v1/models/{name:[^/:]+}"
         return [
             route
@@ -37,7 +43,22 @@ class Routes:
                 web.get(prefix + "/metadata", self._metadata),
                 web.post(prefix + ":predict", self._predict),
             )
-        ]
+        ] + [web.get(HEALTH_PATH, self._health), web.get(METRICS_PATH, self._metrics)]
+
+    @web.middleware
+    async def monitored(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        started, match = time.monotonic(), request.match_info
+        response = await handler(request)
+        route = "unknown" if match.http_exception else match.handler.__name__.lstrip("_")
+        self._monitor.count(route, response.status, time.monotonic() - started)
+        return response
+
+    async def _health(self, request: web.Request) -> web.Response:
+        return web.json_response({"status": "ok", "version": str(max(self._catalog.models()))})
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        headers = {"Content-Type": monitoring.CONTENT_TYPE}
+        return web.Response(body=self._monitor.text(), headers=headers)
 
     async def _status(self, request: web.Request) -> web.Response:
         return web.json_response(rest.status(_select(request, self._catalog.versions)))
@@ -75,8 +96,11 @@ async def serving(policy_dir: Path, settings: ServerSettings) -> AsyncIterator[s
     On the way out, requests that are under way are answered first.
     """
     catalog = Catalog(policy_dir, settings.keep_versions)
-    app = web.Application(client_max_size=settings.max_request_bytes, middlewares=[_json_errors])
-    app.add_routes(Routes(catalog, settings).table())
+    routes = Routes(catalog, settings)
+    app = web.Application(
+        client_max_size=settings.max_request_bytes, middlewares=[routes.monitored, _json_errors]
+    )
+    app.add_routes(routes.table())
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
     await runner.setup()
     watcher = asyncio.create_task(_watch(catalog, settings.poll_seconds))
@@ -120,9 +144,7 @@ def _select(request: web.Request, by_version: dict) -> dict:
 
 
 @web.middleware
-async def _json_errors(
-    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
-) -> web.StreamResponse:
+async def _json_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         if request.match_info.http_exception:
             raise UsageError(f"Malformed request: {request.method} {request.path}")
@@ -134,4 +156,6 @@ async def _json_errors(
     except Exception:
         logger.exception("Failed to answer %s %r.", request.method, request.path)
         status, message = 500, "The server failed; its log says why."
+    if status < 500:
+        monitoring.log_refusal(request.remote, f"{request.method} {request.path}", status, message)
     return web.json_response({"error": message}, status=status)

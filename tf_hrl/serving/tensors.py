@@ -69,6 +69,11 @@ def _from_json(name: str, spec: TensorSpec, value: Any) -> np.ndarray:
     kinds = set(map(type, entries.ravel()))
     if list in kinds:
         raise _wrong_shape(name, spec, "uneven or too deeply nested lists")
+    # TensorFlow Serving goes by JSON's types, so a client that is tried out here must too.
+    if bool in kinds and spec.dtype != bool:
+        raise UsageError(f"{name!r} must hold only numbers, not true or false.")
+    if float in kinds and spec.dtype.kind in "iu":
+        raise UsageError(f"{name!r} must hold whole numbers, written as 1 and not as 1.0.")
     return np.array(value) if kinds <= {bool, int, float} else entries
 
 
