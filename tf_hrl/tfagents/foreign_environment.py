@@ -30,7 +30,7 @@ class TFAgentsEnv(gymnasium.Env):
         self._source = env
         self._env = _unbatched(env)
         self._action_spec = tensor_spec.to_nest_array_spec(self._env.action_spec())
-        self.observation_space = observation_space_of(self._env.observation_spec())
+        self.observation_space = observation_space_of(self._env.observation_spec(), keep_text=True)
         self.action_space = action_space_of(self._action_spec)
         _in_use.add(self)
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Set
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,24 @@ from tf_agents.policies import TFPolicy
 
 from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import Leaf, bounds, input_name, is_image, leaf_of, leaves, split
+from tf_hrl.core.spaces import (
+    Leaf,
+    bounds,
+    input_name,
+    is_image,
+    is_integer_box,
+    leaf_of,
+    leaves,
+    pick,
+)
 from tf_hrl.core.tensors import Nest, Observation, Packer, batch_size_of, flatten_rows
 from tf_hrl.core.transitions import Features
+from tf_hrl.envs.masks import choice_counts, has_mask_entry
 from tf_hrl.filters import ActionRescale
 from tf_hrl.hierarchy import GoalList, GoalSpace, Skill
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.tfagents.actor import Actor
+from tf_hrl.tfagents.specs import plain_path, with_mask
 
 
 class PolicySkill(Skill):
@@ -26,7 +38,8 @@ class PolicySkill(Skill):
 
     Args:
         policy: A TFPolicy, or the folder that a PolicySaver wrote. It may have state. It reads the
-            environment's raw observation, or just the entries that its spec names.
+            environment's raw observation, or just the entries that its spec names. On an
+            environment with action masks it has to observe `action_mask`, and obey it.
     """
 
     def __init__(self, policy: TFPolicy | str | Path) -> None:
@@ -34,27 +47,51 @@ class PolicySkill(Skill):
         self._packer = Packer(self._actor.state_spec)
         self.state_size, self.variables = self._packer.width, self._actor.variables
 
+    @property
+    def supports(self) -> Set[str]:  # type: ignore[override]
+        return {"mask"} if has_mask_entry(self._actor.observation_space) else set()
+
     def build(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
-        self._observation_space = observation_space
-        offered = {name: leaf.shape for name, leaf in leaves(observation_space).items()}
+        self._mask_size = 0  # unless the policy observes a mask that is no entry of the observation
+        if self.supports and not has_mask_entry(observation_space):
+            self._mask_size = sum(choice_counts(action_space))
+        if self._mask_size:
+            mask = spaces.MultiBinary(self._mask_size)
+            observation_space = spaces.Dict(with_mask(observation_space, mask))
+        offered = leaves(observation_space)
+        by_path = {plain_path(leaf): leaf for leaf in offered.values()}
+        self._paths = {}
         for name, leaf in leaves(self._actor.observation_space).items():
-            if offered.get(name) != leaf.shape:
+            # A name depends on which other keys there are, so the path comes first.
+            entry = by_path.get(leaf.path) or offered.get(name)
+            if entry is None or entry.shape != leaf.shape:
+                shapes = {each: x.shape for each, x in offered.items()}
                 raise UsageError(
                     f"PolicySkill's policy reads {name} of shape {leaf.shape}, but the environment "
-                    f"gives {offered}. Use a policy for this environment."
+                    f"gives {shapes}. Use a policy for this environment."
                 )
-        own = self._actor.action_space
-        if (own.shape, _count(own)) != (action_space.shape, _count(action_space)):
+            self._paths[name] = entry.path
+        own, self._shape = self._actor.action_space, leaf_of(action_space).shape
+        if not _acts_in(own, action_space):
             raise UsageError(
                 f"PolicySkill's policy acts in {own}, but the level must act in {action_space}. "
                 "Use a policy for this environment."
             )
 
     def act(
-        self, observation: Nest, is_first: tf.Tensor, state: tf.Tensor
+        self,
+        observation: Nest,
+        is_first: tf.Tensor,
+        state: tf.Tensor,
+        mask: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        entries = split(self._observation_space, observation)
+        rows = batch_size_of(is_first)
+        if self._mask_size:
+            allowed = tf.ones([rows, self._mask_size], tf.bool) if mask is None else mask
+            observation = with_mask(observation, allowed)
+        entries = {name: pick(observation, path) for name, path in self._paths.items()}
         action, following = self._actor.act(entries, is_first, self._packer.unpack(state))
+        action = tf.reshape(action, [rows, *self._shape])
         return action, self._packer.pack(following) if self.state_size else state
 
 
@@ -169,6 +206,12 @@ class _PolicyAgent(Agent):
             low, high = map(np.asarray, goal_bounds)
             scale[-low.size :], offset[-low.size :] = (high - low) / 2, (high + low) / 2
         return scale, offset
+
+
+def _acts_in(own: spaces.Space, wanted: spaces.Space) -> bool:
+    if is_integer_box(wanted) and _count(own):
+        return all(map(np.array_equal, map(np.ravel, bounds(own)), map(np.ravel, bounds(wanted))))
+    return (own.shape, _count(own)) == (wanted.shape, _count(wanted))
 
 
 def _width(leaf: Leaf) -> int:

@@ -11,11 +11,14 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import PolicyStep, TimeStep, time_step_spec
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import leaves, pick
+from tf_hrl.core.spaces import ACTION_MASK, leaves, pick
+from tf_hrl.core.tensors import flatten_rows, select
+from tf_hrl.envs.masks import has_mask_entry
 from tf_hrl.hierarchy import Policy
 from tf_hrl.serving import load_policy
 from tf_hrl.serving.export import trace_step
-from tf_hrl.tfagents.specs import spec_of
+from tf_hrl.serving.model import load_step
+from tf_hrl.tfagents.specs import action_spec_of, mask_spec, plain_path, spec_of, with_mask
 
 
 class HierarchyPolicy(TFPolicy):
@@ -23,18 +26,30 @@ class HierarchyPolicy(TFPolicy):
 
     The policy state is the signature's `state`: the goals and clocks. Zeros are the start of an
     episode, so a driver that is given no state makes every level choose afresh.
+
+    If the environment gives an action mask beside its observation, this observes
+    `{"observation": ..., "action_mask": ...}`.
     """
 
     def __init__(
-        self, step: Any, observation_space: gymnasium.Space, action_space: gymnasium.Space
+        self,
+        step: Any,
+        observation_space: gymnasium.Space,
+        action_space: gymnasium.Space,
+        mask_name: str | None = None,
     ) -> None:
         specs = {
             name: tf.TensorSpec(output.shape[1:], output.dtype, name)
             for name, output in step.structured_outputs.items()
         }
+        observed = spec_of(observation_space)
+        self._mask_name = mask_name
+        self._mask_is_beside = mask_name == ACTION_MASK and not has_mask_entry(observation_space)
+        if self._mask_is_beside:
+            observed = with_mask(observed, mask_spec(action_space))
         super().__init__(
-            time_step_spec(tensor_spec.from_spec(spec_of(observation_space))),
-            spec_of(action_space),
+            time_step_spec(tensor_spec.from_spec(observed)),
+            action_spec_of(action_space, specs["action"].dtype.name),
             specs["state"],
             {name: spec for name, spec in specs.items() if name not in ("action", "state")},
             clip=False,
@@ -47,12 +62,24 @@ class HierarchyPolicy(TFPolicy):
     def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
         if isinstance(policy_state, tuple):  # the empty default
             policy_state = self.get_initial_state(tf.size(time_step.step_type))
-        observation = {
-            name: tf.cast(pick(time_step.observation, leaf.path), leaf.dtype)
-            for name, leaf in leaves(self._observation_space).items()
-        }
+        observation = self._inputs(time_step)
         outputs = self._step(is_first=time_step.is_first(), state=policy_state, **observation)
         return PolicyStep(outputs.pop("action"), outputs.pop("state"), outputs)
+
+    def _inputs(self, time_step: TimeStep) -> dict[str, tf.Tensor]:
+        given = time_step.observation
+        own = given["observation"] if self._mask_is_beside else given
+        inputs = {
+            name: tf.cast(pick(own, plain_path(leaf)), leaf.dtype)
+            for name, leaf in leaves(self._observation_space).items()
+        }
+        if self._mask_name == ACTION_MASK:
+            parts = map(flatten_rows, tf.nest.flatten(given[ACTION_MASK]))
+            inputs[ACTION_MASK] = tf.concat(list(parts), 1) != 0
+        if name := self._mask_name:
+            # Drivers also ask for an action on an episode's last step, whose mask may be empty.
+            inputs[name] = select(time_step.is_last(), tf.ones_like(inputs[name]), inputs[name])
+        return inputs
 
     def _distribution(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
         step = self._action(time_step, policy_state)
@@ -68,13 +95,16 @@ def to_tf_policy(source: Any) -> HierarchyPolicy:
     """
     if isinstance(source, str | Path):
         export = load_policy(source)
-        model = tf.saved_model.load(str(export.path))
-        step = model.signatures["serving_default"]
-        return HierarchyPolicy(step, export.observation_space, export.action_space)
+        step = load_step(export.path)
+        return HierarchyPolicy(
+            step, export.observation_space, export.action_space, export.mask_name
+        )
     live = getattr(source, "policy", source)
     if not isinstance(live, Policy):
         raise UsageError(
             "to_tf_policy takes the folder of a run or an export, or a graph manager after "
             f"create_graph, not {source!r}."
         )
-    return HierarchyPolicy(trace_step(live), live.observation_space, live.action_space)
+    return HierarchyPolicy(
+        trace_step(live), live.observation_space, live.action_space, live.mask_name
+    )

@@ -9,18 +9,24 @@ from tf_agents.trajectories import StepType, TimeStep
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.envs import GymWrapper, get_env
-from tf_hrl.tfagents.specs import conform, in_space, spec_of
+from tf_hrl.envs.host.simulators import WrapperGroup, read_mask
+from tf_hrl.envs.masks import FROM_ENTRY, MaskLayout
+from tf_hrl.tfagents.specs import action_spec_of, conform, in_space, mask_spec, spec_of, with_mask
 
 
 class GymnasiumPyEnvironment(PyEnvironment):
     """Steps a `GymWrapper`. A time limit ends an episode with discount 1, a terminal with 0."""
 
-    def __init__(self, wrapper: GymWrapper, seed: int | None) -> None:
+    def __init__(self, wrapper: GymWrapper, seed: int | None, observe_mask: bool = False) -> None:
         super().__init__(handle_auto_reset=True)
         self.wrapper = wrapper
         self._next_seed = seed
         self._observation_spec = spec_of(wrapper.observation_space)
-        self._action_spec = spec_of(wrapper.action_space)
+        self._action_spec = action_spec_of(wrapper.action_space)
+        self._mask = _mask_beside_observation(wrapper) if observe_mask else None
+        if self._mask:
+            mask = mask_spec(wrapper.action_space)
+            self._observation_spec = with_mask(self._observation_spec, mask)
 
     def observation_spec(self) -> Any:
         return self._observation_spec
@@ -47,6 +53,8 @@ class GymnasiumPyEnvironment(PyEnvironment):
     def new_episode(self) -> TimeStep:
         """Starts an episode from the simulator as it is."""
         observation = self.current_time_step().observation
+        if self._mask:
+            observation = observation["observation"]
         if self.wrapper.internal_env.has_wrapper_attr("new_episode"):
             renewed = self.wrapper.internal_env.get_wrapper_attr("new_episode")()
             observation = self.wrapper.preprocess_obs(renewed)
@@ -67,6 +75,9 @@ class GymnasiumPyEnvironment(PyEnvironment):
     def _time_step(
         self, step_type: np.ndarray, observation: Any, reward: float = 0.0, discount: float = 1.0
     ) -> TimeStep:
+        if self._mask:
+            mask = read_mask(self._mask, self.wrapper, observation, step_type == StepType.LAST)
+            observation = with_mask(observation, np.broadcast_to(mask, self._mask.size))
         return TimeStep(
             step_type,
             np.asarray(reward, np.float32).reshape(()),
@@ -79,14 +90,29 @@ def to_py_environment(
     env: str | gymnasium.Env | GymWrapper,
     max_frames: int | None = None,
     seed: int | None = None,
+    *,
+    observe_mask: bool = False,
     **make_kwargs: Any,
 ) -> GymnasiumPyEnvironment:
     """Makes a PyEnvironment of a gymnasium id, a gymnasium environment or one of our wrappers.
 
-    `max_frames` and `make_kwargs` are as in `get_env`. `seed` seeds the first reset.
+    `max_frames` and `make_kwargs` are as in `get_env`. `seed` seeds the first reset. With
+    `observe_mask`, a mask from `action_masks()` or the info is handed over beside the observation:
+    `{"observation": ..., "action_mask": ...}`.
     """
     if not isinstance(env, GymWrapper):
         env = get_env(env, max_frames, **make_kwargs)
     elif max_frames is not None or make_kwargs:
         raise UsageError("The wrapper is already made. Give max_frames and other arguments to it.")
-    return GymnasiumPyEnvironment(env, seed)
+    return GymnasiumPyEnvironment(env, seed, observe_mask)
+
+
+def _mask_beside_observation(wrapper: GymWrapper) -> MaskLayout | None:
+    source = WrapperGroup([wrapper]).find_mask_source()
+    if source is None:
+        raise UsageError(
+            "observe_mask needs discrete actions and a mask from action_masks() or "
+            'info["action_mask"], and the environment gives none. Leave observe_mask out.'
+        )
+    layout = MaskLayout(wrapper.observation_space, wrapper.action_space, source)
+    return None if source == FROM_ENTRY else layout

@@ -11,13 +11,13 @@ from tf_agents.trajectories import StepType, TimeStep, time_step_spec
 from tf_hrl.core.checks import check_count
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
-from tf_hrl.core.spaces import join, leaves, pick
+from tf_hrl.core.spaces import leaf_of, leaves, pick
 from tf_hrl.core.tensors import Nest, as_float, clear, select
 from tf_hrl.core.variables import NestVariable, counter
 from tf_hrl.envs import TensorEnvironment
 from tf_hrl.envs.factory import make_one
 from tf_hrl.envs.parameters import EnvironmentParameters
-from tf_hrl.tfagents.specs import spec_of
+from tf_hrl.tfagents.specs import action_spec_of, nest_of, spec_of
 from tf_hrl.tfagents.time_steps import CurrentTimeStep, first_step
 
 
@@ -28,8 +28,8 @@ class TensorTFEnvironment(TFEnvironment):
         self, task: TensorEnvironment, batch_size: int, max_frames: int | None, seed: int
     ) -> None:
         observation_spec, action_spec = (
-            tensor_spec.from_spec(spec_of(space))
-            for space in (task.observation_space, task.action_space)
+            tensor_spec.from_spec(spec_of(task.observation_space)),
+            tensor_spec.from_spec(action_spec_of(task.action_space)),
         )
         super().__init__(time_step_spec(observation_spec), action_spec, batch_size)
         self.task = task
@@ -43,7 +43,7 @@ class TensorTFEnvironment(TFEnvironment):
     def step_rows(self, action: Any, reset: tf.Tensor, new_episode: tf.Tensor) -> TimeStep:
         """Makes this class a row stepper; see `rows`."""
         rng, before = self._next_rng(), self._state.read()
-        action = tf.cast(action, self.action_spec().dtype)
+        action = tf.cast(action, leaf_of(self.task.action_space).dtype)
         action = tf.reshape(action, [self.batch_size, *self.action_spec().shape])
         state, reward, terminated = self.task.step(before, action, rng)
         state = select(new_episode, self.task.new_episode(before, rng), state)
@@ -80,7 +80,7 @@ class TensorTFEnvironment(TFEnvironment):
     def _observe(self, state: Nest) -> Nest:
         space, observation = self.task.observation_space, self.task.observe(state)
         entries = leaves(space).items()
-        return join(space, {n: tf.cast(pick(observation, e.path), e.dtype) for n, e in entries})
+        return nest_of(space, {n: tf.cast(pick(observation, e.path), e.dtype) for n, e in entries})
 
 
 def to_tf_environment(
