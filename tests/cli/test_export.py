@@ -21,6 +21,13 @@ def test_the_next_version_acts_like_the_one_that_training_exported(root):
     assert (root / "policy/2/policy.tflite").exists()
 
 
+def test_a_run_is_exported_whatever_its_replay_and_environments_would_take(root):
+    with (root / "config.gin").open("a") as config:
+        config.write("level_0/AgentParameters.memory_size = 1e12\n")
+        config.write("EnvironmentParameters.num_envs = 1e9\n")
+    assert command("export", "--root_dir", root) == 0
+
+
 def test_an_unknown_checkpoint_or_folder_is_refused(root, capsys):
     assert command("export", "--root_dir", root, "--checkpoint", 5) == 2
     assert "Choose from best, last, 13" in capsys.readouterr().err

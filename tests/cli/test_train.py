@@ -85,6 +85,11 @@ def test_a_finished_run_says_so_and_changes_nothing(root, capsys, flags):
     assert files(root) == before
 
 
+def test_one_worker_ignores_a_launchers_tf_config(root, monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", '{"cluster": {"ps": []}}')
+    assert train(root, "--workers", 1) == 0
+
+
 def test_another_config_is_refused_with_the_differences_named(root, capsys):
     before = files(root)
     assert train(root, "--seed", 1, "--gin_param", "TD3Agent.tau = 0.5", "--max_steps", 9) == 2

@@ -115,7 +115,7 @@ def test_a_signal_to_another_worker_stops_all_with_a_checkpoint(flags, tmp_path)
     ("tf_config", "workers", "message"),
     [
         ("", 0, "--workers must be"),
-        ("{", 1, "TF_CONFIG is '{'"),
+        ("{", 2, "TF_CONFIG is '{'"),
         (Cluster(["127.0.0.1:1", "127.0.0.1:2"], 0).as_tf_config(), 3, "lists 2 workers"),
     ],
 )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.process import DEFAULT_THREADS, import_tensorflow, use_threads
+from tf_hrl.core.process import DEFAULT_THREADS, hide_gpus, import_tensorflow, use_threads
 from tf_hrl.serving.versions import find_version
 
 
@@ -36,6 +36,7 @@ def run(args: argparse.Namespace) -> int:
         check_count("--episodes", args.episodes)
     version = find_version(args.model_dir if args.root_dir is None else args.root_dir)
     import_tensorflow()
+    hide_gpus()
     use_threads(DEFAULT_THREADS)
 
     from tf_hrl.serving.evaluation import judge_export

@@ -1,8 +1,9 @@
 """Export a run's weights as the next version under its policy/ folder."""
 
 import argparse
+from contextlib import closing
 
-from tf_hrl.core.process import import_tensorflow
+from tf_hrl.core.process import hide_gpus, import_tensorflow
 
 
 def checkpoint(text: str) -> str | int:
@@ -26,14 +27,12 @@ def run(args: argparse.Namespace) -> int:
     folder = RunFolder(args.root_dir)
     folder.read_record()  # Refuses a wrong folder before the seconds that TensorFlow takes to load.
     import_tensorflow()
+    hide_gpus()
 
-    from tf_hrl.runs.loading import load_run
+    from tf_hrl.runs.loading import load_to_act
     from tf_hrl.serving.export import export_policy
 
-    graph = load_run(folder.root, args.checkpoint)
-    try:
+    with closing(load_to_act(folder.root, args.checkpoint)) as graph:
         path = export_policy(graph.policy, folder.policy, tflite=args.tflite)
-    finally:
-        graph.close()
     print(*graph.policy.notes, f"Exported to {path}", sep="\n")
     return 0

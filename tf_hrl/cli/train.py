@@ -110,7 +110,8 @@ def _cluster(
     """The workers that TF_CONFIG lists, or else local ones, which this starts."""
     from tf_hrl.core.checks import check_count
 
-    cluster = Cluster.from_tf_config(os.environ.get("TF_CONFIG", ""))
+    # Launchers set TF_CONFIG for any program, so it may not be meant for us.
+    cluster = None if args.workers == 1 else Cluster.from_tf_config(os.environ.get("TF_CONFIG", ""))
     bound = check_count("train.workers", config.value("train.workers", 1))
     wanted = bound if args.workers is None else check_count("--workers", args.workers)
     if cluster and wanted not in (1, len(cluster.addresses)):

@@ -79,6 +79,14 @@ def use_threads(threads: int) -> int:
     return in_force or int(os.environ.get("TF_NUM_INTRAOP_THREADS", "0"))
 
 
+def hide_gpus() -> None:
+    """Keeps TensorFlow on the CPU, unless it has started. A simulator can still use a GPU."""
+    import tensorflow as tf
+
+    with contextlib.suppress(RuntimeError):
+        tf.config.set_visible_devices([], "GPU")
+
+
 def library_versions() -> dict[str, str]:
     """The versions on which the bits of a result depend."""
     versions = {"tf_hrl": tf_hrl.__version__, "python": platform.python_version()}

@@ -31,7 +31,22 @@ def load_run(
         device: "auto", "cpu", "gpu" or "gpu:N".
     """
     prepare_devices(device)  # before the run's modules, which may start TensorFlow
+    return _build(root_dir, load_settings(root_dir), checkpoint, device)
+
+
+def load_to_act(root_dir: str | Path, checkpoint: str | int | None = None) -> GraphManager:
+    """As `load_run`, but on the CPU, with one environment, no replay and no evaluation."""
     settings = load_settings(root_dir)
+    graph, replace = settings.graph_manager, dataclasses.replace
+    graph.agents_params = tuple(replace(level, frozen=True) for level in graph.agents_params)
+    graph.env_params = replace(graph.env_params, num_envs=1, processes=1)
+    graph.schedule_params = replace(graph.schedule_params, evaluation_steps=0)
+    return _build(root_dir, settings, checkpoint, "cpu")
+
+
+def _build(
+    root_dir: str | Path, settings: TrainSettings, checkpoint: str | int | None, device: str
+) -> GraphManager:
     weights, _ = load_weights(root_dir, settings.export if checkpoint is None else checkpoint)
     graph = settings.graph_manager
     graph.create_graph(settings.task(device))
