@@ -6,15 +6,19 @@ from typing import Any
 import tensorflow as tf
 
 from tf_hrl.agents.agent import Agent, AgentSpaces
+from tf_hrl.agents.encoders import Encoders
 from tf_hrl.agents.targets import regression_loss, td_target
 from tf_hrl.core.checks import check_count, check_positive, check_sizes
 from tf_hrl.core.transitions import Features, Transition
 from tf_hrl.networks.heads import Critics
 from tf_hrl.networks.network import Network
+from tf_hrl.networks.torso import TorsoFactory
 
 
 class ActorCriticAgent(Agent):
     """An off-policy agent with continuous actions."""
+
+    _encoders: Encoders
 
     def __init__(
         self,
@@ -27,6 +31,7 @@ class ActorCriticAgent(Agent):
         tau: float,
         discount: float,
         batch_size: int,
+        torso: TorsoFactory | None = None,
     ) -> None:
         super().__init__(spaces, discount, batch_size)
         self.require_continuous_actions()
@@ -36,9 +41,9 @@ class ActorCriticAgent(Agent):
         rate = check_positive(self.setting("critic_learning_rate"), critic_learning_rate)
         sizes = (*self.hidden_sizes, spaces.action_size)
         self._check_networks_fit(count + 1, sizes, "hidden_sizes or num_critics")
-        example = spaces.example()
+        example, self._encoders = spaces.example(), Encoders(self, torso)
         self.critics = Network(
-            Critics(example, count, self.hidden_sizes),
+            Critics(example, count, self.hidden_sizes, self._encoders.make()),
             example,
             tf.zeros([1, spaces.action_size]),
             learning_rate=rate,

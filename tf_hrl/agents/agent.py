@@ -10,13 +10,14 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Discrete, MultiDiscrete
 
+from tf_hrl.agents.encoders import Encoders
 from tf_hrl.agents.targets import ValueRange
 from tf_hrl.core.checks import check_count, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.resources import check_fits
 from tf_hrl.core.tensors import Nest, spec, zeros
-from tf_hrl.core.transitions import Features, MaskedFeatures
+from tf_hrl.core.transitions import FeatureEntry, Features, MaskedFeatures
 from tf_hrl.core.variables import Stateful
 from tf_hrl.networks.encoder import encoder_widths
 
@@ -33,6 +34,7 @@ class AgentSpaces:
     values: ValueRange = ValueRange()
     choices: tuple[int, ...] = ()  # the number of values of each element, for `with_choices`
     is_masked: bool = False  # whether features have a `mask`; set once the agent is made
+    entries: tuple[FeatureEntry, ...] = ()  # what the features are made of, if a level has said
 
     @property
     def is_discrete(self) -> bool:
@@ -66,6 +68,13 @@ class AgentSpaces:
         count = math.prod(self.choices)
         is_joint = count <= largest_table or len(self.choices) == 1
         return replace(self, action=Discrete(count) if is_joint else MultiDiscrete([*self.choices]))
+
+    def feature_entries(self) -> tuple[FeatureEntry, ...]:
+        """The named arrays within the features, in order."""
+        vector, images = self.observation[:2]
+        unnamed = [FeatureEntry("observation", tuple(vector.shape))] if vector.shape[0] else []
+        unnamed += [FeatureEntry(f"image_{i}", tuple(x.shape), True) for i, x in enumerate(images)]
+        return self.entries or tuple(unnamed)
 
     def example(self, rows: int = 1) -> Features:
         """Zero features, to build a network with."""
@@ -128,6 +137,7 @@ class Agent(Stateful):
     # TensorSpecs of what it remembers in each row between actions. It then writes `step`.
     state_spec: Nest = ()
     _hidden_floats = 0  # the outputs of its dense layers for one sample, if it has said
+    _encoders: Encoders | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -200,6 +210,12 @@ class Agent(Stateful):
                 f"{self.spaces.action_size} continuous values. Use TD3Agent, SACAgent or PPOAgent, "
                 "or put a BoxDiscretization in its output_filter."
             )
+
+
+def check_compiles(agent: Agent) -> None:
+    """Refuses an agent whose torso XLA cannot compile."""
+    if agent._encoders is not None:
+        agent._encoders.check_compiles()
 
 
 def check_batch_fits(agent: Agent) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration
+from tf_hrl.agents.encoders import Encoders
 from tf_hrl.agents.targets import regression_loss, td_target, value_of_action
 from tf_hrl.core.checks import check_count, check_positive, check_range, check_sizes
 from tf_hrl.core.random import Rng
@@ -14,6 +15,7 @@ from tf_hrl.core.tensors import Nest, as_float
 from tf_hrl.core.transitions import Features, Transition
 from tf_hrl.networks.heads import QHeads
 from tf_hrl.networks.network import Network
+from tf_hrl.networks.torso import TorsoFactory
 
 _LARGEST_TABLE = 1000  # With more combinations of elements than this, each has its own outputs.
 
@@ -57,6 +59,7 @@ class BootstrappedDQNAgent(Agent):
         epsilon_start: The share of random actions at the start.
         epsilon_end: That share from `epsilon_steps` on.
         epsilon_steps: The number of this agent's actions over which epsilon falls linearly.
+        torso: A function that returns a Keras layer or model, to go before the dense layers.
     """
 
     supports = frozenset({"mask", "multi_discrete"})
@@ -82,6 +85,7 @@ class BootstrappedDQNAgent(Agent):
         epsilon_start: float = 1.0,
         epsilon_end: float = 0.01,
         epsilon_steps: int = 1_000_000,
+        torso: TorsoFactory | None = None,
     ) -> None:
         if "multi_discrete" in self.supports:
             spaces = spaces.with_choices(_LARGEST_TABLE)
@@ -103,15 +107,18 @@ class BootstrappedDQNAgent(Agent):
         settings = "hidden_sizes or num_heads" if self.num_heads > 1 else "hidden_sizes"
         self._check_networks_fit(copies, sizes, settings)
         shape = (self.num_heads, spaces.action_size, hidden, separate_networks, dueling)
+        self._encoders = encoders = Encoders(self, torso)
         self.network = Network(
-            QHeads(example, *shape),
+            QHeads(example, *shape, encoders.make()),
             example,
             learning_rate=check_positive(named("learning_rate"), learning_rate),
             target=True,
             beta_2=0.99,
             epsilon=check_positive(named("adam_epsilon"), adam_epsilon),
         )
-        self.prior = Network(QHeads(example, *shape), example) if prior_scale else None
+        self.prior = (
+            Network(QHeads(example, *shape, encoders.make()), example) if prior_scale else None
+        )
 
     def q_values(self, observation: Features, network: Any = None) -> tf.Tensor:
         """[K, B, A] from the online network or the one given, prior included."""
@@ -209,6 +216,7 @@ class DQNAgent(BootstrappedDQNAgent):
         epsilon_start: float = 1.0,
         epsilon_end: float = 0.05,
         epsilon_steps: int = 50_000,
+        torso: TorsoFactory | None = None,
     ) -> None:
         super().__init__(
             spaces,
@@ -225,4 +233,5 @@ class DQNAgent(BootstrappedDQNAgent):
             epsilon_start=epsilon_start,
             epsilon_end=epsilon_end,
             epsilon_steps=epsilon_steps,
+            torso=torso,
         )

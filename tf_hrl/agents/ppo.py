@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration
+from tf_hrl.agents.encoders import Encoders
 from tf_hrl.agents.targets import (
     clipped_surrogate,
     generalized_advantages,
@@ -20,6 +21,7 @@ from tf_hrl.core.tensors import as_count, as_float
 from tf_hrl.core.transitions import Features, Rollout
 from tf_hrl.networks.heads import PolicyAndValue
 from tf_hrl.networks.network import Network
+from tf_hrl.networks.torso import TorsoFactory
 from tf_hrl.tf_util import calc_bound_loss, calc_logp_gaussian
 
 _ADVANTAGE_CLIP = 5.0
@@ -53,6 +55,7 @@ class PPOAgent(Agent):
         bound_weight: The weight of the loss that keeps a Gaussian's mean within the bounds.
         initial_std: The Gaussian's deviation at the start, in half-ranges. It is learned.
         max_gradient_norm: Longer gradients are scaled down to this.
+        torso: A function that returns a Keras layer or model, to go before the dense layers.
     """
 
     supports = frozenset({"mask", "multi_discrete"})
@@ -73,6 +76,7 @@ class PPOAgent(Agent):
         bound_weight: float = 1.0,
         initial_std: float = 0.5,
         max_gradient_norm: float = 0.5,
+        torso: TorsoFactory | None = None,
     ) -> None:
         if spaces.is_discrete and "multi_discrete" in self.supports:
             spaces = spaces.with_choices(largest_table=0)
@@ -87,9 +91,15 @@ class PPOAgent(Agent):
         example, hidden = spaces.example(), check_sizes(named("hidden_sizes"), hidden_sizes)
         log_std = math.log(check_positive(named("initial_std"), initial_std))
         self._check_networks_fit(2, (*hidden, spaces.action_size), "hidden_sizes")
+        self._encoders = Encoders(self, torso)
+        encoders = [self._encoders.make(), self._encoders.make()]
         self.network = Network(
             PolicyAndValue(
-                example, spaces.action_size, hidden, None if spaces.is_discrete else log_std
+                example,
+                spaces.action_size,
+                hidden,
+                None if spaces.is_discrete else log_std,
+                encoders,
             ),
             example,
             learning_rate=check_positive(named("learning_rate"), learning_rate),

@@ -14,6 +14,7 @@ from tf_hrl.core.transitions import Features, Transition
 from tf_hrl.networks.adam import Adam
 from tf_hrl.networks.heads import Perceptron
 from tf_hrl.networks.network import Network
+from tf_hrl.networks.torso import TorsoFactory
 from tf_hrl.tf_util import calc_logp_gaussian
 
 _LOG_STD_RANGE = (-10.0, 2.0)
@@ -44,6 +45,7 @@ class SACAgent(ActorCriticAgent):
         initial_temperature: The weight of the entropy at the start.
         target_entropy: What the temperature steers the entropy to; by default -1 per dimension.
         num_critics: Targets and the actor take the lowest of this many.
+        torso: A function that returns a Keras layer or model, to go before the dense layers.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class SACAgent(ActorCriticAgent):
         initial_temperature: float = 0.2,
         target_entropy: float | None = None,
         num_critics: int = 2,
+        torso: TorsoFactory | None = None,
     ) -> None:
         super().__init__(
             spaces,
@@ -69,11 +72,14 @@ class SACAgent(ActorCriticAgent):
             tau=tau,
             discount=discount,
             batch_size=batch_size,
+            torso=torso,
         )
         rate = check_positive(self.setting("actor_learning_rate"), actor_learning_rate)
         example, sizes = spaces.example(), (*self.hidden_sizes, 2 * spaces.action_size)
         self.actor = Network(
-            Perceptron(example, sizes, output_scale=0.1), example, learning_rate=rate
+            Perceptron(example, sizes, output_scale=0.1, encoder=self._encoders.make()),
+            example,
+            learning_rate=rate,
         )
         self.target_entropy = -spaces.action_size if target_entropy is None else target_entropy
         temperature = check_positive(self.setting("initial_temperature"), initial_temperature)

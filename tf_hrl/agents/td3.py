@@ -13,6 +13,7 @@ from tf_hrl.core.tensors import select
 from tf_hrl.core.transitions import Features, Transition
 from tf_hrl.networks.heads import Perceptron
 from tf_hrl.networks.network import Network
+from tf_hrl.networks.torso import TorsoFactory
 from tf_hrl.tf_util import calc_bound_loss
 
 _TANH_SATURATES_AT = 2.0
@@ -37,6 +38,7 @@ class TD3Agent(ActorCriticAgent):
         num_critics: The target takes the lowest of this many.
         huber_loss: Whether the critics' loss is linear in errors beyond 1.
         saturation_penalty: The weight of a loss that keeps the actor's tanh able to learn.
+        torso: A function that returns a Keras layer or model, to go before the dense layers.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class TD3Agent(ActorCriticAgent):
         num_critics: int = 2,
         huber_loss: bool = False,
         saturation_penalty: float = 0.0,
+        torso: TorsoFactory | None = None,
     ) -> None:
         super().__init__(
             spaces,
@@ -67,6 +70,7 @@ class TD3Agent(ActorCriticAgent):
             tau=tau,
             discount=discount,
             batch_size=batch_size,
+            torso=torso,
         )
         self.exploration_noise = self._per_dimension("exploration_noise", exploration_noise)
         self.target_noise = self._per_dimension("target_noise", target_noise)
@@ -78,9 +82,9 @@ class TD3Agent(ActorCriticAgent):
         self.saturation_penalty = check_range(
             self.setting("saturation_penalty"), saturation_penalty
         )
-        example = spaces.example()
+        example, sizes = spaces.example(), (*self.hidden_sizes, spaces.action_size)
         self.actor = Network(
-            Perceptron(example, (*self.hidden_sizes, spaces.action_size), output_scale=0.1),
+            Perceptron(example, sizes, output_scale=0.1, encoder=self._encoders.make()),
             example,
             learning_rate=check_positive(self.setting("actor_learning_rate"), actor_learning_rate),
             target=True,

@@ -27,6 +27,15 @@ class MaskedFeatures(NamedTuple):
     mask: tf.Tensor  # bool [B, action_size], true where allowed; no element is left without a value
 
 
+class FeatureEntry(NamedTuple):
+    """One array within `Features`: an entry of the filtered observation, or the directive."""
+
+    name: str
+    shape: tuple[int, ...]
+    is_image: bool = False
+    is_directive: bool = False
+
+
 class Transition(NamedTuple):
     """A batch of one agent's actions and their results."""
 

@@ -16,14 +16,14 @@ from tf_hrl.core.tensors import (
     specs_of_leaves,
     zeros,
 )
-from tf_hrl.core.transitions import Features
+from tf_hrl.core.transitions import FeatureEntry, Features
 from tf_hrl.core.variables import Stateful
 from tf_hrl.filters.base import Filter, check_kinds
 from tf_hrl.filters.description import describe_entry, note_on
 from tf_hrl.filters.entries import Entry, achieved_twins, fit_entries
 from tf_hrl.filters.image import FrameStack, Resize
 from tf_hrl.filters.observation import ObservationFilter
-from tf_hrl.filters.one_hot import as_columns, check_one_hot
+from tf_hrl.filters.one_hot import as_columns, check_one_hot, one_hot_width
 from tf_hrl.filters.output_pipeline import OutputPipeline
 from tf_hrl.filters.reading import Reading
 from tf_hrl.filters.reward import RewardFilter
@@ -49,6 +49,7 @@ class InputPipeline(Stateful):
 
     Attributes:
         notes: What the user should know about the reading of the observation.
+        feature_entries: What each entry that the agent sees becomes in its features, in order.
     """
 
     def __init__(
@@ -76,6 +77,7 @@ class InputPipeline(Stateful):
             name: [() if f.state_spec is None else f.state_spec for f in self.early[name]]
             for name in self._names
         }
+        self.feature_entries = {name: _as_feature(entries[name]) for name in self._names}
         self._mask_name: str | None = None
         self._learns_from = {name: name for name in self._names}  # each entry's key in a view
         self._unfiltered: dict[str, tuple[str, Reading]] = {}  # further keys of a view
@@ -195,3 +197,9 @@ class InputPipeline(Stateful):
             x, present = fitted.step(x, past, restart)
             next_state.append(present)
         return x, next_state
+
+
+def _as_feature(entry: Entry) -> FeatureEntry:
+    width = one_hot_width(entry.output)
+    shape = (width,) if width else entry.output.shape or (1,)
+    return FeatureEntry(entry_name(entry.leaf.path), shape, is_image(entry.output))

@@ -13,6 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_hrl.agents.agent import check_compiles
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import derive_seed
 from tf_hrl.core.steps import EnvironmentEpisodes, EnvironmentSteps, StepUnit, as_step_unit
@@ -21,6 +22,7 @@ from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.graph.building import build_levels, complete_goal_spaces
 from tf_hrl.graph.callback import Callback
+from tf_hrl.hierarchy.level import naming_level
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.hierarchy.policy import Policy
 from tf_hrl.hierarchy.stepping import Stack
@@ -288,6 +290,10 @@ class GraphManager:
 
     def _prepare(self, end: StepUnit, heatup: bool) -> None:
         with self._doing("compile"):
+            if not (self._compiled or self.task_parameters.eager):
+                for level in filter(lambda level: level.agent, self.levels):
+                    with naming_level(level.name):
+                        check_compiles(level.agent)
             if not self._place.started:
                 self.collector.start(heatup)
                 self._place.started = 1

@@ -14,7 +14,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import ACTION_MASK, DESIRED_GOAL, is_goal_dict, join
 from tf_hrl.core.steps import EnvironmentSteps, StepUnit
 from tf_hrl.core.tensors import Nest, Observation, clear, select, spec, specs_of, zeros
-from tf_hrl.core.transitions import Features
+from tf_hrl.core.transitions import FeatureEntry, Features
 from tf_hrl.core.variables import named_variables
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.factory import as_batch
@@ -306,7 +306,7 @@ class LevelManager:
         observation = specs_of(self.features(zeros(self.input.view_spec, 1), goal, goal))
         values = next((r.value_range for r in self.relabellers if r.value_range), ValueRange())
         offered = AgentSpaces(observation, self.output.agent_space, values, self.output.choices)
-        self.agent = make_agent(offered)
+        self.agent = make_agent(replace(offered, entries=self._feature_entries(goal)))
         _check_type("What AgentParameters.agent makes", self.agent, Agent)
         self.agent.name = self.name.replace("level", "agent")
         self._fit_actions()
@@ -318,6 +318,12 @@ class LevelManager:
                 f"{type(self.agent).__name__} is on-policy. Set this level's relabellers to [], or "
                 "use TD3Agent, SACAgent or a DQN."
             )
+
+    def _feature_entries(self, goal: tf.Tensor) -> tuple[FeatureEntry, ...]:
+        entries = list(self.input.feature_entries.values())
+        if width := sum(x.shape[1] for x in self.in_action_space.encode(goal, goal)):
+            entries.append(FeatureEntry("directive", (width,), is_directive=True))
+        return tuple(entries)
 
     def _fit_actions(self) -> None:
         """Joins the agent to the form of action that it has chosen, and to the mask."""

@@ -1,4 +1,4 @@
-"""The networks of the built-in agents."""
+"""The networks of the built-in agents. Each begins with the `encoder` given, or an `Encoder`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,10 +29,11 @@ class Perceptron(Float32Layer):
         sizes: Sequence[int],
         activation: str = "relu",
         output_scale: float = 1.0,
+        encoder: keras.Layer | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.encoder, self.dense = Encoder(example), QuickFCNet(list(sizes), activation)
+        self.encoder, self.dense = encoder or Encoder(example), QuickFCNet(list(sizes), activation)
         self(example)
         kernel = self.dense.weights[-2]
         kernel.assign(kernel * output_scale)
@@ -44,9 +45,16 @@ class Perceptron(Float32Layer):
 class Critics(Float32Layer):
     """Features and a continuous action to each critic's Q: [count, B]."""
 
-    def __init__(self, example: Features, count: int, hidden: Sequence[int], **kwargs: Any) -> None:
+    def __init__(
+        self,
+        example: Features,
+        count: int,
+        hidden: Sequence[int],
+        encoder: keras.Layer | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
-        self.encoder, self.ensemble = Encoder(example), Ensemble(count, (*hidden, 1))
+        self.encoder, self.ensemble = encoder or Encoder(example), Ensemble(count, (*hidden, 1))
 
     def call(self, features: Features, action: tf.Tensor, first_only: bool = False) -> tf.Tensor:
         x = tf.concat([self.encoder(features), action], axis=1)
@@ -67,11 +75,12 @@ class QHeads(Float32Layer):
         hidden: Sequence[int],
         separate: bool,
         dueling: bool,
+        encoder: keras.Layer | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.heads, self.dueling, self.outputs = heads, dueling, actions + dueling
-        self.encoder = Encoder(example)
+        self.encoder = encoder or Encoder(example)
         self.torso = QuickFCNet(list(hidden), "relu") if hidden and not separate else None
         self.ensemble = Ensemble(heads, (*(hidden if separate else ()), self.outputs))
 
@@ -79,7 +88,7 @@ class QHeads(Float32Layer):
         x = self.encoder(features)
         if self.torso is not None:
             x = tf.nn.relu(self.torso(x))
-        if self.heads > 1 and (self.torso is not None or features.images):
+        if self.heads > 1 and (self.torso is not None or self.encoder.weights):
             x = scale_gradient(x, 1.0 / self.heads)
         q = self.ensemble(x)
         if not self.dueling:
@@ -97,11 +106,12 @@ class PolicyAndValue(Float32Layer):
         outputs: int,
         hidden: Sequence[int],
         log_std: float | None,
+        encoders: Sequence[keras.Layer | None] = (None, None),
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.policy = Perceptron(example, (*hidden, outputs), "tanh", output_scale=0.01)
-        self.value = Perceptron(example, (*hidden, 1), "tanh")
+        self.policy = Perceptron(example, (*hidden, outputs), "tanh", 0.01, encoders[0])
+        self.value = Perceptron(example, (*hidden, 1), "tanh", encoder=encoders[1])
         self.log_std: Any = None
         if log_std is not None:
             self.log_std = self.add_weight((outputs,), keras.initializers.Constant(log_std))

@@ -23,6 +23,7 @@ _DEFAULT = Location("a default")
 # How many arguments we pass by position to the `@Name` that a setting holds.
 _POSITIONAL_ARGUMENTS = {
     "env": 0,
+    "torso": 0,
     "agent": 1,
     "skills": 1,
     "success_fn": 3,
