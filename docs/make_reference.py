@@ -34,6 +34,7 @@ TITLES = {
     "graph": "Graphs, schedules and levels",
     "envs": "Environments",
     "agents": "Agents",
+    "schedules": "Schedules of learning rates and exploration",
     "hierarchy": "Goals, skills and relabellers",
     "filters": "Filters",
     "cond_fn": "Conditions",
@@ -75,6 +76,10 @@ def describe_configurable(configurable: Configurable) -> str:
         if owner.__module__.startswith("tf_hrl."):  # Keras documents what a layer inherits.
             meanings |= split_docstring(owner.__doc__)[1]
             own |= set(inspect.signature(vars(owner).get("__init__", owner)).parameters)
+    prose = split_docstring(target.__doc__)[0]
+    if package(configurable) == "schedules":
+        prose = "Keras's class of this name, [by environment steps](agents.md#schedules)."
+        own = set(configurable.parameters) - {"name"}
     if package(configurable) in ("agents", "cond_fn") or configurable.name == "on_termination":
         own -= SUPPLIED
     rows = [
@@ -82,7 +87,7 @@ def describe_configurable(configurable: Configurable) -> str:
         for name, parameter in configurable.parameters.items()
         if name in own
     ]
-    parts = [f"### {configurable.name}", split_docstring(target.__doc__)[0]]
+    parts = [f"### {configurable.name}", prose]
     if rows:
         columns = 3 if any(row[2] for row in rows) else 2
         heading = ["Parameter", "Default", "Meaning"]

@@ -1,8 +1,12 @@
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.agents.batches import CONTINUOUS, DISCRETE, batch, features
+from tf_hrl.agents import BootstrappedDQNAgent, DQNAgent, SACAgent
 from tf_hrl.core.random import Rng
 from tf_hrl.core.transitions import Features
 from tf_hrl.networks import Network
@@ -59,3 +63,30 @@ def test_images_pass_through_a_torso_that_fits_them(side, width):
     encoded = Encoder(features)(features)
     assert encoded.shape == (5, 3 + width)
     np.testing.assert_array_equal(encoded[:, :3], X)
+
+
+@pytest.mark.parametrize("first_only", [False, True])
+def test_layer_norm_standardises_each_members_hidden_layer(first_only):
+    x, layer = Rng(0).normal([5, 3]), Ensemble(2, (4, 1), normalized=1)
+    layer(x)
+    layer.set_weights([Rng(i).normal(w.shape).numpy() for i, w in enumerate(layer.weights)])
+    kernel, last_kernel, bias, last_bias, scale, offset = layer.get_weights()
+    hidden = x.numpy() @ kernel + bias
+    hidden = (hidden - hidden.mean(2, keepdims=True)) / hidden.std(2, keepdims=True)
+    wanted = np.maximum(hidden * scale + offset, 0) @ last_kernel + last_bias
+    wanted = wanted[0] if first_only else wanted
+    np.testing.assert_allclose(layer(x, first_only=first_only), wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "spaces"),
+    [
+        (SACAgent, CONTINUOUS),
+        (DQNAgent, DISCRETE),
+        (partial(BootstrappedDQNAgent, separate_networks=True), DISCRETE),
+    ],
+)
+def test_with_layer_norm_q_does_not_grow_with_the_input(kind, spaces):
+    agent, action = kind(spaces, hidden_sizes=[8], layer_norm=True), batch(spaces).action
+    far, farther = (agent.critic_net(Features(x * features(8).vector), action) for x in (1e5, 1e8))
+    np.testing.assert_allclose(far, farther, atol=1e-3)

@@ -9,6 +9,7 @@ from tf_hrl.agents.agent import Agent, AgentSpaces
 from tf_hrl.agents.encoders import Encoders
 from tf_hrl.agents.targets import regression_loss, td_target
 from tf_hrl.core.checks import check_count, check_positive, check_sizes
+from tf_hrl.core.schedules import Schedule
 from tf_hrl.core.transitions import Features, Transition
 from tf_hrl.networks.heads import Critics
 from tf_hrl.networks.network import Network
@@ -25,25 +26,26 @@ class ActorCriticAgent(Agent):
         spaces: AgentSpaces,
         *,
         hidden_sizes: Sequence[int],
-        critic_learning_rate: float,
+        critic_learning_rate: float | Schedule,
         num_critics: int,
         huber_loss: bool,
         tau: float,
         discount: float,
         batch_size: int,
         torso: TorsoFactory | None = None,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__(spaces, discount, batch_size)
         self.require_continuous_actions()
         self.hidden_sizes = check_sizes(self.setting("hidden_sizes"), hidden_sizes)
         self.tau, self.huber_loss = check_positive(self.setting("tau"), tau, 1.0), huber_loss
         count = check_count(self.setting("num_critics"), num_critics)
-        rate = check_positive(self.setting("critic_learning_rate"), critic_learning_rate)
+        rate = self._positive_or_scheduled("critic_learning_rate", critic_learning_rate)
         sizes = (*self.hidden_sizes, spaces.action_size)
         self._check_networks_fit(count + 1, sizes, "hidden_sizes or num_critics")
         example, self._encoders = spaces.example(), Encoders(self, torso)
         self.critics = Network(
-            Critics(example, count, self.hidden_sizes, self._encoders.make()),
+            Critics(example, count, self.hidden_sizes, self._encoders.make(), layer_norm),
             example,
             tf.zeros([1, spaces.action_size]),
             learning_rate=rate,
@@ -60,7 +62,8 @@ class ActorCriticAgent(Agent):
         values = self.spaces.values
         next_q = tf.reduce_min(self.critics.target(batch.next_observation, next_action), axis=0)
         next_value = values.confine(next_q) + bonus
-        target = values.clip(td_target(batch.reward, batch.terminal, next_value, self.discount))
+        discount = self.discount_for(batch)
+        target = values.clip(td_target(batch.reward, batch.terminal, next_value, discount))
 
         def loss_fn(critics: Any) -> tuple[tf.Tensor, tf.Tensor]:
             q = values.confine(critics(batch.observation, batch.action))

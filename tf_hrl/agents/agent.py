@@ -1,7 +1,7 @@
 """The interface between a level and its algorithm."""
 
 import math
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
@@ -12,12 +12,13 @@ from gymnasium.spaces import Discrete, MultiDiscrete
 
 from tf_hrl.agents.encoders import Encoders
 from tf_hrl.agents.targets import ValueRange
-from tf_hrl.core.checks import check_count, check_range
+from tf_hrl.core.checks import check_count, check_positive, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.resources import check_fits
+from tf_hrl.core.schedules import Clock, Schedule
 from tf_hrl.core.tensors import Nest, spec, zeros
-from tf_hrl.core.transitions import FeatureEntry, Features, MaskedFeatures
+from tf_hrl.core.transitions import FeatureEntry, Features, MaskedFeatures, MultiStepTransition
 from tf_hrl.core.variables import Stateful
 from tf_hrl.networks.encoder import encoder_widths
 
@@ -133,18 +134,28 @@ class Agent(Stateful):
     rollout_steps: int | None = None
     learns = True
     # "mask": it obeys `observation.mask`. "multi_discrete": it can choose for each element.
+    # "n_step": its TD target uses `discount_for`.
     supports: Set[str] = frozenset()
     # TensorSpecs of what it remembers in each row between actions. It then writes `step`.
     state_spec: Nest = ()
     _hidden_floats = 0  # the outputs of its dense layers for one sample, if it has said
     _encoders: Encoders | None = None
+    _schedule_clock: Clock | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # What a parent's `act` supports says nothing about one that replaces it.
         declaring: Any = next(base for base in cls.__mro__ if "supports" in vars(base))
-        if any(getattr(cls, x) != getattr(declaring, x, getattr(cls, x)) for x in ("act", "step")):
+
+        def replaces(*methods: str) -> bool:
+            return any(
+                getattr(cls, x) != getattr(declaring, x) for x in methods if x in dir(declaring)
+            )
+
+        if replaces("act", "step"):
             cls.supports = frozenset()
+        elif replaces("learn_from_batch", "targets", "train_critics"):
+            cls.supports = frozenset(cls.supports) - {"n_step"}
 
     def __init__(self, spaces: AgentSpaces, discount: float = 0.99, batch_size: int = 256) -> None:
         self.spaces = spaces
@@ -178,9 +189,28 @@ class Agent(Stateful):
         """The value of each row's action, [B], if the agent estimates one."""
         return None
 
+    def discount_for(self, batch: Any) -> Any:
+        """The weight of `next_observation`'s value in a TD target. With `n_step` it is [B]."""
+        return batch.discount if isinstance(batch, MultiStepTransition) else self.discount
+
     def setting(self, parameter: str) -> str:
         """How a message names one of this agent's parameters."""
         return f"{type(self).__name__}.{parameter}"
+
+    def _scheduled(
+        self, parameter: str, value: Any, low: float = 0.0, high: float = math.inf
+    ) -> Any:
+        """A number in this range or a schedule, to be read with `current`."""
+        if isinstance(value, Schedule):
+            self._schedule_clock = self._schedule_clock or Clock()
+            return self._schedule_clock.follow(self.setting(parameter), value, low, high)
+        return check_range(self.setting(parameter), value, low, high)
+
+    def _positive_or_scheduled(self, parameter: str, value: Any) -> Any:
+        """Likewise for a number above 0. A schedule may begin or end at 0."""
+        if isinstance(value, Schedule):
+            return self._scheduled(parameter, value)
+        return check_positive(self.setting(parameter), value)
 
     def _check_networks_fit(self, count: int, sizes: Sequence[int], settings: str) -> None:
         """Refuses `count` dense networks with these layers, if memory cannot hold them."""
@@ -210,6 +240,12 @@ class Agent(Stateful):
                 f"{self.spaces.action_size} continuous values. Use TD3Agent, SACAgent or PPOAgent, "
                 "or put a BoxDiscretization in its output_filter."
             )
+
+
+def set_clock(agent: Agent, env_steps: Callable[[], tf.Tensor]) -> None:
+    """Has the agent's schedules follow `env_steps`."""
+    if agent._schedule_clock is not None:
+        agent._schedule_clock.read = env_steps
 
 
 def check_compiles(agent: Agent) -> None:

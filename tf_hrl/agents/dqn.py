@@ -11,6 +11,7 @@ from tf_hrl.agents.encoders import Encoders
 from tf_hrl.agents.targets import regression_loss, td_target, value_of_action
 from tf_hrl.core.checks import check_count, check_positive, check_range, check_sizes
 from tf_hrl.core.random import Rng
+from tf_hrl.core.schedules import Schedule, current
 from tf_hrl.core.tensors import Nest, as_float
 from tf_hrl.core.transitions import Features, Transition
 from tf_hrl.networks.heads import QHeads
@@ -51,7 +52,7 @@ class BootstrappedDQNAgent(Agent):
         double: Whether the online head picks the action that its target head values.
         dueling: Whether each head is a value plus advantages.
         huber_loss: Whether the loss is linear in errors beyond 1.
-        learning_rate: For Adam.
+        learning_rate: For Adam: a number or a schedule.
         adam_epsilon: Adam's epsilon.
         discount: Per action of this agent, however long the action lasts.
         batch_size: Transitions per update.
@@ -60,9 +61,11 @@ class BootstrappedDQNAgent(Agent):
         epsilon_end: That share from `epsilon_steps` on.
         epsilon_steps: The number of this agent's actions over which epsilon falls linearly.
         torso: A function that returns a Keras layer or model, to go before the dense layers.
+        layer_norm: Whether each hidden layer is normalised before its ReLU.
+        epsilon_schedule: Epsilon by environment steps, in place of its three settings above.
     """
 
-    supports = frozenset({"mask", "multi_discrete"})
+    supports = frozenset({"mask", "multi_discrete", "n_step"})
 
     def __init__(
         self,
@@ -77,7 +80,7 @@ class BootstrappedDQNAgent(Agent):
         double: bool = False,
         dueling: bool = False,
         huber_loss: bool = True,
-        learning_rate: float = 2.5e-4,
+        learning_rate: float | Schedule = 2.5e-4,
         adam_epsilon: float = 1e-4,
         discount: float = 0.99,
         batch_size: int = 32,
@@ -86,6 +89,8 @@ class BootstrappedDQNAgent(Agent):
         epsilon_end: float = 0.01,
         epsilon_steps: int = 1_000_000,
         torso: TorsoFactory | None = None,
+        layer_norm: bool = False,
+        epsilon_schedule: Schedule | None = None,
     ) -> None:
         if "multi_discrete" in self.supports:
             spaces = spaces.with_choices(_LARGEST_TABLE)
@@ -101,6 +106,9 @@ class BootstrappedDQNAgent(Agent):
         self.epsilon_start = check_range(named("epsilon_start"), epsilon_start, 0.0, 1.0)
         self.epsilon_end = check_range(named("epsilon_end"), epsilon_end, 0.0, 1.0)
         self.epsilon_steps = check_count(named("epsilon_steps"), epsilon_steps)
+        self.epsilon_schedule = None
+        if epsilon_schedule is not None:
+            self.epsilon_schedule = self._scheduled("epsilon_schedule", epsilon_schedule, 0.0, 1.0)
         example, hidden = spaces.example(), check_sizes(named("hidden_sizes"), hidden_sizes)
         copies = self.num_heads if separate_networks else 1
         sizes = (*hidden, spaces.action_size * self.num_heads // copies)
@@ -109,9 +117,9 @@ class BootstrappedDQNAgent(Agent):
         shape = (self.num_heads, spaces.action_size, hidden, separate_networks, dueling)
         self._encoders = encoders = Encoders(self, torso)
         self.network = Network(
-            QHeads(example, *shape, encoders.make()),
+            QHeads(example, *shape, encoders.make(), layer_norm),
             example,
-            learning_rate=check_positive(named("learning_rate"), learning_rate),
+            learning_rate=self._positive_or_scheduled("learning_rate", learning_rate),
             target=True,
             beta_2=0.99,
             epsilon=check_positive(named("adam_epsilon"), adam_epsilon),
@@ -129,6 +137,8 @@ class BootstrappedDQNAgent(Agent):
 
     def epsilon(self, steps: tf.Tensor) -> tf.Tensor:
         """The share of random actions after `steps` of them."""
+        if self.epsilon_schedule is not None:
+            return current(self.epsilon_schedule)
         progress = tf.minimum(as_float(steps) / self.epsilon_steps, 1.0)
         return self.epsilon_start + progress * (self.epsilon_end - self.epsilon_start)
 
@@ -170,7 +180,7 @@ class BootstrappedDQNAgent(Agent):
             next_value = self._value(next_q, best)
         else:
             next_value = self._over_elements(tf.reduce_max(allowed(next_q), axis=-1))
-        target = td_target(batch.reward, batch.terminal, next_value, self.discount)
+        target = td_target(batch.reward, batch.terminal, next_value, self.discount_for(batch))
         return self.spaces.values.clip(target)
 
     def learn_from_batch(self, batch: Transition, rng: Rng) -> dict[str, tf.Tensor]:
@@ -208,7 +218,7 @@ class DQNAgent(BootstrappedDQNAgent):
         double: bool = False,
         dueling: bool = False,
         huber_loss: bool = True,
-        learning_rate: float = 2.5e-4,
+        learning_rate: float | Schedule = 2.5e-4,
         adam_epsilon: float = 1e-4,
         discount: float = 0.99,
         batch_size: int = 32,
@@ -217,6 +227,8 @@ class DQNAgent(BootstrappedDQNAgent):
         epsilon_end: float = 0.05,
         epsilon_steps: int = 50_000,
         torso: TorsoFactory | None = None,
+        layer_norm: bool = False,
+        epsilon_schedule: Schedule | None = None,
     ) -> None:
         super().__init__(
             spaces,
@@ -234,4 +246,6 @@ class DQNAgent(BootstrappedDQNAgent):
             epsilon_end=epsilon_end,
             epsilon_steps=epsilon_steps,
             torso=torso,
+            layer_norm=layer_norm,
+            epsilon_schedule=epsilon_schedule,
         )

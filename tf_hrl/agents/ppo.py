@@ -17,6 +17,7 @@ from tf_hrl.agents.targets import (
 from tf_hrl.core.checks import check_count, check_positive, check_range, check_sizes
 from tf_hrl.core.random import Rng
 from tf_hrl.core.resources import check_fits
+from tf_hrl.core.schedules import Schedule, current
 from tf_hrl.core.tensors import as_count, as_float
 from tf_hrl.core.transitions import Features, Rollout
 from tf_hrl.networks.heads import PolicyAndValue
@@ -44,14 +45,15 @@ class PPOAgent(Agent):
     Args:
         spaces: Given by the level.
         hidden_sizes: The tanh layers of the policy and of the value network.
-        learning_rate: For Adam.
+        learning_rate: For Adam: a number or a schedule.
         discount: Per action of this agent, however long the action lasts.
         gae_lambda: The advantage estimator's lambda.
         rollout_steps: It learns whenever one environment has taken this many of its actions.
         epochs: Passes over each rollout.
         batch_size: Samples per gradient step.
-        clip_ratio: How far the probability ratio may move from 1 and still earn more.
-        entropy_weight: The weight of the entropy bonus.
+        clip_ratio: How far the probability ratio may move from 1 and still earn more, or a
+            schedule.
+        entropy_weight: The weight of the entropy bonus, or a schedule.
         bound_weight: The weight of the loss that keeps a Gaussian's mean within the bounds.
         initial_std: The Gaussian's deviation at the start, in half-ranges. It is learned.
         max_gradient_norm: Longer gradients are scaled down to this.
@@ -65,14 +67,14 @@ class PPOAgent(Agent):
         spaces: AgentSpaces,
         *,
         hidden_sizes: Sequence[int] = (64, 64),
-        learning_rate: float = 3e-4,
+        learning_rate: float | Schedule = 3e-4,
         discount: float = 0.99,
         gae_lambda: float = 0.95,
         rollout_steps: int = 128,
         epochs: int = 10,
         batch_size: int = 256,
-        clip_ratio: float = 0.2,
-        entropy_weight: float = 0.0,
+        clip_ratio: float | Schedule = 0.2,
+        entropy_weight: float | Schedule = 0.0,
         bound_weight: float = 1.0,
         initial_std: float = 0.5,
         max_gradient_norm: float = 0.5,
@@ -85,8 +87,8 @@ class PPOAgent(Agent):
         self.gae_lambda = check_range(named("gae_lambda"), gae_lambda, 0.0, 1.0)
         self.rollout_steps = check_count(named("rollout_steps"), rollout_steps)
         self.epochs = check_count(named("epochs"), epochs)
-        self.clip_ratio = check_positive(named("clip_ratio"), clip_ratio)
-        self.entropy_weight = check_range(named("entropy_weight"), entropy_weight)
+        self.clip_ratio = self._positive_or_scheduled("clip_ratio", clip_ratio)
+        self.entropy_weight = self._scheduled("entropy_weight", entropy_weight)
         self.bound_weight = check_range(named("bound_weight"), bound_weight)
         example, hidden = spaces.example(), check_sizes(named("hidden_sizes"), hidden_sizes)
         log_std = math.log(check_positive(named("initial_std"), initial_std))
@@ -102,7 +104,7 @@ class PPOAgent(Agent):
                 encoders,
             ),
             example,
-            learning_rate=check_positive(named("learning_rate"), learning_rate),
+            learning_rate=self._positive_or_scheduled("learning_rate", learning_rate),
             epsilon=1e-5,
             max_gradient_norm=check_positive(named("max_gradient_norm"), max_gradient_norm),
         )
@@ -180,10 +182,10 @@ class PPOAgent(Agent):
             output, log_std, samples.action, samples.observation.mask
         )
         ratio = tf.exp(logp - samples.old_logp)
-        objective = clipped_surrogate(ratio, samples.advantage, self.clip_ratio)
+        objective = clipped_surrogate(ratio, samples.advantage, current(self.clip_ratio))
         loss = tf.reduce_mean(_VALUE_WEIGHT * tf.square(value - samples.value_target) - objective)
         if self.entropy_weight:
-            loss -= self.entropy_weight * entropy
+            loss -= current(self.entropy_weight) * entropy
         if not self.spaces.is_discrete:
             loss += self.bound_weight * calc_bound_loss(output, -1.0, 1.0)
         return loss, entropy

@@ -10,6 +10,7 @@ from tf_hrl.agents.actor_critic import ActorCriticAgent
 from tf_hrl.agents.agent import AgentSpaces, Exploration
 from tf_hrl.core.checks import check_positive
 from tf_hrl.core.random import Rng
+from tf_hrl.core.schedules import Schedule, current
 from tf_hrl.core.transitions import Features, Transition
 from tf_hrl.networks.adam import Adam
 from tf_hrl.networks.heads import Perceptron
@@ -37,31 +38,36 @@ class SACAgent(ActorCriticAgent):
     Args:
         spaces: Given by the level.
         hidden_sizes: The ReLU layers of the actor and of each critic.
-        actor_learning_rate: For Adam; the temperature uses it too.
-        critic_learning_rate: For Adam.
+        actor_learning_rate: For Adam: a number or a schedule. The temperature uses it too.
+        critic_learning_rate: For Adam: a number or a schedule.
         discount: Per action of this agent, however long the action lasts.
         batch_size: Transitions per update.
         tau: How far the target critics move at each update.
         initial_temperature: The weight of the entropy at the start.
-        target_entropy: What the temperature steers the entropy to; by default -1 per dimension.
+        target_entropy: What the temperature steers the entropy to: a number or a schedule. By
+            default -1 per dimension.
         num_critics: Targets and the actor take the lowest of this many.
         torso: A function that returns a Keras layer or model, to go before the dense layers.
+        layer_norm: Whether each hidden layer of the critics is normalised before its ReLU.
     """
+
+    supports = frozenset({"n_step"})
 
     def __init__(
         self,
         spaces: AgentSpaces,
         *,
         hidden_sizes: Sequence[int] = (256, 256),
-        actor_learning_rate: float = 3e-4,
-        critic_learning_rate: float = 1e-3,
+        actor_learning_rate: float | Schedule = 3e-4,
+        critic_learning_rate: float | Schedule = 1e-3,
         discount: float = 0.99,
         batch_size: int = 256,
         tau: float = 0.005,
         initial_temperature: float = 0.2,
-        target_entropy: float | None = None,
+        target_entropy: float | Schedule | None = None,
         num_critics: int = 2,
         torso: TorsoFactory | None = None,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__(
             spaces,
@@ -73,15 +79,17 @@ class SACAgent(ActorCriticAgent):
             discount=discount,
             batch_size=batch_size,
             torso=torso,
+            layer_norm=layer_norm,
         )
-        rate = check_positive(self.setting("actor_learning_rate"), actor_learning_rate)
+        rate = self._positive_or_scheduled("actor_learning_rate", actor_learning_rate)
         example, sizes = spaces.example(), (*self.hidden_sizes, 2 * spaces.action_size)
         self.actor = Network(
             Perceptron(example, sizes, output_scale=0.1, encoder=self._encoders.make()),
             example,
             learning_rate=rate,
         )
-        self.target_entropy = -spaces.action_size if target_entropy is None else target_entropy
+        entropy = -spaces.action_size if target_entropy is None else target_entropy
+        self.target_entropy = self._scheduled("target_entropy", entropy, low=-math.inf)
         temperature = check_positive(self.setting("initial_temperature"), initial_temperature)
         self.log_temperature = tf.Variable([math.log(temperature)], trainable=False)
         self.temperature_optimizer = Adam(1, rate)
@@ -103,6 +111,7 @@ class SACAgent(ActorCriticAgent):
             return tf.reduce_mean(temperature * logp - self.spaces.values.confine(q)), logp
 
         entropy = -tf.reduce_mean(self.actor.minimize(loss_fn)[1])
-        self.temperature_optimizer.step(self.log_temperature, entropy[None] - self.target_entropy)
+        excess = entropy[None] - current(self.target_entropy)
+        self.temperature_optimizer.step(self.log_temperature, excess)
         self.critics.update_target(self.tau)
         return metrics | {"entropy": entropy, "temperature": temperature}

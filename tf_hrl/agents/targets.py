@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tf_hrl.core.tensors import as_float
+from tf_hrl.core.tensors import as_count, as_float
 
 _INITIAL_SHORTFALL = 0.067  # how far below its upper bound Levy's critic starts
 
@@ -31,10 +31,24 @@ class ValueRange(NamedTuple):
 
 
 def td_target(
-    reward: tf.Tensor, terminal: tf.Tensor, next_value: tf.Tensor, discount: float
+    reward: tf.Tensor, terminal: tf.Tensor, next_value: tf.Tensor, discount: float | tf.Tensor
 ) -> tf.Tensor:
     """r + discount * V(s'), or just r after a terminal step. [B], [B], [..., B] to [..., B]."""
     return reward + discount * tf.where(terminal, 0.0, next_value)
+
+
+def n_step_return(
+    reward: tf.Tensor, terminal: tf.Tensor, valid: tf.Tensor, discount: float
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The sum of discount^i r_i for i < m, discount^m, and m - 1: three [B, n] to three [B].
+
+    The m steps are the `valid` ones, which come first, up to and with the first terminal one.
+    """
+    counts = valid & (tf.cumsum(as_count(terminal), axis=1, exclusive=True) == 0)
+    powers = tf.constant([discount**i for i in range(reward.shape[1] + 1)], tf.float32)
+    steps = tf.reduce_sum(as_count(counts), axis=1)
+    total = tf.reduce_sum(tf.where(counts, powers[:-1] * reward, 0.0), axis=1)
+    return total, tf.gather(powers, steps), steps - 1
 
 
 def value_of_action(q: tf.Tensor, action: tf.Tensor) -> tf.Tensor:

@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from tf_hrl.agents.actor_critic import ActorCriticAgent
 from tf_hrl.agents.agent import AgentSpaces, Exploration
-from tf_hrl.core.checks import check_count, check_positive, check_range, check_vector
+from tf_hrl.core.checks import check_count, check_range, check_vector
 from tf_hrl.core.random import Rng
+from tf_hrl.core.schedules import Schedule, current
 from tf_hrl.core.tensors import select
 from tf_hrl.core.transitions import Features, Transition
 from tf_hrl.networks.heads import Perceptron
@@ -25,13 +26,14 @@ class TD3Agent(ActorCriticAgent):
     Args:
         spaces: Given by the level.
         hidden_sizes: The ReLU layers of the actor and of each critic.
-        actor_learning_rate: For Adam.
-        critic_learning_rate: For Adam.
+        actor_learning_rate: For Adam: a number or a schedule.
+        critic_learning_rate: For Adam: a number or a schedule.
         discount: Per action of this agent, however long the action lasts.
         batch_size: Transitions per update.
         tau: How far the targets move at each update of the actor. 1 does without targets.
-        exploration_noise: Gaussian deviation in half-ranges: one number, or one per dimension.
-        random_action_share: The share of training actions that are uniformly random.
+        exploration_noise: Gaussian deviation in half-ranges: one number, one per dimension, or a
+            schedule.
+        random_action_share: The share of training actions that are uniformly random, or a schedule.
         target_noise: The deviation of the noise on the target's action, in half-ranges.
         target_noise_clip: The bound on that noise.
         policy_delay: Updates of the critics per update of the actor.
@@ -39,20 +41,23 @@ class TD3Agent(ActorCriticAgent):
         huber_loss: Whether the critics' loss is linear in errors beyond 1.
         saturation_penalty: The weight of a loss that keeps the actor's tanh able to learn.
         torso: A function that returns a Keras layer or model, to go before the dense layers.
+        layer_norm: Whether each hidden layer of the critics is normalised before its ReLU.
     """
+
+    supports = frozenset({"n_step"})
 
     def __init__(
         self,
         spaces: AgentSpaces,
         *,
         hidden_sizes: Sequence[int] = (256, 256),
-        actor_learning_rate: float = 3e-4,
-        critic_learning_rate: float = 1e-3,
+        actor_learning_rate: float | Schedule = 3e-4,
+        critic_learning_rate: float | Schedule = 1e-3,
         discount: float = 0.99,
         batch_size: int = 256,
         tau: float = 0.005,
-        exploration_noise: float | Sequence[float] = 0.1,
-        random_action_share: float = 0.0,
+        exploration_noise: float | Sequence[float] | Schedule = 0.1,
+        random_action_share: float | Schedule = 0.0,
         target_noise: float | Sequence[float] = 0.2,
         target_noise_clip: float | Sequence[float] = 0.5,
         policy_delay: int = 2,
@@ -60,6 +65,7 @@ class TD3Agent(ActorCriticAgent):
         huber_loss: bool = False,
         saturation_penalty: float = 0.0,
         torso: TorsoFactory | None = None,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__(
             spaces,
@@ -71,12 +77,14 @@ class TD3Agent(ActorCriticAgent):
             discount=discount,
             batch_size=batch_size,
             torso=torso,
+            layer_norm=layer_norm,
         )
-        self.exploration_noise = self._per_dimension("exploration_noise", exploration_noise)
+        read = self._scheduled if isinstance(exploration_noise, Schedule) else self._per_dimension
+        self.exploration_noise = read("exploration_noise", exploration_noise)
         self.target_noise = self._per_dimension("target_noise", target_noise)
         self.target_noise_clip = self._per_dimension("target_noise_clip", target_noise_clip)
-        self.random_action_share = check_range(
-            self.setting("random_action_share"), random_action_share, 0.0, 1.0
+        self.random_action_share = self._scheduled(
+            "random_action_share", random_action_share, 0.0, 1.0
         )
         self.policy_delay = check_count(self.setting("policy_delay"), policy_delay)
         self.saturation_penalty = check_range(
@@ -86,7 +94,7 @@ class TD3Agent(ActorCriticAgent):
         self.actor = Network(
             Perceptron(example, sizes, output_scale=0.1, encoder=self._encoders.make()),
             example,
-            learning_rate=check_positive(self.setting("actor_learning_rate"), actor_learning_rate),
+            learning_rate=self._positive_or_scheduled("actor_learning_rate", actor_learning_rate),
             target=True,
         )
 
@@ -95,10 +103,11 @@ class TD3Agent(ActorCriticAgent):
         if exploration is None:
             return action
         rng, rows = exploration.rng, action.shape[0]
-        action = tf.clip_by_value(action + self.exploration_noise * rng.normal(action.shape), -1, 1)
+        noise = current(self.exploration_noise) * rng.normal(action.shape)
+        action = tf.clip_by_value(action + noise, -1, 1)
         if not self.random_action_share:
             return action
-        is_random = rng.bernoulli([rows], self.random_action_share)
+        is_random = rng.bernoulli([rows], current(self.random_action_share))
         return select(is_random, self.spaces.random_actions(rows, rng), action)
 
     def learn_from_batch(self, batch: Transition, rng: Rng) -> dict[str, tf.Tensor]:

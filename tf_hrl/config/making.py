@@ -57,7 +57,8 @@ class Maker:
         try:
             result = self._call(call, (), arguments)
         except ValueError as error:
-            if not isinstance(error, UsageError) and not _is_built_in(call.configurable.target):
+            is_ours = call.configurable.is_built_in or _is_built_in(call.configurable.target)
+            if not isinstance(error, UsageError) and not is_ours:
                 raise  # The user's own code failed, and they need its traceback.
             if is_singleton:
                 raise

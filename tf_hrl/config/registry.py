@@ -30,6 +30,10 @@ _OTHER_BUILT_INS = {
     "tf_hrl.tf_util.FCNet": "tf_hrl.tf_util.FCNet",
     "tf_hrl.runs.load_level": "tf_hrl.runs.loading.load_level",
     ROOT: "tf_hrl.runs.settings.TrainSettings",
+    **{
+        f"tf_hrl.schedules.{name}Decay": f"keras.optimizers.schedules.{name}Decay"
+        for name in ("Polynomial", "Exponential", "Cosine", "PiecewiseConstant")
+    },
 }
 _Parameter = inspect.Parameter
 

@@ -47,6 +47,18 @@ class Transition(NamedTuple):
     annotations: Nest = ()  # what the agent's `annotate` returned when it acted
 
 
+class MultiStepTransition(NamedTuple):
+    """A `Transition` over up to `n_step` actions, for an agent that `supports` that."""
+
+    observation: Features
+    action: tf.Tensor  # the first
+    reward: tf.Tensor  # the discounted sum
+    next_observation: Features  # after the last
+    terminal: tf.Tensor
+    annotations: Nest
+    discount: tf.Tensor  # of `next_observation`'s value: the agent's, once for each action
+
+
 class Rollout(NamedTuple):
     """An on-policy agent's recent actions: `T` slots for each of `B` environments."""
 

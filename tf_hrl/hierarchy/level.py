@@ -310,6 +310,8 @@ class LevelManager:
         _check_type("What AgentParameters.agent makes", self.agent, Agent)
         self.agent.name = self.name.replace("level", "agent")
         self._fit_actions()
+        if self.learns and self.parameters.n_step > 1:
+            self._check_n_step()
         if self.learns and self.agent.rollout_steps is None:
             check_batch_fits(self.agent)
         if self.relabellers and self.learns and self.agent.rollout_steps is not None:
@@ -318,6 +320,25 @@ class LevelManager:
                 f"{type(self.agent).__name__} is on-policy. Set this level's relabellers to [], or "
                 "use TD3Agent, SACAgent or a DQN."
             )
+
+    def _check_n_step(self) -> None:
+        agent, fix = self.agent, "Set this level's AgentParameters.n_step to 1"
+        if agent.rollout_steps is not None:
+            raise UsageError(
+                f"{type(agent).__name__} is on-policy and sums its own returns. {fix}."
+            )
+        if "n_step" not in agent.supports:
+            raise UsageError(
+                f"{type(agent).__name__} does not list 'n_step' in its `supports`. {fix}, or "
+                "discount its TD target by self.discount_for(batch) and list it."
+            )
+        for each in self.relabellers:
+            relabels = type(each).relabel is not Relabeller.relabel
+            if each.test_share or (relabels and not each.changes_goals):
+                raise UsageError(
+                    f"{type(each).__name__} replaces a sample's action or its result, so the steps "
+                    f"after it no longer follow from it. {fix}, or take it out of relabellers."
+                )
 
     def _feature_entries(self, goal: tf.Tensor) -> tuple[FeatureEntry, ...]:
         entries = list(self.input.feature_entries.values())

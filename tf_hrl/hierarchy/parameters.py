@@ -40,6 +40,7 @@ class AgentParameters:
         reading_version: The rules by which the level reads observation and action spaces. A level
             stored in format 1 keeps version 1.
         learners: What learns from the level's experience besides its agent.
+        n_step: An off-policy agent's TD target sums the rewards of up to this many actions.
     """
 
     agent: Callable[..., Agent] | None = None
@@ -57,8 +58,10 @@ class AgentParameters:
     absorbing_terminals: bool = True
     reading_version: Literal[1, 2] = 2
     learners: Sequence[Learner] = ()
+    n_step: int = 1
 
     def __post_init__(self) -> None:
         size = check_count("AgentParameters.memory_size", self.memory_size)
         object.__setattr__(self, "memory_size", size)
+        object.__setattr__(self, "n_step", check_count("AgentParameters.n_step", self.n_step))
         check_range("AgentParameters.updates_per_step", self.updates_per_step, 0.0, 1e6)

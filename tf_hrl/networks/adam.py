@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from tf_hrl.core.schedules import current
 from tf_hrl.core.tensors import as_float
 from tf_hrl.core.variables import Stateful, counter
 
@@ -16,7 +17,7 @@ class Adam(Stateful):
     def __init__(
         self,
         size: int,
-        learning_rate: float,
+        learning_rate: float | Callable[[], tf.Tensor],
         beta_2: float = 0.999,
         epsilon: float = 1e-8,
         max_gradient_norm: float | None = None,
@@ -38,5 +39,5 @@ class Adam(Stateful):
         mean = self.mean.assign(_BETA_1 * self.mean + (1 - _BETA_1) * gradient)
         square = self.square.assign(self.beta_2 * self.square + (1 - self.beta_2) * gradient**2)
         root = tf.sqrt(1 - self.beta_2**steps)
-        rate = self.learning_rate * root / (1 - _BETA_1**steps)
+        rate = current(self.learning_rate) * root / (1 - _BETA_1**steps)
         weights.assign_sub(rate * mean / (tf.sqrt(square) + self.epsilon * root))

@@ -51,10 +51,12 @@ class Critics(Float32Layer):
         count: int,
         hidden: Sequence[int],
         encoder: keras.Layer | None = None,
+        layer_norm: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.encoder, self.ensemble = encoder or Encoder(example), Ensemble(count, (*hidden, 1))
+        self.encoder = encoder or Encoder(example)
+        self.ensemble = Ensemble(count, (*hidden, 1), layer_norm * len(hidden))
 
     def call(self, features: Features, action: tf.Tensor, first_only: bool = False) -> tf.Tensor:
         x = tf.concat([self.encoder(features), action], axis=1)
@@ -76,19 +78,26 @@ class QHeads(Float32Layer):
         separate: bool,
         dueling: bool,
         encoder: keras.Layer | None = None,
+        layer_norm: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.heads, self.dueling, self.outputs = heads, dueling, actions + dueling
         self.encoder = encoder or Encoder(example)
-        self.torso = QuickFCNet(list(hidden), "relu") if hidden and not separate else None
-        self.ensemble = Ensemble(heads, (*(hidden if separate else ()), self.outputs))
+        shared, own = ((), hidden) if separate else (hidden, ())
+        self.shared: Any = None
+        if shared and layer_norm:
+            self.shared = Ensemble(1, shared, normalized=len(shared))
+        elif shared:
+            self.shared = QuickFCNet(list(shared), "relu")
+        self.ensemble = Ensemble(heads, (*own, self.outputs), layer_norm * len(own))
 
     def call(self, features: Features) -> tf.Tensor:
         x = self.encoder(features)
-        if self.torso is not None:
-            x = tf.nn.relu(self.torso(x))
-        if self.heads > 1 and (self.torso is not None or self.encoder.weights):
+        if self.shared is not None:
+            x = tf.nn.relu(self.shared(x))
+            x = x[0] if isinstance(self.shared, Ensemble) else x
+        if self.heads > 1 and (self.shared is not None or self.encoder.weights):
             x = scale_gradient(x, 1.0 / self.heads)
         q = self.ensemble(x)
         if not self.dueling:

@@ -33,7 +33,7 @@ class Network(Stateful):
         self,
         layer: keras.layers.Layer,
         *example: Any,
-        learning_rate: float | None = None,
+        learning_rate: float | Callable[[], tf.Tensor] | None = None,
         target: bool = False,
         **adam_options: Any,
     ) -> None:

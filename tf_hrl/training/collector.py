@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tf_hrl.agents.agent import set_clock
 from tf_hrl.core.errors import NonFiniteError
 from tf_hrl.core.random import Rng, derive_seed
 from tf_hrl.core.running_means import RunningMeans
@@ -28,6 +29,7 @@ from tf_hrl.training.metrics import (
     info_metrics,
     success_metrics,
 )
+from tf_hrl.training.multi_step import MultiStepTrainer
 from tf_hrl.training.recorder import Recorder
 from tf_hrl.training.trainer import Trainer, memory_layout
 
@@ -83,6 +85,8 @@ class Collector(Stateful):
             for specs in (stack.state_spec, orders, counts)
         )
         self.batched_steps = counter()
+        for agent in filter(None, (level.agent for level in stack.levels)):
+            set_clock(agent, lambda: self.batched_steps * self.total_rows)
         self.agent_episodes = counter(len(stack.levels))
         self.scheduled = counter(2, len(UNITS))  # Coach's counters, for training and for heatup
         self.tally, self.lifetime_tally = RunningMeans(), RunningMeans()
@@ -297,7 +301,8 @@ def _make_trainers(recorders: dict[str, Recorder], rows: int, eager: bool) -> di
     trainers = {}
     for name, recorder in recorders.items():
         with naming_level(name):
-            trainers[name] = Trainer(recorder.level, recorder.experience_spec, rows, eager)
+            kind = MultiStepTrainer if recorder.level.parameters.n_step > 1 else Trainer
+            trainers[name] = kind(recorder.level, recorder.experience_spec, rows, eager)
     return trainers
 
 

@@ -16,7 +16,7 @@ from tf_hrl.hierarchy import rewards
 from tf_hrl.hierarchy.directives import EnvironmentGoal, Move
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.relabellers.base import SampleContext
-from tf_hrl.memory.memory import Experience, Memory
+from tf_hrl.memory.memory import Experience, Memory, Position
 from tf_hrl.memory.windows import Window
 
 
@@ -60,14 +60,10 @@ class Trainer(Stateful):
         self.credit.assign_sub(owed * self._ratio.denominator)
         repeat(owed, lambda _: self._update(seed))
 
-    def draw(self, seed: tf.Tensor) -> tuple[Experience, Experience]:
-        """A batch as the relabellers leave it, and as it is stored."""
+    def draw(self, seed: tf.Tensor) -> tuple[Any, ...]:
+        """A batch as the relabellers leave it and as it is stored, then what `_as_batch` needs."""
         rng = Rng(seed, 2 * self.updates)
-        position = self.memory.sample(rng, self.level.agent.batch_size)
-        experience = stored = self.memory.read(position)
-        for relabeller in self.level.relabellers:
-            experience = relabeller.relabel(experience, SampleContext(self.memory, position, rng))
-        return experience, stored
+        return self._read(self.memory.sample(rng, self.level.agent.batch_size), rng)
 
     def score(self, experience: Experience, stored: Experience) -> Experience:
         """The batch with the level's own rewards and terminal flags for the environment's."""
@@ -75,7 +71,7 @@ class Trainer(Stateful):
         own = rewards.score(self.level, _move(experience), *real, experience.goal_terms)
         if isinstance(goals, EnvironmentGoal) and self.level.below is None:
             # Under its own goal, a step's real reward and ending are exact.
-            own = select(_differs(experience.target, stored.target), own, real)
+            own = select(differs(experience.target, stored.target), own, real)
         return experience._replace(reward=own[0], terminal=own[1])
 
     def rescore(self, experience: Experience, stored: Experience, rng: Rng) -> Experience:
@@ -84,6 +80,12 @@ class Trainer(Stateful):
             experience = relabeller.rescore(experience, stored, rng)
         return self._rescore_by_learners(experience)
 
+    def _read(self, position: Position, rng: Rng) -> tuple[Any, ...]:
+        experience = stored = self.memory.read(position)
+        for relabeller in self.level.relabellers:
+            experience = relabeller.relabel(experience, SampleContext(self.memory, position, rng))
+        return experience, stored
+
     def _rescore_by_learners(self, experience: Experience) -> Experience:
         for learner in self.level.learners:
             if learner.defines("rescore"):
@@ -91,24 +93,26 @@ class Trainer(Stateful):
         return experience
 
     def _update(self, seed: tf.Tensor) -> None:
-        experience, stored = self._draw(seed)
-        self._learn(self.score(experience, stored), stored, seed)
+        experience, stored, *context = self._draw(seed)
+        self._learn(self.score(experience, stored), stored, seed, *context)
 
-    def _learn_from(self, experience: Experience, stored: Experience, seed: tf.Tensor) -> None:
+    def _learn_from(
+        self, experience: Experience, stored: Experience, seed: tf.Tensor, *context: Any
+    ) -> None:
         rng = Rng(seed, 2 * self.updates + 1)
         experience = self.rescore(experience, stored, rng)
-        batch = self._as_transition(experience, stored)
+        batch = self._as_batch(experience, stored, *context)
         metrics = self.level.agent.learn_from_batch(batch, rng) or {}
         if self.level.relabellers:
-            changed = _differs(experience.action, stored.action)
-            changed |= _differs(experience.target, stored.target)
+            changed = differs(experience.action, stored.action)
+            changed |= differs(experience.target, stored.target)
             metrics = metrics | {"relabel_rate": tf.reduce_mean(as_float(changed))}
         self._count_update(metrics)
 
     def _learn_from_rollout(self, seed: tf.Tensor) -> None:
         experience, valid = self.memory.rollout()
         scored = self._rescore_by_learners(self.score(experience, experience))
-        transitions = self._as_transition(scored, experience)
+        transitions = self._as_batch(scored, experience)
         follows = valid & ~tf.reshape(experience.starts_run, valid.shape)
         # The top's goal is terminal although its episode goes on.
         is_terminal = tf.reshape(transitions.terminal, valid.shape)
@@ -118,16 +122,20 @@ class Trainer(Stateful):
             self.level.agent.learn_from_batch(rollout, Rng(seed, self.updates)) or {}
         )
 
-    def _as_transition(self, experience: Experience, stored: Experience) -> Transition:
+    def _as_batch(self, experience: Experience, stored: Experience, *context: Any) -> Any:
         level, target = self.level, experience.target
         return Transition(
             level.features(experience.observation, target, experience.achieved),
             experience.action,
-            rewards.filtered_reward(level, _move(experience), experience.reward, stored.terminal),
+            self._filtered_reward(experience, stored),
             level.features(experience.next_observation, target, experience.next_achieved),
             experience.terminal,
             experience.annotations,
         )
+
+    def _filtered_reward(self, experience: Experience, stored: Experience) -> tf.Tensor:
+        move = _move(experience)
+        return rewards.filtered_reward(self.level, move, experience.reward, stored.terminal)
 
     def _count_update(self, metrics: dict[str, tf.Tensor]) -> None:
         self.updates.assign_add(1)
@@ -152,5 +160,6 @@ def _move(experience: Experience) -> Move:
     return Move(experience.achieved, experience.next_achieved, experience.target)
 
 
-def _differs(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+def differs(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    """The rows in which two batches are not equal."""
     return tf.reduce_any(flatten_rows(a) != flatten_rows(b), axis=1)
