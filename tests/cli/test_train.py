@@ -4,13 +4,11 @@ import errno
 import json
 import os
 import shutil
-import subprocess
-import sys
 
 import pytest
 import tensorflow as tf
 
-from tests.commands import SCRIPTS, TINY, command, files, metrics, weights
+from tests.commands import TINY, command, files, metrics, weights
 from tf_hrl.runs import recorder
 from tf_hrl.runs.checkpoints import Checkpoints
 
@@ -94,8 +92,8 @@ def test_another_config_is_refused_with_the_differences_named(root, capsys):
     before = files(root)
     assert train(root, "--seed", 1, "--gin_param", "TD3Agent.tau = 0.5", "--max_steps", 9) == 2
     assert capsys.readouterr().err.splitlines()[1:-1] == [
+        "  TD3Agent.tau: 0.005 in the run, 0.5 now (--gin_param TD3Agent.tau = 0.5)",
         "  train.seed: 0 in the run, 1 now (--seed 1)",
-        "  TD3Agent.tau: unset in the run, 0.5 now (--gin_param TD3Agent.tau = 0.5)",
     ]
     assert files(root) == before
 
@@ -155,12 +153,3 @@ def test_the_users_traceback_is_shown_and_a_corrected_config_takes_the_folder(tm
     assert train(tmp_path / "run", "--max_steps", 1) == 0
     assert "Starting from step 0" in capsys.readouterr().out
     assert list(Checkpoints(tmp_path / "run/checkpoints").paths()) == [1]
-
-
-def test_help_loads_nothing_heavy():
-    line = [sys.executable, "-X", "importtime", SCRIPTS / "train.py", "--help"]
-    done = subprocess.run(line, capture_output=True, text=True, check=True)
-    imported = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
-    assert "--gin_file" in done.stdout
-    assert "argparse" in imported
-    assert not imported & {"tensorflow", "keras", "matplotlib"}

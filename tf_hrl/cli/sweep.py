@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from tf_hrl.config.spelling import refuse_misspellings
     from tf_hrl.report.writing import report_at_the_end
     from tf_hrl.runs.files import write_text
     from tf_hrl.sweep import pool
@@ -53,6 +54,8 @@ def run(args: argparse.Namespace) -> int:
     default = time.strftime("quick-%Y%m%d-%H%M%S") if args.quick else bases[0].folder_name
     root = Path(args.root_dir or f"runs/sweep-{default}").expanduser()
     variants = [variant for base in bases for variant in expand_grid(base, args.grid)]
+    for variant in variants:
+        refuse_misspellings(variant.config())
     groups = [trials_of(variant, seeds, root / variant.folder_name) for variant in variants]
     # Seed by seed, so that a sweep that is stopped early has something on every variant.
     trials = [trial for same_seed in zip(*groups, strict=True) for trial in same_seed]

@@ -86,8 +86,10 @@ def run(args: argparse.Namespace) -> int:
 def read_arguments(args: argparse.Namespace) -> "Config":
     """The files, then `--gin_param`, then the flags, each overriding what came before."""
     from tf_hrl.config.reading import read_config, replace_environment
+    from tf_hrl.config.spelling import refuse_misspellings
 
     config = read_config(args.gin_file or [_config_to_resume(args.root_dir)], args.gin_param)
+    refuse_misspellings(config)
     if args.env and (dropped := replace_environment(config, args.env)):
         print(f"--env leaves out what the preset sets for its own task: {', '.join(dropped)}.")
     for flag, setting in _FLAG_SETTINGS.items():

@@ -1,9 +1,20 @@
-"""Finds the bindings that an error's message speaks of."""
+"""Messages about a config, and the bindings that an error's message speaks of."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from tf_hrl.config.statements import Binding
+from tf_hrl.config.statements import Binding, did_you_mean
+
+
+def no_such_configurable(name: str, known: Iterable[str], hint: str = "") -> str:
+    own = "If it is your own, decorate it with @gin.configurable and import its module here."
+    hint = hint or did_you_mean(name.rpartition(".")[2], known, own)
+    return f"There is no configurable named {name}. {hint}"
+
+
+def no_such_parameter(name: str, parameter: str, known: Sequence[str]) -> str:
+    hint = did_you_mean(parameter, known, f"It has {', '.join(known) or 'none'}.")
+    return f"{name} has no parameter named {parameter}. {hint}"
 
 
 def plain_message(error: Exception) -> str:

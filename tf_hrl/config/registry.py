@@ -12,21 +12,15 @@ from typing import Any
 import gin.config
 from gin.selector_map import SelectorMap
 
+from tf_hrl.config.messages import no_such_configurable
 from tf_hrl.config.modules import Modules
 from tf_hrl.config.presets import presets_dir
-from tf_hrl.config.statements import (
-    Binding,
-    Config,
-    Location,
-    Reference,
-    did_you_mean,
-    map_leaves,
-)
+from tf_hrl.config.statements import Binding, Config, Location, Reference, map_leaves
 
 ROOT = "tf_hrl.runs.train"
 SINGLETON = "gin.singleton"
-_PUBLIC_MODULES = ("cond_fn", "envs", "filters", "agents", "hierarchy", "graph")
-_OTHER_BUILT_INS = {
+PUBLIC_MODULES = ("cond_fn", "envs", "filters", "agents", "hierarchy", "graph")
+OTHER_BUILT_INS = {
     "tf_hrl.tf_util.FCNet": "tf_hrl.tf_util.FCNet",
     "tf_hrl.runs.load_level": "tf_hrl.runs.loading.load_level",
     ROOT: "tf_hrl.runs.settings.TrainSettings",
@@ -129,11 +123,11 @@ def _evaluate(annotation: Any, function: Callable[..., Any]) -> Any:
 @functools.cache
 def built_ins() -> tuple[Configurable, ...]:
     found: dict[Any, str] = {}
-    for module in (importlib.import_module(f"tf_hrl.{name}") for name in _PUBLIC_MODULES):
+    for module in (importlib.import_module(f"tf_hrl.{name}") for name in PUBLIC_MODULES):
         for name in module.__all__:
             if callable(target := getattr(module, name)):
                 found.setdefault(target, f"{module.__name__}.{name}")
-    for selector, path in _OTHER_BUILT_INS.items():
+    for selector, path in OTHER_BUILT_INS.items():
         module_name, _, name = path.rpartition(".")
         found.setdefault(getattr(importlib.import_module(module_name), name), selector)
     return tuple(Configurable(selector, target) for target, selector in found.items())
@@ -171,7 +165,7 @@ class Registry:
             choices = " or ".join(sorted(match.selector for match in matches))
             raise location.error(f"{name} is ambiguous. Write {choices}.")
         if not matches:
-            raise location.error(f"There is no configurable named {name}. {self._hint(name)}")
+            raise location.error(self._why_unknown(name))
         return matches[0]
 
     def name_of(self, configurable: Configurable) -> str:
@@ -242,17 +236,8 @@ class Registry:
         homes = (configurable.selector, configurable.target.__module__ or "")
         return any(map(self._modules.owns, homes))
 
-    def _hint(self, name: str) -> str:
-        short_name = name.rpartition(".")[2]
-        for module in self._modules.imported:
-            if hasattr(module, short_name):
-                return f"Decorate it with @gin.configurable in {module.__name__}."
-        return did_you_mean(
-            short_name,
-            (
-                each.name
-                for _, each in self._names.items()
-                if each.is_built_in or self._is_own(each)
-            ),
-            "If it is your own, decorate it with @gin.configurable and import its module here.",
-        )
+    def _why_unknown(self, name: str) -> str:
+        homes = (x.__name__ for x in self._modules.imported if hasattr(x, name.rpartition(".")[2]))
+        hint = next((f"Decorate it with @gin.configurable in {home}." for home in homes), "")
+        known = (x.name for _, x in self._names.items() if x.is_built_in or self._is_own(x))
+        return no_such_configurable(name, known, hint)

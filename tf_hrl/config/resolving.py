@@ -7,6 +7,7 @@ from typing import Any
 import gin
 
 from tf_hrl.config.calls import Call, checked_argument, holds_calls
+from tf_hrl.config.messages import no_such_parameter
 from tf_hrl.config.registry import ROOT, Configurable, Registry, built_ins
 from tf_hrl.config.statements import (
     UNBOUND,
@@ -188,8 +189,7 @@ def _why_unbindable(binding: Binding, configurable: Configurable, registry: Regi
             f"{parameter}. For the built-in one, write {hidden.selector}.{parameter}."
         )
     known = list(filter(configurable.accepts, configurable.parameters))
-    hint = did_you_mean(parameter, known, f"It has {', '.join(known) or 'none'}.")
-    return f"{name} has no parameter named {parameter}. {hint}"
+    return no_such_parameter(name, parameter, known)
 
 
 def _why_unused(binding: Binding, plan: Plan) -> str:
