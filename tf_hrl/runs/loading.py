@@ -100,7 +100,8 @@ def restore(graph: GraphManager, checkpoint: Checkpoint) -> tuple[Checkpoint, li
 
     Returns the rest of the checkpoint in today's format, and what the user should be told.
     """
-    state, best, notes = checkpoint.state, checkpoint.best_weights, []
+    state, best = checkpoint.state, checkpoint.best_weights
+    notes: list[str] = []
     if isinstance(state, OlderArrays):
         own = state_variables(graph.collector, state)
         processes = {"", *(x[0] for name in state if (x := re.match(r"worker_\d+/", name)))}

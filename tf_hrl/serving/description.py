@@ -62,7 +62,7 @@ def space_to_json(space: Any) -> dict[str, Any]:
     return {
         "type": "Box",
         "shape": list(space.shape),
-        "dtype": space.dtype.name,
+        "dtype": space.low.dtype.name,
         "low": _bound_to_json(space.low),
         "high": _bound_to_json(space.high),
     }
