@@ -11,6 +11,7 @@ from tests.report.written import write_run
 from tests.sweep.stored import store_result
 from tf_hrl.config import preset_headers
 from tf_hrl.sweep import pool
+from tf_hrl.sweep.worker import run_trial
 
 TINY_HIERARCHY = """
 train.graph_manager = @HRLGraphManager()
@@ -115,16 +116,24 @@ def test_a_folder_takes_one_sweep_at_a_time(pretend, capsys, tmp_path):
     assert "Another sweep" in capsys.readouterr().err
 
 
-def test_a_refused_config_stops_the_sweep_with_its_message(tmp_path, capsys):
-    misspelt = ["--gin_param", "TD3Agent.discont = 0.9"]
-    assert sweep("--gin_file", "td3", *misspelt, "--jobs", 1, "--root_dir", tmp_path) == 2
-    assert "discount" in capsys.readouterr().err
-    assert [path.name for path in tmp_path.glob("*/*.log")] == ["seed0.log"]
+def launch_here(trial, device):
+    """Runs a trial in this process, where TensorFlow has loaded already."""
+    trial.root.parent.mkdir(exist_ok=True)
+    run_trial(trial, time.time(), device)
+    return subprocess.Popen([sys.executable, "-S", "-c", ""])
 
 
-def test_a_real_sweep_is_stopped_resumed_and_judged(tmp_path, capsys):
+def test_a_refused_config_stops_the_sweep_with_its_message(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(pool, "_launch", launch_here)
+    wrong = ["--gin_param", "TD3Agent.batch_size = 'big'"]
+    assert sweep("--gin_file", "td3", *wrong, "--jobs", 1, "--root_dir", tmp_path) == 2
+    assert "error: td3, seed 0: TD3Agent.batch_size must be" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.glob("td3/*")] == ["seed0.json"]
+
+
+def test_a_real_sweep_is_stopped_resumed_and_judged(tmp_path, capsys, monkeypatch):
     (tmp_path / "tiny.gin").write_text(TINY_HIERARCHY)
-    root = tmp_path / "s"
+    root = tmp_path / "sweep[1] *? 100%s é"
     arguments = ["--gin_file", tmp_path / "tiny.gin", "--seeds", "3", "--root_dir", root]
     metrics = root / "tiny/seed3/metrics.jsonl"
     line = [sys.executable, SCRIPTS / "sweep.py", "--no_reports", *arguments]
@@ -135,8 +144,10 @@ def test_a_real_sweep_is_stopped_resumed_and_judged(tmp_path, capsys):
     assert first.returncode == 143
     stopped = json.loads((root / "tiny/seed3.json").read_text())
 
+    monkeypatch.setattr(pool, "_launch", launch_here)
     assert sweep(*arguments, "--stop_at_mark") == 0
-    assert "Resuming from the checkpoint" in (root / "tiny/seed3.log").read_text()
+    assert "Resuming from the checkpoint" in capsys.readouterr().out
+    assert "Stopped, with a checkpoint" in (root / "tiny/seed3.log").read_text()
     result = json.loads((root / "results.json").read_text())["variants"][0]["runs"][0]
     assert (result["seed"], result["passed"], result["steps_to_mark"]) == (3, True, 4)
     assert result["figures"]["episodes"] == 50

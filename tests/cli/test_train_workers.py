@@ -60,6 +60,7 @@ def first_child(process):
     return int(children.read_text().split()[0])
 
 
+@pytest.mark.slow
 def test_a_run_outlives_the_death_of_either_worker(flags, tmp_path, capsys):
     root, addresses = tmp_path / "run", free_addresses(2)
     configs = [Cluster(addresses, place).as_tf_config() for place in range(2)]
@@ -83,7 +84,7 @@ def test_a_run_outlives_the_death_of_either_worker(flags, tmp_path, capsys):
     assert "Worker 1 was killed by signal 9" in output
 
     assert command("train", *flags) == 2
-    assert "train.workers: 2 in the run, unset now" in capsys.readouterr().err
+    assert "train.workers: 2 in the run, 1 now" in capsys.readouterr().err
 
     # The folder knows its number of workers.
     step = last_checkpoint(root).env_steps
@@ -100,6 +101,7 @@ def test_a_run_outlives_the_death_of_either_worker(flags, tmp_path, capsys):
     assert not np.array_equal(last.state[replay], last.state[f"worker_1/{replay}"])
 
 
+@pytest.mark.slow
 def test_a_signal_to_another_worker_stops_all_with_a_checkpoint(flags, tmp_path):
     with training(*flags, "--workers", 2) as chief:
         wait_for_a_checkpoint(chief, tmp_path / "run")

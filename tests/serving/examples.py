@@ -1,7 +1,10 @@
 """Runs the examples of a page of the docs, in order, in the working folder."""
 
+import functools
 import re
 import shlex
+import shutil
+import tempfile
 from pathlib import Path
 
 from tf_hrl.cli.main import main
@@ -10,6 +13,7 @@ REPOSITORY = Path(__file__).parents[2]
 # Training is not the subject of these pages, so it is cut to a few steps that need no compiling.
 BRIEFLY = ["--eager", "--max_steps", "16", "--gin_param", "EnvironmentParameters.max_frames = 3"]
 BRIEFLY += ["--gin_param", "train.report = False"]
+MAZE = ["train", "--gin_file", "hiro_point_maze", "--root_dir", "runs/maze"]
 
 
 def code_blocks(page):
@@ -25,4 +29,15 @@ def commands(block):
 def run_tf_hrl(command):
     program, *arguments = command
     assert program == "tf-hrl"
-    assert main(arguments + BRIEFLY if arguments[0] == "train" else arguments) == 0
+    if arguments == MAZE:
+        shutil.copytree(Path(_maze_run().name), MAZE[-1])
+    else:
+        assert main(arguments + BRIEFLY if arguments[0] == "train" else arguments) == 0
+
+
+@functools.cache
+def _maze_run():
+    """Several pages begin with this run."""
+    folder = tempfile.TemporaryDirectory()
+    assert main([*MAZE[:-1], folder.name, *BRIEFLY]) == 0
+    return folder

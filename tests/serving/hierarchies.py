@@ -27,6 +27,7 @@ from tf_hrl.graph import (
     TaskParameters,
 )
 from tf_hrl.hierarchy import GoalSpace, Skills
+from tf_hrl.training.snapshot import weight_variables
 
 ROWS, STEPS = 3, 40
 PLANE = spaces.Box(-10, 10, (2,))
@@ -102,14 +103,10 @@ def two_levels():
     ]
 
 
-def one_level():
-    return PlainDrift, [level(SACAgent)]
-
-
 def three_levels():
     stops_early = goals(threshold=2.0, stop_at_goal=True)
     return Drift, [
-        level(TD3Agent),
+        level(SACAgent),
         level(BootstrappedDQNAgent, in_action_space=goals(), output_filter=[BoxDiscretization()]),
         level(PPOAgent, in_action_space=stops_early),
     ]
@@ -144,6 +141,9 @@ def scramble(graph):
         if variable.shape.rank > 1:
             fan_in = variable.shape[:-1].num_elements()
             variable.assign(rng.normal(size=variable.shape) * 2 / np.sqrt(fan_in))
+    for name, variable in weight_variables(graph.collector.stack).items():
+        if "/input/" in name and variable.dtype.is_floating:  # the statistics of a normaliser
+            variable.assign(rng.uniform(1, 9, variable.shape).astype(np.float32))
 
 
 class Recording(NamedTuple):

@@ -1,31 +1,40 @@
-"""The examples of docs/serving.md, with `serve` and `saved_model_cli` as real processes."""
+"""The examples of docs/serving.md, with `serve` as a real process."""
 
 import dataclasses
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
+from subprocess import PIPE
 
 import numpy as np
 import pytest
+from tensorflow.python.tools import saved_model_cli
 
 from tests.serving.examples import REPOSITORY, code_blocks, commands, run_tf_hrl
 from tf_hrl.cli.main import main
 from tf_hrl.serving import load_policy
 from tf_hrl.serving.settings import ServerSettings
 
-SAVED_MODEL_CLI = [sys.executable, "-m", "tensorflow.python.tools.saved_model_cli"]
 DOCUMENTED_URL = "http://127.0.0.1:8501/v1/models/policy"
 
 
 @contextmanager
 def serve_process(arguments):
     command = [sys.executable, REPOSITORY / "scripts" / "serve.py", *arguments, "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as process:
         try:
             yield process.stdout.readline().split()[-1]
         finally:
             process.terminate()
+        log = [line.split(maxsplit=2)[-1] for line in process.stderr]
+    assert log == ["Loaded version 2.\n", "Loaded version 1.\n"]  # and none of TensorFlow's
     assert process.returncode == 143
+
+
+def saved_model_cli_run(flags):
+    inputs = saved_model_cli.load_inputs_from_input_arg_string("", flags["--input_exprs"], "")
+    model = [flags[name] for name in ("--dir", "--tag_set", "--signature_def")]
+    saved_model_cli.run_saved_model_with_feed_dict(*model, inputs, flags["--outdir"], False)
 
 
 def test_the_examples_run(tmp_path, monkeypatch):
@@ -40,7 +49,7 @@ def test_the_examples_run(tmp_path, monkeypatch):
                 if command[:2] == ["tf-hrl", "serve"]:
                     url = stack.enter_context(serve_process(command[2:]))
                 elif command[0] == "saved_model_cli":
-                    subprocess.run([*SAVED_MODEL_CLI, *command[1:]], check=True)
+                    saved_model_cli_run(dict(zip(command[2::2], command[3::2], strict=True)))
                 elif command[0] != "docker":  # The page says that this one has not been run.
                     run_tf_hrl(command)
 

@@ -8,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urljoin, urlsplit
 from urllib.request import urlopen
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.release.kept import copy_of, expected_arrays
 from tests.serving.loopback import call, running_server, wait_until
 from tests.serving.toy import Counter, columns, row
 from tf_hrl.core.errors import UsageError
@@ -190,6 +192,19 @@ def test_a_large_body_is_refused_before_it_is_sent(url):
 
 def test_a_wrongly_encoded_body_gets_400(url):
     assert call(url + ":predict", b"not gzip", {"Content-Encoding": "gzip"})[0] == 400
+
+
+@pytest.mark.parametrize("name", ["hdqn", "hiro_stacked_frames"])
+def test_an_export_of_the_release_is_served_with_its_recorded_actions(name, tmp_path):
+    inputs, recorded = expected_arrays(name, "inputs"), expected_arrays(name, "outputs")
+    with running_server(copy_of(name, tmp_path) / "policy") as url:
+        start = {"signature_name": "initial_state", "inputs": len(inputs["is_first"][0])}
+        state = call(url + ":predict", start)[1]["outputs"]
+        for step, action in enumerate(recorded["action"]):
+            given = {key: x[step].tolist() for key, x in inputs.items()} | {"state": state}
+            outputs = call(url + ":predict", {"inputs": given})[1]["outputs"]
+            state = outputs["state"]
+            np.testing.assert_allclose(outputs["action"], action, 1e-4, 1e-4)
 
 
 def test_health_metrics_and_the_log_of_refusals(policy_dir, caplog):

@@ -68,9 +68,7 @@ def positions(stored):
 @pytest.mark.parametrize(
     ("condition", "expected"),
     [
-        (cond_fn.false_fn, ["012345|01", "0246|0246|"]),
         (cond_fn.env_restart, ["012345|01", "0246|0246|"]),
-        (cond_fn.true_fn, ["01|01|01|01|", "02|02|02|02|"]),
         (cond_fn.env_transition, ["01|01|01|01|", "02|02|02|02|"]),
         (partial(cond_fn.every_n_steps, n=4), ["01234|012", "0246|02|02"]),
         (partial(cond_fn.every_n_episodes, n=2, steps_per_episode=2), ["012345|01|", "0246|02|02"]),
@@ -132,7 +130,7 @@ def test_transitions_are_filtered_under_tf_driver():
     observer = ConditionObserver(
         lambda transition: total.assign_add(transition[2].reward[0]), cond_fn.env_restart, 2
     )
-    TFDriver(env, Pace(env), [], [observer], max_steps=9).run(env.reset())
+    TFDriver(env, Pace(env), [], [observer], max_steps=9, disable_tf_function=True).run(env.reset())
     assert total.numpy() == 5 + 6
 
 

@@ -40,13 +40,10 @@ def test_the_examples_run(tmp_path, monkeypatch):
     assert load_policy("runs/corridor").act({"cell": 0, "time": np.zeros(1)}) in (1, 2)
 
 
-@pytest.mark.parametrize(
-    ("before", "tf_keras"),
-    [("", "tf_keras"), ("import tensorflow as tf; tf.keras.layers.Dense", "keras")],
-    ids=["bridge_first", "tensorflow_first"],
-)
-def test_the_bridge_imports_in_either_order(before, tf_keras):
-    program = f"""{before}
+@pytest.mark.slow
+def test_imported_before_tensorflow_the_bridge_makes_tf_keras_keras_2():
+    """Every other test imports it after TensorFlow."""
+    program = """
 from tf_hrl.tfagents import to_py_environment
 import keras, tensorflow as tf
 from tf_agents.networks.q_network import QNetwork
@@ -58,7 +55,7 @@ print(keras.__version__[0], tf.keras.layers.Dense.__module__.split(".")[0])
     result = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, env=env, cwd=REPOSITORY
     )
-    assert result.stdout.split() == ["3", tf_keras], result.stderr
+    assert result.stdout.split() == ["3", "tf_keras"], result.stderr
     assert "unmaintained" not in result.stderr
 
 
