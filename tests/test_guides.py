@@ -94,6 +94,13 @@ def test_the_configs_of_the_hierarchies_page_train():
     assert "updates" not in last_line(reuse, 2)["levels"][1]
 
 
+def test_the_config_of_the_planners_page_has_a_manager_above_the_planner():
+    (config,) = blocks("planner.md", "gin")
+    graph = build(config + "GoalSpace.low = -2\nGoalSpace.high = 2\n").create_graph()
+    kinds = [type(level.agent).__name__ for level in graph.levels]
+    assert kinds == ["TD3Agent", "PlanningAgent", "TD3Agent"]
+
+
 def test_the_config_of_the_readme_is_hiro():
     (config,) = blocks("../README.md", "gin")
     manager, worker = build(config).agents_params

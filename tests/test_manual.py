@@ -64,7 +64,9 @@ def test_every_setting_that_is_named_exists():
     assert unknown == []
 
 
-@pytest.mark.parametrize("page", ["hiro.md", "hac.md", "hdqn.md", "reports.md", "workers.md"])
+@pytest.mark.parametrize(
+    "page", ["hiro.md", "hac.md", "hdqn.md", "planner.md", "reports.md", "workers.md"]
+)
 def test_the_commands_have_real_flags_and_presets(page):
     text = (ROOT / "docs" / page).read_text("utf-8").replace("\\\n", "")
     commands = re.findall(r"^tf-hrl (.*)", text, re.MULTILINE)

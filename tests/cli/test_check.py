@@ -123,7 +123,7 @@ def test_it_makes_one_copy_plays_legal_moves_and_tries_the_presets(run):
 def test_a_goal_environment_shows_its_contract_and_fits_the_hierarchies(run):
     report = run(f"{CASES}:Reach-v0", presets=True)
     assert "with compute_reward, given the step's info; it gave every step's reward" in report
-    assert fitting(report) == ["hac", "hiro", "ppo", "sac", "td3"]
+    assert fitting(report) == ["hac", "her", "hiro", "planner", "ppo", "sac", "td3"]
 
 
 def test_a_broken_goal_contract_is_reported(run):

@@ -12,6 +12,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tests.hierarchy.test_learners import Summing
+from tests.hierarchy.test_planning import Rooms, planning_levels
 from tests.toys import SMALL_AGENTS, Counter, Lines, Milestone, Scripted, changed, level
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
@@ -83,6 +84,16 @@ def after_steps(steps):
 def observed(graph):
     graph.improve(max_steps=12)
     return [float(graph.levels[0].learners[0].total), differing_weights(graph)]
+
+
+def planning(workers):
+    levels = planning_levels(max_nodes=16)
+    return HRLGraphManager(levels, EnvironmentParameters(Rooms), SCHEDULE, None, [1, 2])
+
+
+def planned(graph):
+    graph.improve(max_steps=16)
+    return [int(graph.levels[0].graph.successes.numpy().sum()), differing_weights(graph)]
 
 
 def one_update(workers):
@@ -167,6 +178,7 @@ def main():
         "cut_round": lead(workers, flat(workers), after_steps(12), average_every=4),
         "interrupted": lead(workers, flat(workers), interrupted, average_every=4),
         "observed": lead(workers, flat(workers, learners=[Summing()]), observed, average_every=4),
+        "planned": lead(workers, planning(workers), planned),
         "drift": refusal(workers, flat(workers), drift),
         "own_optimizer": refusal(workers, flat(workers, Scripted), None) if workers.is_chief else 0,
     }

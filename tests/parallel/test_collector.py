@@ -99,3 +99,7 @@ def test_an_agent_whose_gradients_cannot_be_pooled_is_refused(seen):
 
 def test_every_copy_of_a_learner_observes_the_actions_of_all_workers(seen):
     assert seen["observed"] == [(1 + 2 + 3 + 4 + 5 + 6) + 3 * (1 + 2), []]
+
+
+def test_all_workers_build_one_planners_graph_from_the_steps_of_all(seen):
+    assert seen["planned"] == [16, []]

@@ -14,6 +14,7 @@ from tf_hrl.hierarchy.goal_bounds import ROLLOUT_ROWS, estimate_bounds, random_r
 from tf_hrl.hierarchy.goals import GoalSpace
 from tf_hrl.hierarchy.level import LevelManager, naming_level
 from tf_hrl.hierarchy.parameters import AgentParameters
+from tf_hrl.hierarchy.planning.level import TURNS_TO_WAYPOINT, PlannerLevel
 from tf_hrl.hierarchy.skills import SkillLevel, Skills
 
 Bounds = dict[str, tuple[list[float], list[float]]]
@@ -46,6 +47,8 @@ def complete_goal_spaces(
             separate.close()
         spans: Any = limits[index:]
         run_length = None if index == 0 or None in spans else math.prod(spans)
+        if run_length and agents[index - 1].planner is not None:
+            run_length *= TURNS_TO_WAYPOINT
         bounded = copy.copy(parameters.in_action_space)
         bounded.low, bounded.high = estimate_bounds(goals, rollout, run_length)
         estimated[level_name(index)] = (bounded.low, bounded.high)
@@ -66,9 +69,14 @@ def build_levels(
         )
     levels: list[LevelManager] = []
     for index in reversed(range(len(agents))):
-        kind = SkillLevel if isinstance(agents[index].in_action_space, Skills) else LevelManager
-        below = levels[0] if levels else env
+        kind, below = _level_class(agents[index]), levels[0] if levels else env
         levels.insert(
             0, kind(agents[index], below, env, limits[index], index > 0, level_name(index))
         )
     return levels
+
+
+def _level_class(parameters: AgentParameters) -> type[LevelManager]:
+    if parameters.planner is not None:
+        return PlannerLevel
+    return SkillLevel if isinstance(parameters.in_action_space, Skills) else LevelManager

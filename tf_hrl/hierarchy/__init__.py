@@ -4,6 +4,7 @@ from tf_hrl._moved import moved_submodules
 from tf_hrl.hierarchy.goals import GoalList, GoalSpace
 from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.level import LevelManager
+from tf_hrl.hierarchy.planning.parameters import Planner
 from tf_hrl.hierarchy.policy import Policy
 from tf_hrl.hierarchy.relabellers.base import Relabeller
 from tf_hrl.hierarchy.relabellers.correction import OffPolicyCorrection
@@ -26,6 +27,7 @@ __all__ = [
     "LevelManager",
     "LevelSkill",
     "OffPolicyCorrection",
+    "Planner",
     "Policy",
     "Relabeller",
     "Skill",

@@ -50,6 +50,8 @@ class GoalSpace(DirectiveSpace):
             dimension. By default 5% of each dimension's range.
         stop_at_goal: Whether reaching the goal is terminal for the level and ends its run.
         periods: For each dimension its period if it is an angle, else 0.
+        scale_reward: Whether 'distance' and 'progress' are in units of the bounds' largest
+            half-width, so that they do not depend on the task's units.
     """
 
     has_goal = True
@@ -65,13 +67,14 @@ class GoalSpace(DirectiveSpace):
         threshold: Vector | None = None,
         stop_at_goal: bool = False,
         periods: Sequence[float] | None = None,
+        scale_reward: bool = False,
     ) -> None:
         check_choice("GoalSpace.reward", reward, _REWARDS)
         self.indices, self.key, self.relative, self.periods = indices, key, relative, periods
         self.low: Any = low
         self.high: Any = high
         self.threshold: Any = threshold
-        self.reward, self.stop_at_goal = reward, stop_at_goal
+        self.reward, self.stop_at_goal, self.scale_reward = reward, stop_at_goal, scale_reward
 
     def fitted(self, env: BatchedEnvironment) -> Self:
         """A copy fitted to `env`. Its `space` is None if the bounds still have to be estimated."""
@@ -105,11 +108,11 @@ class GoalSpace(DirectiveSpace):
 
     def goal_reward(self, start: tf.Tensor, end: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
         """The level's reward for an action that leads from `start` to `end`."""
-        if self.reward == "distance":
-            return -self.distance(end, target)
-        if self.reward == "progress":
-            return self.distance(start, target) - self.distance(end, target)
-        return as_float(self.reached(end, target)) - (self.reward == "sparse")
+        if self.reward not in ("distance", "progress"):
+            return as_float(self.reached(end, target)) - (self.reward == "sparse")
+        left = self.distance(end, target)
+        reward = -left if self.reward == "distance" else self.distance(start, target) - left
+        return reward / self.half_width.max() if self.scale_reward else reward
 
     def score(
         self, move: Move, reward: tf.Tensor, terminal: tf.Tensor
@@ -119,6 +122,12 @@ class GoalSpace(DirectiveSpace):
         if self.stop_at_goal:
             terminal |= self.reached(move.end, move.target)
         return reward, terminal
+
+    def has_elements_of(self, other: "GoalSpace") -> bool:
+        """Whether two fitted goal spaces are about the same numbers."""
+        paths = [[leaf.path for leaf in goals._leaves] for goals in (self, other)]
+        same_elements = np.array_equal(self._elements, other._elements)
+        return paths[0] == paths[1] and same_elements and self.size == other.size
 
     def known_bounds(self) -> list[np.ndarray]:
         """The low and high that are given or declared, and infinite where they are neither."""

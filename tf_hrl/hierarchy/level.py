@@ -236,10 +236,10 @@ class LevelManager:
     def _fit_directives(self) -> DirectiveSpace:
         env, given = self.real_environment, self.parameters.in_action_space
         if given is not None:
-            _check_type("in_action_space", given, DirectiveSpace)
+            check_type("in_action_space", given, DirectiveSpace)
             return given.fitted(env)
         for relabeller in self.parameters.relabellers:
-            _check_type("Each of relabellers", relabeller, Relabeller)
+            check_type("Each of relabellers", relabeller, Relabeller)
             if relabeller.changes_goals and is_goal_dict(env.observation_space):
                 if env.declared("compute_reward") is None:
                     raise UsageError(
@@ -252,7 +252,7 @@ class LevelManager:
     def _build(self, action_space: Any) -> None:
         self._build_filters(action_space)
         for template in self.parameters.relabellers:
-            _check_type("Each of relabellers", template, Relabeller)
+            check_type("Each of relabellers", template, Relabeller)
             self.relabellers.append(template.own_copy())
             self.relabellers[-1].build(self)
         self._build_agent()
@@ -260,7 +260,7 @@ class LevelManager:
             self.carry_spec = Carry(self.carry_spec, self.agent.state_spec)
 
     def _attach(self, template: Learner) -> None:
-        _check_type("Each of learners", template, Learner)
+        check_type("Each of learners", template, Learner)
         learner, kind = template.own_copy(), type(template).__name__
         if self.agent is None and learner.defines("rescore"):
             raise UsageError(f"{kind} rescores an agent's batches, and this level has no agent.")
@@ -307,7 +307,7 @@ class LevelManager:
         values = next((r.value_range for r in self.relabellers if r.value_range), ValueRange())
         offered = AgentSpaces(observation, self.output.agent_space, values, self.output.choices)
         self.agent = make_agent(replace(offered, entries=self._feature_entries(goal)))
-        _check_type("What AgentParameters.agent makes", self.agent, Agent)
+        check_type("What AgentParameters.agent makes", self.agent, Agent)
         self.agent.name = self.name.replace("level", "agent")
         self._fit_actions()
         if self.learns and self.parameters.n_step > 1:
@@ -412,11 +412,12 @@ def only_agent(agents: Any) -> AgentParameters:
         if len(entries) != 1:
             raise UsageError(f"A level holds one agent, not {len(entries)}. Make a level for each.")
         entries = entries[0]
-    _check_type("A level's agent", entries, AgentParameters)
+    check_type("A level's agent", entries, AgentParameters)
     return entries
 
 
-def _check_type(what: str, value: object, kind: type) -> None:
+def check_type(what: str, value: object, kind: type) -> None:
+    """Refuses a setting that is not an instance of `kind`."""
     if not isinstance(value, kind):
         raise UsageError(
             f"{what} must be an instance of {kind.__name__}, not {value!r}. In gin, end the "

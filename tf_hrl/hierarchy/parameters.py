@@ -11,6 +11,7 @@ from tf_hrl.filters.observation import ObservationFilter
 from tf_hrl.filters.reward import RewardFilter
 from tf_hrl.hierarchy.directives import DirectiveSpace
 from tf_hrl.hierarchy.learner import Learner
+from tf_hrl.hierarchy.planning.parameters import Planner
 from tf_hrl.hierarchy.relabellers.base import Relabeller
 
 
@@ -41,6 +42,7 @@ class AgentParameters:
             stored in format 1 keeps version 1.
         learners: What learns from the level's experience besides its agent.
         n_step: An off-policy agent's TD target sums the rewards of up to this many actions.
+        planner: Makes the level plan on a graph. It then uses no `agent` and no filters.
     """
 
     agent: Callable[..., Agent] | None = None
@@ -59,6 +61,7 @@ class AgentParameters:
     reading_version: Literal[1, 2] = 2
     learners: Sequence[Learner] = ()
     n_step: int = 1
+    planner: Planner | None = None
 
     def __post_init__(self) -> None:
         size = check_count("AgentParameters.memory_size", self.memory_size)

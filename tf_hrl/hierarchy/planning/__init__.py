@@ -1,0 +1,1 @@
+"""A level that plans on a graph of the goals below it."""

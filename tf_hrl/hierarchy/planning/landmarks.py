@@ -1,0 +1,90 @@
+"""A graph for goals of many numbers, whose distances are learned."""
+
+from typing import TYPE_CHECKING, Any
+
+import tensorflow as tf
+
+from tf_hrl.core.layers import Float32Layer
+from tf_hrl.core.random import Rng
+from tf_hrl.core.tensors import as_float
+from tf_hrl.core.transitions import Features
+from tf_hrl.hierarchy.planning.graph import GoalGraph
+from tf_hrl.memory.windows import Window
+from tf_hrl.networks.heads import Perceptron
+from tf_hrl.networks.network import Network
+
+if TYPE_CHECKING:
+    from tf_hrl.hierarchy.level import LevelManager
+
+_HIDDEN_SIZES = (64, 64)
+_LEARNING_RATE = 1e-3
+_CONSTRAINT_WEIGHT = 10.0
+_MIN_VARIANCE = 0.01
+
+
+class Embedding(Float32Layer):
+    """A weight for each element, plus a correction that starts at zero."""
+
+    def __init__(self, size: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.scales = self.add_weight((size,), "ones")
+        example = Features(tf.zeros([1, size]), ())
+        self.correction = Perceptron(example, (*_HIDDEN_SIZES, size), output_scale=0.0)
+
+    def call(self, points: tf.Tensor, standardized: tf.Tensor) -> tf.Tensor:
+        return self.scales * points + self.correction(Features(standardized, ()))
+
+
+class Landmarks(GoalGraph):
+    """Visited points that lie a spacing apart, in an embedding whose unit is one turn's travel.
+
+    The embedding pushes replayed points apart as far as it can while the two ends of a turn stay
+    within 1. Elements that change quickly shrink, and the two sides of a wall move apart.
+    """
+
+    batch_size = 128
+
+    def __init__(self, max_nodes: int, spacing: float, travel: float) -> None:
+        """`travel` is a guess at how far one turn goes, in the goal's units."""
+        super().__init__(max_nodes, spacing)
+        self._travel = travel
+
+    def build(self, level: "LevelManager") -> None:
+        super().build(level)
+        example = tf.zeros_like(self.nodes)
+        layer = Embedding(example.shape[1])
+        self.embedding = Network(layer, example, example, learning_rate=_LEARNING_RATE)
+
+    def squared_distances(self, points: tf.Tensor) -> tf.Tensor:
+        embedded = self.embedding(*self._inputs(tf.concat([self.nodes, points], axis=0)))
+        nodes, own = embedded[: self.max_nodes], embedded[self.max_nodes :]
+        squares = tf.reduce_sum(tf.square(own), 1)[:, None] + tf.reduce_sum(tf.square(nodes), 1)
+        return tf.nn.relu(squares - 2 * tf.matmul(own, nodes, transpose_b=True))
+
+    def covers(self, points: tf.Tensor, distances: tf.Tensor) -> tf.Tensor:
+        return ~(distances > 1)  # true of NaN, so that merging always ends
+
+    def learn(self, window: Window, rng: Rng) -> dict[str, tf.Tensor]:
+        run = window.first().below
+        inputs = self._inputs(tf.concat([run.achieved, run.next_achieved], axis=0))
+
+        def loss_fn(embedding: Any) -> tuple[tf.Tensor, None]:
+            start, end = tf.split(embedding(*inputs), 2)
+            excess = tf.nn.relu(_length(end - start) - 1)
+            spread = tf.math.log1p(_length(tf.roll(end, 1, axis=0) - start))
+            return tf.reduce_mean(_CONSTRAINT_WEIGHT * tf.square(excess) - spread), None
+
+        return {"loss": self.embedding.minimize(loss_fn)[0]}
+
+    def _inputs(self, points: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The points in turns from the landmarks' mean, and in the landmarks' deviations."""
+        weight = as_float(self.visits > 0)[:, None]
+        weight /= tf.maximum(tf.reduce_sum(weight), 1)
+        mean = tf.reduce_sum(weight * self.nodes, axis=0)
+        variance = tf.reduce_sum(weight * tf.square((self.nodes - mean) / self._travel), axis=0)
+        centred = (points - mean) / self._travel
+        return centred, centred * tf.math.rsqrt(variance + _MIN_VARIANCE)
+
+
+def _length(x: tf.Tensor) -> tf.Tensor:
+    return tf.sqrt(tf.reduce_sum(tf.square(x), axis=1) + 1e-8)  # with a gradient at 0
