@@ -28,8 +28,7 @@ def command(name: str, *arguments: object) -> str:
 def exported_return(case: Case, episodes: int) -> float:
     """The mean return of the policy that a run of the case exports."""
     with tempfile.TemporaryDirectory() as root:
-        flags = ["--gin_file", case.preset, "--env", case.env, "--max_steps", case.steps]
-        command("train", "--root_dir", root, *flags, *(f"--gin_param={x}" for x in case.bindings))
+        command("train", "--root_dir", root, "--max_steps", case.steps, *case.flags())
         output = command("evaluate", "--root_dir", root, "--episodes", episodes)
     return json.loads(output.splitlines()[-1])["return_mean"]
 

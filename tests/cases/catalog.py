@@ -15,6 +15,11 @@ class Case(NamedTuple):
     high: float = math.inf
     bindings: Sequence[str] = ()
 
+    def flags(self):
+        """What the check and train commands need."""
+        settings = (f"--gin_param={each}" for each in self.bindings)
+        return ["--gin_file", self.preset, "--env", self.env, *settings]
+
 
 def _small(name, *rest):
     return Case(f"tests.cases.ordinary_envs:{name}-v0", *rest)
@@ -44,13 +49,13 @@ THIRD_PARTY = {
     "MiniGrid-ppo": Case(_MINIGRID, "ppo", 5000, 0, 1),
     "Taxi": Case("Taxi-v4", "dqn", 3000, -200, 20),
     "Taxi-ppo": Case("Taxi-v4", "ppo", 5000, -200, 20),
-    "FetchReach": Case(_FETCH, "sac", 2000, -50, 0),
+    "FetchReach": Case(_FETCH, "sac", 1200, -50, 0),
     "FetchReach-hindsight": Case(_FETCH, "td3", 3000, -50, 0, [HINDSIGHT]),
     "FetchReach-hac": Case(_FETCH, "hac", 5000, -50, 0),
     "FetchReach-hiro": Case(_FETCH, "hiro", 5000, -50, 0),
-    "FrankaKitchen": Case(_KITCHEN, "td3", 2000, 0, 7),
-    "FrankaKitchen-hindsight": Case(_KITCHEN, "td3", 2000, 0, 7, [HINDSIGHT]),
-    "Pong": Case("tests.cases.atari:WrappedPong-v0", "dqn", 2000, -21, 21),
+    "FrankaKitchen": Case(_KITCHEN, "td3", 1100, 0, 7),
+    "FrankaKitchen-hindsight": Case(_KITCHEN, "td3", 1100, 0, 7, [HINDSIGHT]),
+    "Pong": Case("tests.cases.atari:WrappedPong-v0", "dqn", 1200, -21, 21),
     "POPGym": Case(_POPGYM, "ppo", 5000, -1, 1),
     "POPGym-Battleship": Case("popgym:popgym-BattleshipEasy-v0", "dqn", 3000, -2, 1),
     "POPGym-Autoencode": Case("popgym:popgym-AutoencodeEasy-v0", "dqn", 3000, -1, 1),

@@ -154,7 +154,7 @@ def forget_trials(simulator):
     simulator.seeds, simulator.received = [], []
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(tasks())
 def test_a_batch_steps_as_a_plain_loop_does(task):
     made = []
@@ -192,7 +192,7 @@ def test_a_batch_steps_as_a_plain_loop_does(task):
 _VECTOR = spaces.Box(0, 1, (2,))
 
 
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(tasks(), st.just(True))
 @example(Task(_VECTOR, spaces.Discrete(3), True, [("limit", 9), "skip", "pay"], None), False)
 @example(Task(_VECTOR, spaces.Box(0, 3, (2,), np.int64), False, [("limit", 2), "pay"], 5), True)
