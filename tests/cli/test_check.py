@@ -221,6 +221,11 @@ def test_training_opens_with_the_same_reading():
     assert re.fullmatch(r"Memory: replay 8\.0 MB, networks 0\.0 MB, environments .* MB", memory)
 
 
+def test_training_opens_with_the_notes_on_the_reading():
+    graph = toys.build([toys.level("dqn")], f"{CASES}:LooseBounds-v0")
+    assert "has bounds too wide to scale by" in summarize(graph.collector)[-1]
+
+
 @pytest.mark.parametrize(
     "levels",
     [

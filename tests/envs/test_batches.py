@@ -10,7 +10,7 @@ from tests import toys
 from tests.envs.simulators import Wheel
 from tests.envs.stepping import assert_same, batch, step
 from tf_hrl.core.errors import UsageError
-from tf_hrl.envs.batch import Command
+from tf_hrl.envs.batch import SUCCESS_UNKNOWN, Command
 from tf_hrl.envs.factory import evaluation_kwargs
 from tf_hrl.envs.host import episodes
 from tf_hrl.envs.parameters import EnvironmentParameters
@@ -82,7 +82,9 @@ def test_evaluation_takes_the_tasks_defaults_where_the_user_leaves_them_open(opt
     [
         (None, {}, "No environment is set"),
         (gymnasium.Env(), {}, r"leave out the \(\)"),
+        (gymnasium.Env, {}, "Env has no observation_space"),
         (dict, {}, "It must make a gymnasium.Env"),
+        (gymnasium.make_vec, {"id": "CartPole-v1"}, "Have it make a single one"),
         ("tf_hrl/DeepSea-v0", {"depth": 3}, "'depth'. Correct its kwargs"),
         ("tf_hrl/DeepSee-v0", {}, "Unknown environment"),
     ],
@@ -112,6 +114,37 @@ def test_observations_are_copied_at_once_whatever_their_form():
     for x in (*taken.observation.values(), taken.reward):
         np.testing.assert_array_equal(x.ravel(), np.float32([1, 2]), strict=True)
     assert not any(x.any() for x in taken.next_observation.values())
+
+
+def paying(reward, success):
+    class Paying(toys.GymCounter):
+        def step(self, action):
+            return self.state, reward, False, False, {"success": success}
+
+    env = batch(Paying)
+    env.reset(0)
+    taken = step(env)
+    return taken.reward.item(), taken.success.item()
+
+
+@pytest.mark.parametrize("one", [1, True, np.float16(1), np.True_, [1.0], np.ones((1, 1))])
+def test_a_reward_or_a_success_may_be_one_number_in_any_form(one):
+    assert paying(one, one) == (1, 1)
+
+
+@pytest.mark.parametrize("other", [None, "yes", {"door": True}, np.ones(2)])
+def test_anything_else_is_refused_as_a_reward_and_is_no_success(other):
+    assert paying(1, other) == (1, SUCCESS_UNKNOWN)
+    with pytest.raises(UsageError, match="which is not one number"):
+        paying(other, True)
+
+
+@pytest.mark.parametrize(("version", "high"), [(2, 2), (1, np.inf)])
+def test_actions_keep_the_bounds_that_clip_action_hides(version, high):
+    def make():
+        return wrappers.ClipReward(wrappers.ClipAction(gymnasium.make("Pendulum-v1")), -1, 0)
+
+    assert batch(make, reading_version=version).action_space == spaces.Box(-high, high, (1,))
 
 
 @pytest.mark.parametrize(("dtype", "high"), [(np.uint8, 200), (np.int64, 2**40 + 1), (bool, 1)])

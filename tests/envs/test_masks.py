@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 
 from tests.envs.simulators import Wheel
 from tests.envs.stepping import assert_same, batch, play, step
@@ -16,7 +16,7 @@ from tf_hrl.envs import TensorEnvironment
 from tf_hrl.envs.batch import Command
 
 CONVENTIONS = ["info", "method", "entry"]
-EMPTY = np.zeros(4, np.int8)
+EMPTY, ALL = np.zeros(4, np.int8), np.ones(4, np.int8)
 
 
 def wheel(gives, rows=1, **options):
@@ -65,12 +65,59 @@ def test_a_mask_may_be_empty_only_where_the_episode_ends(gives):
         (None, "is missing at step 1 of an episode"),
         ([1, 1, 1], r"has 3 flags, but Discrete\(4\) needs 4"),
         (list("abcd"), "must be 4 flags"),
+        ([0, 0, -np.inf, 0], "must be 4 flags"),
     ],
 )
 def test_a_bad_mask_is_named(gives, mask, message):
     env = wheel(gives, masks={1: mask})
     with pytest.raises(UsageError, match=message):
         play(env, env.reset(0), 1)
+
+
+def changed(gives=None, **attributes):
+    env = Wheel(gives)
+    vars(env).update(attributes)
+    return env
+
+
+def with_actions(env, count):
+    return wrappers.TransformAction(env, lambda action: 3 - action, spaces.Discrete(count))
+
+
+def renamed_entry(env):
+    space = spaces.Dict(legal_moves=env.observation_space["action_mask"])
+    return wrappers.TransformObservation(env, lambda x: {"legal_moves": x["action_mask"]}, space)
+
+
+@pytest.mark.parametrize(
+    ("env", "note"),
+    [
+        (changed("info", action_space=spaces.Box(0, 3, (1,), int)), "since the actions are a Box"),
+        (with_actions(Wheel("method"), 3), "has 4 flags, but Discrete(3) needs 3"),
+        (wrappers.FrameStackObservation(Wheel("entry"), 2), "has 8 flags"),
+        (Wheel("info", masks={0: np.float32([0, 0, -np.inf, 0])}), "must be 4 flags"),
+        (wrappers.FlattenObservation(Wheel("entry")), "that its wrappers take away"),
+        (renamed_entry(Wheel("entry")), "the entry 'legal_moves', which is not read"),
+        (changed(action_masks=EMPTY), "the attribute action_masks, which is not read"),
+        (changed(turn=lambda: ([0], {"action_masks": EMPTY})), "info['action_masks'], which is"),
+    ],
+)
+def test_a_mask_that_cannot_be_used_gets_a_note(env, note):
+    env = batch(lambda: env)
+    assert env.mask_name is None
+    assert note in env.notes[0]
+
+
+def test_the_first_mask_that_fits_is_taken():
+    env = batch(lambda: wrappers.FrameStackObservation(changed("entry", action_masks=ALL.copy), 2))
+    assert (env.mask_source, env.notes) == ("action_masks()", [])
+
+
+@pytest.mark.parametrize("gives", CONVENTIONS)
+def test_a_wrapper_that_may_renumber_masked_actions_gets_a_note(gives):
+    assert wheel(gives).notes == []
+    [note] = batch(lambda: with_actions(Wheel(gives), 4)).notes
+    assert note.startswith("TransformAction changes actions after the mask")
 
 
 def test_a_last_observation_needs_no_mask():

@@ -23,6 +23,13 @@ def test_a_box_is_rescaled_and_clipped_in_each_dimension():
     assert pipeline.inverse(outputs).numpy().tolist() == [[-1, 1], [0.5, 0], [1, -1]]
 
 
+def test_the_ends_of_a_float64_box_stay_inside_it():
+    space = spaces.Box(np.array([-0.1, 0.7, -1]), np.array([0.1, 0.8, 1]), dtype=np.float64)
+    outputs = OutputPipeline(space, [])(tf.constant([[-1.0] * 3, [1.0] * 3])).numpy()
+    assert all(map(space.contains, outputs))
+    np.testing.assert_allclose(outputs, [space.low, space.high], rtol=2e-7)
+
+
 def test_a_rescale_gives_bounds_to_an_unbounded_box_of_any_shape():
     pipeline = OutputPipeline(spaces.Box(-np.inf, 3, (2, 1)), [ActionRescale(-2, 9)])
     assert pipeline(tf.constant([[-1.0, 1.0]])).numpy().tolist() == [[[-2], [3]]]
@@ -44,6 +51,11 @@ def test_a_discrete_agent_numbers_its_choices_from_zero(space, chain, outputs):
     assert pipeline.inverse(every_output(pipeline)).numpy().tolist() == list(range(len(outputs)))
 
 
+def test_a_discrete_space_may_be_larger_than_a_table_of_combinations():
+    pipeline = OutputPipeline(spaces.Discrete(20_000, start=1), [])
+    assert pipeline(tf.constant([19_999], tf.int64)).numpy().tolist() == [20_000]
+
+
 def test_the_inverse_of_a_grid_is_its_nearest_point():
     pipeline = OutputPipeline(spaces.Box(0, 4), [BoxDiscretization(3)])
     assert pipeline.inverse(tf.constant([[0.9], [1.1], [99]])).numpy().tolist() == [0, 1, 2]
@@ -53,6 +65,7 @@ def test_the_inverse_of_a_grid_is_its_nearest_point():
     ("space", "chain", "message"),
     [
         (spaces.Box(0, 1, (9,)), [BoxDiscretization(3)], "19,683 discrete actions"),
+        (spaces.Discrete(10**9), [], "Split it into a MultiDiscrete"),
         (spaces.Discrete(2), [BoxDiscretization()], "needs a Box below it"),
         (LOPSIDED, [BoxDiscretization([2, 2, 2])], "a list of 2"),
         (spaces.Box(0, 9), [ActionRescale(5, 1)], "Swap them"),

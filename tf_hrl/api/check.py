@@ -16,6 +16,7 @@ from tf_hrl.api.summary import (
     describe_range,
     describe_space,
     observation_readings,
+    reading_notes,
 )
 from tf_hrl.config.building import Builder
 from tf_hrl.config.resolving import plan_config
@@ -166,8 +167,7 @@ def _warnings(env: BatchedEnvironment, fit: Fit, play: Play) -> Iterator[str]:
     yield from env.notes
     for level in fit.levels:
         yield from level.notes
-        if level.agent is not None:
-            yield from (*level.input.notes, *level.output.notes)
+    yield from reading_notes(fit.levels)
     for name, leaf in env.leaves.items():
         for problem in _range_problems(leaf, play.entries[name]):
             yield f"The entry {entry_name(leaf.path)!r} {problem}"

@@ -13,7 +13,7 @@ from tf_hrl.core.errors import NonFiniteError
 from tf_hrl.core.spaces import entry_name
 from tf_hrl.core.tensors import Observation, compiled
 from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep
-from tf_hrl.envs.masks import choice_counts
+from tf_hrl.envs.masks import random_action
 
 _MAX_SECONDS = 30
 _MAX_UNLIMITED_STEPS = 2000
@@ -113,14 +113,11 @@ class RandomPlayer:
         return env.unpack(packed)
 
     def _choose(self, observation: Observation) -> Any:
-        space = self._actions
-        if self._env.mask_name is None:
-            return space.sample()
-        mask = np.ravel(observation[self._env.mask_name]) != 0
-        self._play.allowed.add(mask.sum())
-        parts = np.split(mask, np.cumsum(choice_counts(space))[:-1])
-        choices = [space.np_random.choice(np.flatnonzero(part)) for part in parts]
-        return np.reshape(choices, space.shape) + getattr(space, "start", 0)
+        mask = None
+        if self._env.mask_name is not None:
+            mask = np.ravel(observation[self._env.mask_name]) != 0
+            self._play.allowed.add(mask.sum())
+        return random_action(self._actions, mask)
 
     def _see(self, observation: Mapping[str, tf.Tensor], step: int) -> None:
         for name, leaf in self._env.leaves.items():

@@ -37,7 +37,14 @@ def summarize(collector: Collector) -> list[str]:
         f"Actions: {describe_actions(levels[-1])}{mask}",
         f"Time limit: {describe_limit(env)}",
         f"Memory: {memory_use(collector)}",
+        *reading_notes(levels),
     ]
+
+
+def reading_notes(levels: Sequence[LevelManager]) -> list[str]:
+    """What may surprise the user in the reading of observations and actions, each said once."""
+    acting = (level for level in levels if level.agent is not None)
+    return list(dict.fromkeys(x for each in acting for x in each.input.notes + each.output.notes))
 
 
 def memory_use(collector: Collector) -> MemoryUse:

@@ -64,8 +64,9 @@ def leaf_of(space: spaces.Space, path: Path = ()) -> Leaf:
     if isinstance(space, _ARRAYS):
         return Leaf(path, space, tuple(space.shape or ()), "int64")
     raise UsageError(
-        f"The space {space} is not supported. Wrap the environment so that it uses Box, Discrete, "
-        "MultiDiscrete or MultiBinary spaces; observations may nest them in Dict and Tuple."
+        f"The space {space} is not supported where one array is needed, as it is for an action. "
+        "Have a wrapper, such as gymnasium's TransformAction, stand for it with one Box, Discrete, "
+        "MultiDiscrete or MultiBinary."
     )
 
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
+from gymnasium.vector import VectorEnv
+
 from tf_hrl.core.errors import UsageError
 from tf_hrl.envs.adapter import make_task
 from tf_hrl.envs.batch import BatchedEnvironment
@@ -150,9 +152,14 @@ def _registered_task(parameters: EnvironmentParameters, kwargs: Mapping[str, Any
 
 
 def _checked(made: Any) -> TensorEnvironment | GymWrapper:
+    if isinstance(made, VectorEnv):
+        raise UsageError(
+            f"EnvironmentParameters.env made the vector environment {made!r}. Have it make a "
+            "single one, and set num_envs and processes for the copies."
+        )
     if not isinstance(made, TensorEnvironment | GymWrapper):
         raise UsageError(
             f"EnvironmentParameters.env made {made!r}. It must make a gymnasium.Env, a GymWrapper "
-            "or a TensorEnvironment."
+            "or a TensorEnvironment. The package shimmy converts those of other libraries."
         )
     return made

@@ -32,9 +32,9 @@ def random_action(actions: Any, mask: np.ndarray | None) -> Any:
     return np.reshape(choices, actions.shape) + getattr(actions, "start", 0)
 
 
-def has_mask_entry(observations: spaces.Space) -> bool:
+def has_mask_entry(observations: Any) -> bool:
     """Whether the observation has an entry that holds a mask."""
-    return any(leaf.path[:1] == ("action_mask",) for leaf in leaves(observations).values())
+    return isinstance(observations, spaces.Dict) and ACTION_MASK in observations.spaces
 
 
 class MaskLayout:
@@ -58,10 +58,10 @@ class MaskLayout:
     def read(self, mask: Any) -> np.ndarray:
         """One mask as `size` flags. It may be a tuple with a mask for each element."""
         flags = _joined(mask)
-        if flags.dtype.kind not in "biuf":
+        if flags.dtype.kind not in "biuf" or (flags < 0).any():
             raise UsageError(
                 f"The action mask in {self.source} is {mask!r:.100}. It must be {self.size} flags, "
-                "true or 1 for each allowed action."
+                "true or 1 for each allowed action and false or 0 for each other."
             )
         self.check_size(flags.size)
         return flags != 0
@@ -72,7 +72,7 @@ class MaskLayout:
             raise UsageError(
                 f"The action mask in {self.source} has {size} flags, but {self._actions} needs "
                 f"{self.size}: one for each choice of each element, and so two for a switch. If a "
-                "wrapper changes the actions, it has to change the mask too."
+                "wrapper changes the actions or stacks masks, it has to give a mask that fits."
             )
 
     def is_empty(self, masks: np.ndarray) -> np.ndarray:

@@ -62,6 +62,11 @@ class GymWrapper:
             self._count_limit_outside(max_frames)
         else:
             self._leave_limit_in_place(max_frames)
+        for space in ("observation_space", "action_space"):
+            if not isinstance(getattr(env, space, None), gymnasium.Space):
+                raise UsageError(
+                    f"{self._name} has no {space} from gymnasium.spaces. Set one in its __init__."
+                )
         self.observation_space = env.observation_space
         self.action_space = env.action_space
         self.clock = 0

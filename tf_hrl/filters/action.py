@@ -16,6 +16,7 @@ from tf_hrl.core.tensors import flatten_rows
 from tf_hrl.filters.base import Filter
 
 MAX_CHOICES = 10_000
+_MAX_INDICES = 1_000_000  # of a Discrete, where the user has asked for each one
 _MAX_INTEGER = 2**53  # a step holds its action in float64
 
 
@@ -106,10 +107,17 @@ class ActionTable(ActionFilter):
     def prepare(self, space: Any) -> spaces.Discrete:
         axes = self._values_per_element(space)
         count = math.prod(map(len, axes))
-        if count > MAX_CHOICES:
+        limit = _MAX_INDICES if isinstance(space, spaces.Discrete) else MAX_CHOICES
+        if count > limit:
+            fix = "Use fewer bins or dimensions, or a continuous agent."
+            if not isinstance(space, spaces.Box):
+                fix = (
+                    f"Split it into a MultiDiscrete with up to {MAX_CHOICES:,} values in all, or "
+                    "declare it as a Box if it holds quantities."
+                )
             raise UsageError(
-                f"{space} would become {count:,} discrete actions, over the limit of "
-                f"{MAX_CHOICES:,}. Use fewer bins or dimensions, or a continuous agent."
+                f"{space} would become {count:,} discrete actions, over the limit of {limit:,}. "
+                + fix
             )
         table = np.array(list(itertools.product(*axes)), self._table_dtype)
         self.table = table.reshape(-1, *space.shape)

@@ -40,6 +40,7 @@ class OutputPipeline(Stateful):
         check_kinds("output_filter", filters, (ActionFilter,))
         self._space, self._rounds = space, reading_version > 1 and is_integer_box(space)
         self.spec = output_spec(space, reading_version)
+        self._limits = _float32_limits(space) if reading_version > 1 else None
         self.filters: list[Any] = []
         self.agent_space: Any = space
         self.choices: tuple[int, ...] = ()
@@ -61,6 +62,8 @@ class OutputPipeline(Stateful):
     def __call__(self, action: tf.Tensor) -> tf.Tensor:
         for fitted in reversed(self.filters):
             action = fitted(action)
+        if self._limits:
+            action = tf.clip_by_value(action, *self._limits)
         if self._rounds and action.dtype.is_floating:
             action = tf.clip_by_value(tf.round(action), *bounds(self._space))
         return tf.cast(action, tf.int64) if self._rounds else action
@@ -142,6 +145,17 @@ def output_spec(space: spaces.Space, reading_version: int) -> tf.TensorSpec:
     """The shape and type of one action in `space`, as a level gives it."""
     leaf, is_rounded = leaf_of(space), reading_version > 1 and is_integer_box(space)
     return spec(*leaf.shape, dtype=tf.int64 if is_rounded else leaf.dtype)
+
+
+def _float32_limits(space: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """The last float32 values inside a float64 box, if rounding puts some bound outside it."""
+    if not (isinstance(space, spaces.Box) and space.dtype == np.float64):
+        return None
+    low, high = bounds(space)
+    if (low >= space.low).all() and (high <= space.high).all():
+        return None
+    low = np.where(low < space.low, np.nextafter(low, high), low)
+    return low, np.where(high > space.high, np.nextafter(high, low), high)
 
 
 def _count_choices(space: Any) -> tuple[int, ...]:

@@ -329,10 +329,11 @@ class GraphManager:
                     "actions. Evaluation needs those of training."
                 )
             notes = list(env.notes)
-            if evaluator.cap is not None:
+            # A limit inside wrappers has a cap too, in case they overrule it.
+            if evaluator.cap is not None and (env.max_frames or math.inf) > evaluator.cap:
                 notes.append(
-                    "The environment has no time limit, so evaluation cuts an episode off after "
-                    f"{evaluator.cap:,} steps. EnvironmentParameters.max_eval_frames sets that."
+                    "The environment has no sure time limit, so evaluation cuts an episode off "
+                    f"after {evaluator.cap:,} steps (EnvironmentParameters.max_eval_frames)."
                 )
             self.notes += [note for note in notes if note not in self.notes]
         return self._evaluators[length]

@@ -58,6 +58,8 @@ class HostBatch(BatchedEnvironment):
         super().__init__(model, group.rows, max_frames or about.max_frames, parameters)
         self.step_limit, self.python_hooks = max_frames or about.step_limit, about.python_hooks
         self.stacked_frames = about.stacked_frames
+        if about.clipped_actions is not None and self.parameters.reading_version > 1:
+            self.action_space = about.clipped_actions
         self.notes, self.export_notes = notes.for_training(about), notes.for_export(about)
         if self.parameters.seed_once:
             self.why_episodes_restart = "With seed_once, a simulator's state cannot be rebuilt."
@@ -185,7 +187,9 @@ class HostBatch(BatchedEnvironment):
         group, parameters = self.simulators, self.parameters
         group.read_as(Reading(seed_once=parameters.seed_once))
         if parameters.reading_version > 1:
-            self._use_mask(like.mask_source if like else group.find_mask_source())
+            source, on_masks = (like.mask_source, []) if like else group.find_mask()
+            self._use_mask(source)
+            self.notes += on_masks
         group.read_as(Reading(self.mask_source, parameters.log_info, parameters.seed_once))
         if parameters.log_info and like is None:
             known = group.find_loggable_keys()

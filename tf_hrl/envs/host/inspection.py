@@ -80,6 +80,15 @@ def stacked_frames(wrapper: GymWrapper) -> int:
     return 1
 
 
+def clipped_actions(wrapper: GymWrapper) -> gymnasium.Space | None:
+    """If the actions are unbounded only because a `ClipAction` takes them, the space it keeps."""
+    for layer in wrappers_around(wrapper.internal_env):
+        is_clip = isinstance(layer, gymnasium.wrappers.ClipAction)
+        if is_clip and layer.action_space is wrapper.action_space:
+            return layer.env.action_space
+    return None
+
+
 def shared_simulators(copies: Sequence[GymWrapper]) -> list[str]:
     """The attributes in which the first two copies hold one and the same object with a `step`."""
     if len(copies) < 2:

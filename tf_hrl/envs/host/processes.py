@@ -23,6 +23,7 @@ from tf_hrl.core.resources import check_fits
 from tf_hrl.envs.host.child import Failure, Method, PickledEntryPoint, pickled_for
 from tf_hrl.envs.host.goal_contract import GoalContract
 from tf_hrl.envs.host.goal_functions import Scores
+from tf_hrl.envs.host.mask_search import FoundMask
 from tf_hrl.envs.host.simulators import Arrays, Reading, Result, Simulators
 from tf_hrl.envs.info import InfoEntry
 from tf_hrl.envs.making import Recipe, second_copy_failed
@@ -95,8 +96,8 @@ class ProcessGroup(Simulators):
             return lambda *given, **named: self._first.ask("call_declared", name, given, named)
         return value
 
-    def find_mask_source(self) -> str | None:
-        return self._first.ask("find_mask_source")
+    def find_mask(self) -> FoundMask:
+        return self._first.ask("find_mask")
 
     def find_loggable_keys(self) -> list[str]:
         return self._first.ask("find_loggable_keys")

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -11,11 +12,12 @@ from gymnasium import spaces
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import ACTION_MASK, Leaf, bounds, leaves, pick
+from tf_hrl.core.spaces import ACTION_MASK, Leaf, bounds, is_integer_box, leaves, pick
 from tf_hrl.envs import masks
 from tf_hrl.envs.host.goal_contract import GoalContract, check_contract
 from tf_hrl.envs.host.goal_functions import TERMINATED, GoalFunctions, Scores
 from tf_hrl.envs.host.inspection import (
+    clipped_actions,
     declared_by,
     is_free_of_threads,
     overridden_methods,
@@ -24,11 +26,14 @@ from tf_hrl.envs.host.inspection import (
     stacked_frames,
     wrappers_with_statistics,
 )
+from tf_hrl.envs.host.mask_search import FoundMask, find_mask
 from tf_hrl.envs.info import SUCCESS_UNKNOWN, InfoEntry, entries_of, loggable_keys, logged_number
 from tf_hrl.envs.wrappers import GymWrapper, step_limit
 
 Arrays = dict[str, np.ndarray]
 Result = tuple[Any, ...]  # reward, terminated, truncated, success, and then each logged number
+
+_SCALARS = (float, int, np.number, np.bool_)
 
 
 class Description(NamedTuple):
@@ -43,6 +48,7 @@ class Description(NamedTuple):
     shared_simulators: list[str]
     is_free_of_threads: bool
     stacked_frames: int
+    clipped_actions: spaces.Space | None
 
 
 class Reading(NamedTuple):
@@ -78,7 +84,7 @@ class Simulators(Protocol):
     def declared(self, name: str, default: Any = None) -> Any:
         """An attribute that the environment may have."""
 
-    def find_mask_source(self) -> str | None:
+    def find_mask(self) -> FoundMask:
         """Tries out where the environment gives an action mask, if anywhere."""
 
     def find_loggable_keys(self) -> list[str]:
@@ -125,6 +131,7 @@ class WrapperGroup(Simulators):
             shared_simulators(members),
             is_free_of_threads(first),
             stacked_frames(first),
+            clipped_actions(first),
         )
         self._leaves = leaves(first.observation_space)
         self._is_index = isinstance(first.action_space, spaces.Discrete)
@@ -154,7 +161,7 @@ class WrapperGroup(Simulators):
     def reset(self, row: int, seed: int | None) -> Arrays:
         """Resets one copy, and gives its observation as a batch of one."""
         member = self.members[row]
-        if self._expects_no_mask and "action_mask" in member.info:
+        if self._expects_no_mask and member.info.get(ACTION_MASK) is not None:
             raise UsageError(
                 f"The environment's step gives {masks.FROM_INFO}, but its reset does not, so the "
                 "first action of an episode could not obey it. Return it from reset too."
@@ -180,7 +187,11 @@ class WrapperGroup(Simulators):
             observation, reward, done, reset = member.step(action)
             self._write(batch, index, member, observation, is_last=reset or done)
             success = member.info.get("is_success", member.info.get("success", SUCCESS_UNKNOWN))
-            result: Result = _number(reward), bool(done), reset and not done, _number(success)
+            if not isinstance(reward, _SCALARS):
+                reward = _as_reward(reward)
+            if not isinstance(success, _SCALARS):
+                success = _as_number(success, otherwise=SUCCESS_UNKNOWN)
+            result: Result = reward, bool(done), reset and not done, success
             if self._log_info:
                 result += tuple(logged_number(member.info, key) for key in self._log_info)
             results.append(result)
@@ -200,16 +211,14 @@ class WrapperGroup(Simulators):
     def declared(self, name: str, default: Any = None) -> Any:
         return declared_by(self.members[0], name, default)
 
-    def find_mask_source(self) -> str | None:
-        if not masks.choice_counts(self.description.action_space):
-            return None
-        if masks.has_mask_entry(self.description.observation_space):
-            return masks.FROM_ENTRY
-        if callable(self.declared("action_masks")):
-            return masks.FROM_METHOD
-        self._trial_reset()
-        self._expects_no_mask = "action_mask" not in self.members[0].info
-        return None if self._expects_no_mask else masks.FROM_INFO
+    def find_mask(self) -> FoundMask:
+        actions, member = self.description.action_space, self.members[0]
+        has_choices = bool(masks.choice_counts(actions))
+        if not (has_choices or is_integer_box(actions)):
+            return FoundMask(None, [])
+        found = find_mask(member, self._trial_reset())
+        self._expects_no_mask = has_choices and member.info.get(ACTION_MASK) is None
+        return found
 
     def find_loggable_keys(self) -> list[str]:
         self._trial_step()
@@ -315,8 +324,19 @@ def _is_bare(env: gymnasium.Env) -> bool:
     return env is env.unwrapped
 
 
-def _number(value: Any) -> Any:
-    return value.item() if isinstance(value, np.ndarray) else value
+def _as_number(value: Any, otherwise: float | None = None) -> float | None:
+    with suppress(TypeError, ValueError):
+        return otherwise if value is None else np.asarray(value, np.float64).item()
+    return otherwise
+
+
+def _as_reward(value: Any) -> float:
+    if (reward := _as_number(value)) is None:
+        raise UsageError(
+            f"The environment's step gave the reward {value!r:.100}, which is not one number. If "
+            "it has several objectives, weigh them with a wrapper such as TransformReward."
+        )
+    return reward
 
 
 def _mismatch(name: str, leaf: Leaf, problem: str) -> UsageError:
