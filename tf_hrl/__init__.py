@@ -1,10 +1,28 @@
 """Hierarchical reinforcement learning on TensorFlow 2 and Keras 3."""
 
+import importlib
 import sys
+from typing import TYPE_CHECKING, Any
 
 from tf_hrl._moved import MovedModuleFinder
 
+if TYPE_CHECKING:
+    from tf_hrl.api.model import Model, load
+    from tf_hrl.graph.callback import Callback
+
 __version__ = "0.2.0"
+__all__ = ["Callback", "Model", "load"]
 
 # First, or Python's own finder would load a module of a moved package a second time.
 sys.meta_path.insert(0, MovedModuleFinder())
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that importing the package does not load TensorFlow.
+    if name in __all__:
+        return getattr(importlib.import_module("tf_hrl.api.model"), name)
+    raise AttributeError(f"module 'tf_hrl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -6,6 +6,8 @@ import signal
 
 import pytest
 
+import tf_hrl
+from tests.api.tiny import lines, weights_of
 from tests.commands import TINY, command, metrics, script, weights
 from tf_hrl.api import training
 from tf_hrl.config.reading import read_config
@@ -106,24 +108,26 @@ def test_after_a_crash_on_a_tensor_task(tmp_path, monkeypatch, capsys):
     assert_same_run(resumed, unbroken)
 
 
-def test_after_extending_on_gymnasium_from_config_gin_in_another_folder(tmp_path):
+def test_after_saving_a_model_on_gymnasium_and_from_its_config_gin_in_another_folder(tmp_path):
     (tmp_path / "project").mkdir()
     (tmp_path / "project/a.gin").write_text(TWO_LEVELS + TD3_OVER_PPO_ON_GYMNASIUM)
     (tmp_path / "project/my_pendulum.py").write_text(MY_PENDULUM)
-    resumed, unbroken = tmp_path / "resumed", tmp_path / "unbroken"
-    train = ["train", "--gin_file", tmp_path / "project/a.gin", "--root_dir", resumed]
-    assert command(*train, "--max_steps", 154) == 0
-    assert "level_1/GoalSpace.low = " in (resumed / "config.gin").read_text()
+    saved, unbroken = tmp_path / "saved", tmp_path / "unbroken"
+    model = tf_hrl.Model(tmp_path / "project/a.gin")
+    model.train(153)
+    model.save(saved)
+    assert "level_1/GoalSpace.low = " in (saved / "config.gin").read_text()
 
-    repeat = ["train", "--gin_file", resumed / "config.gin", "--max_steps", 330, "--root_dir"]
-    assert command(*repeat, unbroken) == 0
-    done = script(*repeat, resumed, cwd=tmp_path)
-
+    flags = ["--gin_file", saved / "config.gin", "--max_steps", 330, "--root_dir", unbroken]
+    done = script("train", *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "checkpoint at step 154" in done.stdout
     assert "my own output" in done.stdout
-    assert [line for line in done.stderr.splitlines() if " steps/s" not in line] == []
-    assert_same_run(resumed, unbroken)
+    assert all(" steps/s" in line for line in done.stderr.splitlines())
+
+    model.train(177)
+    assert (weights_of(model), lines(model)) == (weights(unbroken), metrics(unbroken))
+    tf_hrl.load(saved).train(177, root_dir=saved)
+    assert_same_run(saved, unbroken)
 
 
 def test_sigterm_saves_and_ctrl_c_during_the_closing_lines_doubles_none(tmp_path, signal_at):

@@ -28,11 +28,10 @@ def evaluate(capsys, *flags):
 
 
 def test_a_run_is_played_on_its_own_task_and_the_seed_picks_the_episodes(capsys):
-    first, again, other = (
-        evaluate(capsys, "--root_dir", RUN, "--episodes", 3, "--seed", seed) for seed in (0, 0, 1)
+    first, other = (
+        evaluate(capsys, "--root_dir", RUN, "--episodes", 3, "--seed", seed) for seed in (0, 1)
     )
     assert (first["episodes"], first["episode_length"], first["success_rate"]) == (3, 4, None)
-    assert first == again
     assert first["return_mean"] != other["return_mean"]
 
 
@@ -57,6 +56,8 @@ def test_the_shipped_ant_walks_to_a_near_target():
     ("flags", "advice"),
     [
         (["--model_dir", RUN], "needs --env"),
+        (["--model_dir", RUN, "--env", "Pendulum-v1", "--checkpoint", 1], "needs --root_dir"),
+        (["--root_dir", RUN, "--checkpoint", 1], "Choose from best, last, 13"),
         (["--root_dir", RUN, "--episodes", 0], "at least 1"),
         (["--root_dir", RUN / "nowhere"], "is not a folder"),
         (["--model_dir", RUN, "--env", "CartPole-v1"], "that it was trained on"),

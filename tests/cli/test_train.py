@@ -49,7 +49,7 @@ def root(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "run")
 
 
-def test_the_folder_holds_a_record_metrics_events_and_a_policy(finished):
+def test_the_folder_holds_a_record_metrics_events_and_a_policy(finished, capsys):
     record = json.loads((finished / "run.json").read_text())
     assert (record["seed"], record["threads"], record["env_steps"]) == (0, 1, 6)
     assert record["versions"]["tensorflow"] == tf.__version__
@@ -58,10 +58,12 @@ def test_the_folder_holds_a_record_metrics_events_and_a_policy(finished):
     assert [(line["phase"], line["env_steps"]) for line in lines] == [
         ("train", 2), ("train", 4), ("eval", 4), ("train", 6), ("eval", 6)
     ]  # fmt: skip
-    evaluations = [line for line in lines if line["phase"] == "eval"]
-    best = max(evaluations, key=lambda line: line["return_mean"])
-    assert record["exported"] == {"version": 1, "env_steps": best["env_steps"]}
+    _, best_step = Checkpoints(finished / "checkpoints").weights("best")
+    assert record["exported"] == {"version": 1, "env_steps": best_step}
     assert (finished / "policy/1/saved_model.pb").exists()
+    assert command("evaluate", "--root_dir", finished, "--episodes", 1) == 0
+    fresh = json.loads(capsys.readouterr().out.splitlines()[-1])
+    assert record["fresh_evaluation"]["return_mean"] == pytest.approx(fresh["return_mean"])
 
     (events,) = (finished / "tensorboard").iterdir()
     logged = {

@@ -1,1 +1,1 @@
-"""The whole of a train command: begin or resume a run, train it, and export it."""
+"""Whole jobs: `Model` and `load`, a train command, and the check of an environment."""

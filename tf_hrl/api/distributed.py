@@ -5,6 +5,7 @@ import dataclasses
 import signal
 
 from tf_hrl.api import training
+from tf_hrl.api.run import create_seeded_graph
 from tf_hrl.config.building import Builder
 from tf_hrl.config.reading import read_config
 from tf_hrl.config.statements import Config
@@ -60,5 +61,5 @@ def _follow(
         builder.locating_errors(),
         contextlib.closing(graph),
     ):
-        training.create_seeded_graph(graph, settings.task(device, eager), workers)
+        create_seeded_graph(graph, settings.task(device, eager), workers)
         graph.follow()

@@ -4,7 +4,7 @@ import sys
 import time
 from typing import Any
 
-from tqdm import tqdm
+from tqdm.auto import tqdm
 
 from tf_hrl.graph import Callback
 from tf_hrl.runs.metrics import Line
@@ -31,7 +31,7 @@ class Progress(Callback):
             unit_scale=True,
             dynamic_ncols=True,
             postfix="compiling",
-            disable=None,
+            disable=False if "ipykernel" in sys.modules else None,  # A notebook is no terminal.
         )
         self._planned_steps = planned_steps
         self._evaluation = ""
@@ -64,4 +64,6 @@ class Progress(Callback):
             self._last_printed = (steps, now)
 
     def close(self) -> None:
+        if not self._bar.disable:
+            self._bar.set_postfix_str(self._evaluation, refresh=False)
         self._bar.close()

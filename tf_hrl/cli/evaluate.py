@@ -1,13 +1,14 @@
-"""Play an exported policy on fresh episodes. The last line of output is JSON."""
+"""Play an exported policy or a checkpoint on fresh episodes. The last line of output is JSON."""
 
 import argparse
-import dataclasses
+import ast
 import json
 import sys
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from tf_hrl.cli.export import checkpoint
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.process import DEFAULT_THREADS, hide_gpus, import_tensorflow, use_threads
 from tf_hrl.serving.versions import find_version
@@ -17,11 +18,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--root_dir", metavar="DIR", help="a run's folder: its latest export")
     source.add_argument("--model_dir", metavar="DIR", help="an export; needs --env")
+    parser.add_argument(
+        "--checkpoint",
+        type=checkpoint,
+        metavar="WHICH",
+        help="best, last or a step: play those weights of --root_dir, without exporting them",
+    )
     parser.add_argument("--env", metavar="ID", help="a gymnasium id (default: the run's)")
+    parser.add_argument(
+        "--env_kwarg",
+        type=_keyword,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="an argument for making the environment, over the run's own; repeatable",
+    )
     parser.add_argument(
         "--episodes", type=int, metavar="N", help="default: those of the run's mark, or 50"
     )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="picks the episodes")
+    parser.add_argument(
+        "--per_episode",
+        action="store_true",
+        help="also print a line of JSON for each episode: its seed, return, length and success",
+    )
     parser.add_argument(
         "--video", type=_video_file, metavar="FILE", help="also record an episode as .gif or .mp4"
     )
@@ -32,24 +52,49 @@ def run(args: argparse.Namespace) -> int:
 
     if args.model_dir is not None and args.env is None:
         raise UsageError("--model_dir needs --env, the environment to play, such as Pendulum-v1.")
+    if args.model_dir is not None and args.checkpoint is not None:
+        raise UsageError("--checkpoint needs --root_dir: an export has only its own weights.")
     if args.episodes is not None:
         check_count("--episodes", args.episodes)
-    version = find_version(args.model_dir if args.root_dir is None else args.root_dir)
+    source = args.model_dir if args.root_dir is None else args.root_dir
+    version = find_version(source) if args.checkpoint is None else None
     import_tensorflow()
     hide_gpus()
     use_threads(DEFAULT_THREADS)
 
-    from tf_hrl.serving.evaluation import judge_export
+    from tf_hrl.runs.loading import load_to_act
+    from tf_hrl.serving import load_policy
+    from tf_hrl.serving.evaluation import evaluate_export, evaluate_graph
+    from tf_hrl.serving.live import LivePolicy
 
     env_params, mark = _task(args)
-    figures = judge_export(version, env_params, args.episodes or mark.episodes, args.seed)
-    print(f"Played {figures['episodes']} episodes with {version}")
-    if figures.get("cut_off_share"):
+    episodes = args.episodes or mark.episodes
+    if version:
+        played = evaluate_export(version, env_params, episodes, args.seed)
+    else:
+        graph = load_to_act(source, args.checkpoint)
+        graph.close()  # Only its levels are needed, and the simulator may exist only once.
+        played = evaluate_graph(graph, episodes, args.seed, env_params=env_params)
+    weights = version or f"the checkpoint '{args.checkpoint}' of {source}"
+    print(f"Played {played.metrics['episodes']} episodes with {weights}", played, sep="\n")
+    if played.metrics.get("cut_off_share"):
         print(f"Episodes that had not ended were cut off at {env_params.max_eval_frames:,} steps.")
     if args.video:
-        _record(args, version, env_params)
-    print(json.dumps(figures))
+        _record(args, load_policy(version) if version else LivePolicy(graph.policy), env_params)
+    for line in [*(played.episodes if args.per_episode else ()), played.metrics]:
+        print(json.dumps(line))
     return 0
+
+
+def _keyword(text: str) -> tuple[str, Any]:
+    """A Python literal, or else plain text."""
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (equals and name.isidentifier()):
+        raise argparse.ArgumentTypeError(f"write NAME=VALUE, such as g=9.8, and not '{text}'")
+    try:
+        return name, ast.literal_eval(value)
+    except (ValueError, SyntaxError, TypeError):
+        return name, value
 
 
 def _video_file(text: str) -> Path:
@@ -63,13 +108,11 @@ def _video_file(text: str) -> Path:
     return path
 
 
-def _record(args: argparse.Namespace, version: Path, env_params: Any) -> None:
+def _record(args: argparse.Namespace, policy: Any, env_params: Any) -> None:
     from tf_hrl.report.playback import Playback
     from tf_hrl.report.video import check_drawable, record_video
     from tf_hrl.runs.loading import load_settings
-    from tf_hrl.serving import load_policy
 
-    policy = load_policy(version)
     levels = load_settings(args.root_dir).graph_manager.agents_params if args.root_dir else None
     with closing(Playback.for_drawing(env_params, levels)) as playback:
         check_drawable(playback)
@@ -80,11 +123,11 @@ def _record(args: argparse.Namespace, version: Path, env_params: Any) -> None:
 def _task(args: argparse.Namespace) -> tuple[Any, Any]:
     from tf_hrl.graph import EnvironmentParameters, PresetValidationParameters
     from tf_hrl.runs.loading import load_task
+    from tf_hrl.serving.evaluation import changed_task
 
     sys.path.append(str(Path.cwd()))  # where `train` also looks for the module of a module:Id
     if args.root_dir is None:
-        return EnvironmentParameters(args.env), PresetValidationParameters()
-    env_params, mark = load_task(args.root_dir)
-    if args.env not in (None, env_params.env):
-        env_params = dataclasses.replace(env_params, env=args.env, kwargs={}, eval_kwargs=None)
-    return env_params, mark
+        env_params, mark = EnvironmentParameters(args.env), PresetValidationParameters()
+    else:
+        env_params, mark = load_task(args.root_dir)
+    return changed_task(env_params, args.env, dict(args.env_kwarg)), mark

@@ -17,7 +17,7 @@ class Modules:
     """Imports a config's modules, from beside its files, the working folder or `module_paths`."""
 
     def __init__(self, config: Config):
-        self._folders = _module_folders(config)
+        self._folders = module_folders(config)
         sys.path.extend(folder for folder in self._folders if folder not in sys.path)
         importlib.invalidate_caches()
         self.imported = [_import(each, self._folders) for each in config.imports]
@@ -84,7 +84,8 @@ def _names_in(module: Any) -> Iterator[str]:
                 yield from text.replace("/", ".").split(".")
 
 
-def _module_folders(config: Config) -> list[str]:
+def module_folders(config: Config) -> list[str]:
+    """Where a config's modules are looked for, besides Python's own path."""
     recorded = config.value("train.module_paths", [])
     folders = [*(path.parent for path in config.files), Path.cwd()]
     folders += recorded if isinstance(recorded, list | tuple) else []

@@ -46,9 +46,9 @@ def read_config(gin_files: Iterable[str | Path], gin_params: Iterable[str] = ())
     return config
 
 
-def replace_environment(config: Config, env: str) -> list[str]:
+def replace_environment(config: Config, env: Any, origin: str = "") -> list[str]:
     """Applies `--env`. Returns the settings of a preset's own task that this takes back."""
-    dropped = []
+    dropped, origin = [], origin or f"--env {env}"
     if config.value("EnvironmentParameters.env", env) != env:
         latest = {binding.setting: binding.location.path for binding in config.bindings}
         dropped = [
@@ -57,8 +57,8 @@ def replace_environment(config: Config, env: str) -> list[str]:
             if _TASK_SETTINGS.fullmatch(setting) and path and path.is_relative_to(presets_dir())
         ]
     for setting in dropped:
-        config.override(setting, UNBOUND, f"--env {env}")
-    config.override("EnvironmentParameters.env", env, f"--env {env}")
+        config.override(setting, UNBOUND, origin)
+    config.override("EnvironmentParameters.env", env, origin)
     return dropped
 
 

@@ -173,6 +173,13 @@ class Registry:
         is_enough = self._best_matches(configurable.name) == [configurable]
         return configurable.name if is_enough else configurable.selector
 
+    def registered_as(self, target: object) -> Configurable | None:
+        """The configurable that gin knows this class or function as, if any."""
+        for selector, entry in gin.config._REGISTRY.items():
+            if selector in self._names and (target is entry.wrapper or target is entry.wrapped):
+                return self._names[selector]
+        return None
+
     def built_in_named(self, name: str) -> Configurable | None:
         return next((each for each in self._names.get_all_matches(name) if each.is_built_in), None)
 
@@ -197,9 +204,19 @@ class Registry:
         return dataclasses.replace(binding, name=name, value=value)
 
     def constants(self, name: str) -> dict[str, Any]:
-        """What `gin.constant` defined under a name, by full name. The user's own come first."""
+        """What `gin.constant` defined under a name, by full name. The user's own come first.
+
+        Failing that, `module.name` is an attribute of a module that the config imports.
+        """
         table = gin.config._CONSTANTS
         selectors = table.matching_selectors(name)
+        module, _, attribute = name.rpartition(".")
+        if (
+            not selectors
+            and module in self.module_names
+            and hasattr(sys.modules[module], attribute)
+        ):
+            return {name: getattr(sys.modules[module], attribute)}
         return {each: table[each] for each in [*filter(self._modules.owns, selectors)] or selectors}
 
     def may_be_called_directly(self, configurable: Configurable) -> bool:

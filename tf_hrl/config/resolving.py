@@ -16,6 +16,7 @@ from tf_hrl.config.statements import (
     Location,
     Macro,
     Reference,
+    Supplied,
     did_you_mean,
     map_leaves,
 )
@@ -81,7 +82,7 @@ class Plan:
 
         def resolve_leaf(leaf: Any) -> Any:
             if not isinstance(leaf, Macro | Reference):
-                return leaf
+                return leaf.value if isinstance(leaf, Supplied) else leaf
             if (leaf, scope) in path:
                 raise at.error(f"{leaf} is defined in terms of itself.")
             deeper = (*path, (leaf, scope))

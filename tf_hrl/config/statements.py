@@ -47,6 +47,17 @@ class Macro:
         return f"%{self.name}"
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Supplied:
+    """A Python value that gin cannot write. A stored config has `SUPPLIED` in its place."""
+
+    value: Any
+
+    def __repr__(self) -> str:
+        return repr(SUPPLIED)
+
+
+SUPPLIED = Macro("tf_hrl.SUPPLIED")
 UNBOUND: Any = object()
 """The value of a binding that takes an earlier one back."""
 

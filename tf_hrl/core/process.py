@@ -75,6 +75,13 @@ def use_threads(threads: int) -> int:
     with contextlib.suppress(RuntimeError):  # TensorFlow has started, and keeps its pools.
         tf.config.threading.set_intra_op_parallelism_threads(threads)
         tf.config.threading.set_inter_op_parallelism_threads(1)
+    return threads_in_force()
+
+
+def threads_in_force() -> int:
+    """TensorFlow's compute threads, or 0 if it takes every core."""
+    import tensorflow as tf
+
     in_force = tf.config.threading.get_intra_op_parallelism_threads()
     return in_force or int(os.environ.get("TF_NUM_INTRAOP_THREADS", "0"))
 

@@ -31,6 +31,25 @@ def stopping_on_signals(stop: Callable[[], object]) -> Iterator[list[int]]:
 
 
 @contextlib.contextmanager
+def deferring_interrupt(stop: Callable[[], object]) -> Iterator[list[int]]:
+    """Has a first Ctrl-C call `stop` in place of raising, and yields the signals received.
+
+    A handler that the program has set for itself stays in charge.
+    """
+    received: list[int] = []
+
+    def handle(number: int) -> None:
+        if received:
+            raise KeyboardInterrupt
+        received.append(number)
+        stop()
+
+    is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    with _handling([signal.SIGINT] if is_default else [], handle):
+        yield received
+
+
+@contextlib.contextmanager
 def _handling(numbers: list[signal.Signals], handle: Callable[[int], None]) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         numbers = []

@@ -176,6 +176,10 @@ class BatchedEnvironment(Stateful, ABC):
         observation = join(self.observation_space, step.observation)
         return as_float(self.success_fn(observation, step.reward, step.terminated))
 
+    def reset_seed(self, row: int, episode: int) -> int | None:
+        """The seed of a row's episode, counted from 0 since `reset`, if it has one of its own."""
+        return None
+
     def get_record(self) -> dict[str, np.ndarray]:
         """The state that is not held in variables."""
         return {}

@@ -1,11 +1,10 @@
 """Runs a stack of levels through Coach's phases."""
 
 import math
-import random
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -31,6 +30,7 @@ from tf_hrl.parallel.workers import Workers
 from tf_hrl.training.collector import Collector
 from tf_hrl.training.device import choose_device
 from tf_hrl.training.evaluation import Evaluator
+from tf_hrl.training.generators import keeping_generators
 from tf_hrl.training.metrics import as_line
 from tf_hrl.training.parameters import (
     PresetValidationParameters,
@@ -39,8 +39,11 @@ from tf_hrl.training.parameters import (
     VisualizationParameters,
 )
 from tf_hrl.training.players import StackPlayer
+from tf_hrl.training.results import Evaluation
 from tf_hrl.training.snapshot import (
     Arrays,
+    holding_weights,
+    replay_episodes,
     restore_snapshot,
     restore_weights,
     take_snapshot,
@@ -89,15 +92,23 @@ class GraphManager:
         self._callbacks: Sequence[Callback] = ()
         self._max_steps: float = math.inf
         self._stop_asked = self._compiled = False
+        self.simulator_was_used = False  # by someone else, so its episode has to be replayed
 
     def create_graph(
-        self, task_parameters: TaskParameters | None = None, workers: Workers | None = None
+        self,
+        task_parameters: TaskParameters | None = None,
+        workers: Workers | None = None,
+        *,
+        hide_gpus: bool = True,
     ) -> Self:
-        """Makes the environments and the levels, and refuses whatever does not fit."""
+        """Makes the environments and the levels, and refuses whatever does not fit.
+
+        On the device 'cpu' it hides the GPUs from the whole process, unless `hide_gpus` is False.
+        """
         self.task_parameters = task = task_parameters or TaskParameters()
-        self.device = choose_device(task.device)
+        self.device = choose_device(task.device, hide_gpus)
         schedule_for_one_thread()
-        with self._doing("build"), _keeping_global_generators():
+        with self._doing("build"), keeping_generators():
             env = make_batch(self.env_params, self.env_params.num_envs)
             agents, self.estimated_bounds = complete_goal_spaces(
                 self.agents_params, self.steps_limits, env, self.env_params, task.seed
@@ -148,17 +159,43 @@ class GraphManager:
 
     def evaluate(self, steps: StepUnit | int) -> Line | None:
         """Plays whole episodes, changing nothing. Returns None if it plays none or is stopped."""
-        length, env_steps = as_step_unit("steps", steps), self.env_steps
+        length = as_step_unit("steps", steps)
         if length.num_steps == 0:
             return None
-        seed = derive_seed(self.task_parameters.seed, "evaluation", env_steps)
         with self._doing("evaluate"):
             evaluator = self._evaluator(length)
-            figures = evaluator.run(seed, env_steps, lambda: self._stop_asked)
+            played = self._play_episodes(evaluator)
             if evaluator.borrows and self._place.started:
-                env = self.collector.env
+                env, self.simulator_was_used = self.collector.env, False
                 self.collector.restart(np.ones(env.rows, bool), env.restart())
-        return figures and {"phase": "eval", "env_steps": env_steps} | figures
+        return self._evaluation_line(played)
+
+    def play(
+        self,
+        steps: StepUnit | int,
+        seed: int | None = None,
+        weights: Mapping[str, np.ndarray] | None = None,
+        env_params: EnvironmentParameters | None = None,
+    ) -> Evaluation | None:
+        """An evaluation outside the schedule. Training goes on as if it had not happened.
+
+        By default it has the episodes that `evaluate` would have now, the present weights and the
+        graph's own environment. Returns None if it plays no episode or is stopped.
+        """
+        length, stack = as_step_unit("steps", steps), self.collector.stack
+        if length.num_steps == 0:
+            return None
+        with self._doing("evaluate"), keeping_generators(), holding_weights(stack, weights):
+            if env_params is None:
+                evaluator = self._evaluator(length)
+                self.simulator_was_used |= evaluator.borrows
+                return self._play_episodes(evaluator, seed)
+            evaluator = Evaluator(
+                StackPlayer(stack), env_params, length, self.task_parameters.eager
+            )
+            with closing(evaluator.env):
+                self._check_fits(evaluator, "The environment to evaluate on")
+                return self._play_episodes(evaluator, seed)
 
     def improve(self, callbacks: Sequence[Callback] = (), max_steps: int | None = None) -> bool:
         """Heats up, then alternates training and evaluation, from wherever the graph stands.
@@ -264,7 +301,7 @@ class GraphManager:
         ):
             self._report(self._training_line())
         if self._place.evaluated_at != self.env_steps:
-            line = self.evaluate(self.schedule_params.evaluation_steps)
+            line = self._evaluation_line(self.play(self.schedule_params.evaluation_steps))
             if line is not None:
                 self._report(line)
         return not self._stop_asked
@@ -297,6 +334,9 @@ class GraphManager:
             if not self._place.started:
                 self.collector.start(heatup)
                 self._place.started = 1
+            elif self.simulator_was_used:
+                self._note(replay_episodes(self.collector, self.collector.env.get_record()))
+            self.simulator_was_used = False
             if not self._compiled:
                 self.collector.run(end, heatup, 0)
                 self._compiled = True
@@ -317,17 +357,9 @@ class GraphManager:
     def _evaluator(self, length: StepUnit) -> Evaluator:
         if length not in self._evaluators:
             player, eager = StackPlayer(self.collector.stack), self.task_parameters.eager
-            trained_on = self.collector.env
-            evaluator = Evaluator(player, self.env_params, length, eager, like=trained_on)
+            evaluator = Evaluator(player, self.env_params, length, eager, like=self.collector.env)
             self._evaluators[length], env = evaluator, evaluator.env
-            if (env.observation_spec, env.action_spec) != (
-                trained_on.observation_spec,
-                trained_on.action_spec,
-            ):
-                raise UsageError(
-                    "EnvironmentParameters.eval_kwargs changes the shape of the observations or "
-                    "actions. Evaluation needs those of training."
-                )
+            self._check_fits(evaluator, "EnvironmentParameters.eval_kwargs")
             notes = list(env.notes)
             # A limit inside wrappers has a cap too, in case they overrule it.
             if evaluator.cap is not None and (env.max_frames or math.inf) > evaluator.cap:
@@ -335,12 +367,33 @@ class GraphManager:
                     "The environment has no sure time limit, so evaluation cuts an episode off "
                     f"after {evaluator.cap:,} steps (EnvironmentParameters.max_eval_frames)."
                 )
-            self.notes += [note for note in notes if note not in self.notes]
+            self._note(notes)
         return self._evaluators[length]
+
+    def _check_fits(self, evaluator: Evaluator, subject: str) -> None:
+        specs = [(x.observation_spec, x.action_spec) for x in (evaluator.env, self.collector.env)]
+        if specs[0] != specs[1]:
+            raise UsageError(
+                f"{subject} changes the shape of the observations or actions. Evaluation needs "
+                "those of training."
+            )
+
+    def _play_episodes(self, evaluator: Evaluator, seed: int | None = None) -> Evaluation | None:
+        if seed is None:
+            seed = derive_seed(self.task_parameters.seed, "evaluation", self.env_steps)
+        return evaluator.play(seed, self.env_steps, lambda: self._stop_asked)
+
+    def _evaluation_line(self, played: Evaluation | None) -> Line | None:
+        return {"phase": "eval", "env_steps": self.env_steps} | played.metrics if played else None
+
+    def _note(self, notes: list[str]) -> None:
+        self.notes += [note for note in notes if note not in self.notes]
 
     def _report(self, line: Line) -> None:
         for callback in self._callbacks:
             callback.on_metrics(self, line)
+            if line["phase"] == "eval":
+                callback.on_evaluation(self, line)
 
     def _tell_progress(self) -> None:
         for callback in self._callbacks:
@@ -352,14 +405,3 @@ class GraphManager:
         with tf.device(self.device):
             yield
         self.seconds[activity] += time.perf_counter() - start
-
-
-@contextmanager
-def _keeping_global_generators() -> Iterator[None]:
-    """Keras seeds its initialisers through `random`, and seeds NumPy too. Both are the caller's."""
-    states = random.getstate(), np.random.get_state()  # noqa: NPY002
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])  # noqa: NPY002

@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from tf_hrl.core.random import derive_seed
 from tf_hrl.core.spaces import ACHIEVED_GOAL, ACTION_MASK, is_goal_dict, join, leaves, split
-from tf_hrl.core.tensors import compiled
 from tf_hrl.envs.adapter import GymnasiumAdapter
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.factory import as_batch, make_batch
@@ -19,7 +18,7 @@ from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.envs.tasks.layouts import Layout
 from tf_hrl.envs.wrappers import get_env, step_limit
 from tf_hrl.hierarchy.parameters import AgentParameters
-from tf_hrl.hierarchy.policy import Policy
+from tf_hrl.serving.live import LivePolicy
 
 
 class Actor(Protocol):
@@ -31,23 +30,7 @@ class Actor(Protocol):
     def act(self, observation: Any, is_first: Any = False, action_mask: Any = None) -> Any: ...
 
 
-class LiveActor:
-    """The same for levels that are still training. It only reads their weights."""
-
-    def __init__(self, policy: Policy) -> None:
-        self._space, self._step = policy.observation_space, compiled(policy.step, xla=False)
-        self._state = tf.zeros([1, policy.state_size])
-        self.directives: dict[str, np.ndarray] = {}
-        self.mask_name = policy.mask_name
-
-    def act(self, observation: Any, is_first: Any = False, action_mask: Any = None) -> Any:
-        inputs = _as_batch_of_one(self._space, observation)
-        if action_mask is not None:
-            inputs[ACTION_MASK] = tf.constant(action_mask[None])
-        outputs = self._step(inputs, tf.constant([is_first]), self._state)
-        self._state = outputs.pop("state")
-        self.directives = {name: x.numpy()[0] for name, x in outputs.items()}
-        return self.directives.pop("action")
+LiveActor = LivePolicy  # the same for levels that are still training
 
 
 class Moment(NamedTuple):

@@ -127,11 +127,13 @@ class Checkpoints:
         steps = {int(match[1]): self.folder / match[0] for match in matches if match}
         return dict(sorted(steps.items(), reverse=True))
 
-    def save(self, checkpoint: Checkpoint) -> None:
-        write_checkpoint(self.folder / f"step_{checkpoint.env_steps:012d}.npz", checkpoint)
+    def save(self, checkpoint: Checkpoint) -> Path:
+        saved = self.folder / f"step_{checkpoint.env_steps:012d}.npz"
+        write_checkpoint(saved, checkpoint)
         self.save_weights(checkpoint)
         for path in [*list(self.paths().values())[KEPT:], *self.folder.glob(f"*{PARTIAL_SUFFIX}")]:
             path.unlink()
+        return saved
 
     def save_weights(self, checkpoint: Checkpoint) -> None:
         write_checkpoint(self.weights_path, dataclasses.replace(checkpoint, state={}, metrics=[]))

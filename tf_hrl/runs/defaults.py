@@ -105,6 +105,17 @@ def as_bindings(
 
     Each object in the value gets a scope of its own within `inner_scope`, with all its arguments.
     """
+    if not (found := as_gin_value(value, scoped(inner_scope, parameter), registry)):
+        return []
+    written, inner = found
+    return [Binding(scope, registry.name_of(owner), parameter, written, _DEFAULT), *inner]
+
+
+def as_gin_value(value: Any, scope: str, registry: Registry) -> tuple[Any, list[Binding]] | None:
+    """The value as gin writes it and the bindings of its objects' arguments, if it can be written.
+
+    Each object gets a scope whose name begins with `scope`.
+    """
     inner: list[Binding] = []
     scopes: list[str] = []
 
@@ -117,17 +128,16 @@ def as_bindings(
         name = registry.name_of(configurable)
         if arguments is None:
             return Reference("", name, called=False)
-        own = scoped(inner_scope, f"{parameter}_{len(scopes)}" if value is not leaf else parameter)
+        own = f"{scope}_{len(scopes)}" if value is not leaf else scope
         scopes.append(own)
         for key, argument in arguments.items():
             inner.append(Binding(own, name, key, map_leaves(write, argument), _DEFAULT))
         return Reference(own, name, called=True)
 
     try:
-        written = map_leaves(write, value)
+        return map_leaves(write, value), inner
     except _NotGinError:
-        return []
-    return [Binding(scope, registry.name_of(owner), parameter, written, _DEFAULT), *inner]
+        return None
 
 
 def _as_call(value: Any) -> tuple[Configurable, dict[str, Any] | None]:

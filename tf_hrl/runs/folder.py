@@ -1,8 +1,10 @@
 """The run folder: its layout, its record `run.json`, and its lock."""
 
 import contextlib
+import itertools
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -61,6 +63,25 @@ class RunFolder:
         """Writes `run.json` in today's format, so config.gin must not be in an older one."""
         record = record | {"format_version": FORMAT_VERSION}
         write_text(self.record, json.dumps(record, indent=2) + "\n")
+
+    def fingerprint(self) -> list[tuple[str, int, int]]:
+        """Changes whenever a run is written here."""
+        files = sorted(filter(Path.exists, [self.record, *self.checkpoints.glob("*")]))
+        return [(path.name, path.stat().st_mtime_ns, path.stat().st_size) for path in files]
+
+    def set_aside(self) -> Path:
+        """Moves the run into `replaced/N`. Its exports stay, so that versions go on counting up."""
+        numbered = (self.root / "replaced" / str(number) for number in itertools.count(1))
+        aside = next(path for path in numbered if not path.exists())
+        aside.mkdir(parents=True)
+        # Copied, since the record marks this folder as a run, and a model may read these sources.
+        shutil.copy(self.record, aside)
+        if self.sources.exists():
+            shutil.copytree(self.sources, aside / self.sources.name)
+        moved = [self.checkpoints, self.config, self.metrics, self.tensorboard, self.videos]
+        for path in filter(Path.exists, [*moved, self.root / "report"]):
+            path.rename(aside / path.name)
+        return aside
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[dict[str, Any]]:

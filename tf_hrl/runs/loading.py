@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from tf_hrl.config.building import Builder
+from tf_hrl.config.resolving import Plan
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.manifest import SavedArrays
 from tf_hrl.graph import AgentParameters, EnvironmentParameters, PresetValidationParameters
@@ -15,7 +16,7 @@ from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.migrations import OlderArrays
 from tf_hrl.runs.settings import TrainSettings
 from tf_hrl.runs.sources import prefer_copies
-from tf_hrl.runs.stored_config import plan_stored
+from tf_hrl.runs.stored_config import plan_stored, plan_task
 from tf_hrl.training.device import prepare_devices
 from tf_hrl.training.snapshot import state_variables, weight_variables
 
@@ -79,13 +80,16 @@ def load_task(
     root_dir: str | Path,
 ) -> tuple[EnvironmentParameters, PresetValidationParameters]:
     """A run's environment and its pass mark. No graph is built."""
-    graph = load_settings(root_dir).graph_manager
+    graph = _settings_of(plan_task(RunFolder(root_dir))).graph_manager
     return graph.env_params, graph.preset_validation_params
 
 
 def load_settings(root_dir: str | Path) -> TrainSettings:
     """What a run's config.gin describes, with a graph manager that is not yet built."""
-    plan = plan_stored(RunFolder(root_dir))
+    return _settings_of(plan_stored(RunFolder(root_dir)))
+
+
+def _settings_of(plan: Plan) -> TrainSettings:
     prefer_copies(plan)
     return Builder(plan).build(plan.root)
 
@@ -100,15 +104,20 @@ def restore(graph: GraphManager, checkpoint: Checkpoint) -> tuple[Checkpoint, li
 
     Returns the rest of the checkpoint in today's format, and what the user should be told.
     """
-    state, best = checkpoint.state, checkpoint.best_weights
-    notes: list[str] = []
+    state, notes = checkpoint.state, list[str]()
     if isinstance(state, OlderArrays):
         own = state_variables(graph.collector, state)
         processes = {"", *(x[0] for name in state if (x := re.match(r"worker_\d+/", name)))}
         variables = {prefix + name: x for prefix in sorted(processes) for name, x in own.items()}
         migrated, notes = state.migrated(variables)
         state = migrated.to_flat()
-    if best and isinstance(best, OlderArrays):
-        best, _ = best.migrated(weight_variables(graph.collector.stack))
+    best = migrated_weights(graph, checkpoint.best_weights)
     notes += graph.set_state(state)
     return dataclasses.replace(checkpoint, state={}, weights={}, best_weights=best), notes
+
+
+def migrated_weights(graph: GraphManager, weights: Arrays) -> Arrays:
+    """A built graph's stored weights in today's format."""
+    if weights and isinstance(weights, OlderArrays):
+        return weights.migrated(weight_variables(graph.collector.stack))[0]
+    return weights

@@ -53,7 +53,8 @@ def _since(version: int) -> list[Migration]:
 
 # What follows describes format 1. It is frozen, whatever becomes of the tuples that it lists.
 
-_FORMAT_1_SETTINGS = {
+_FORMAT_1_SETTINGS: Settings = {
+    "train": {"confirm_best": False},
     "EnvironmentParameters": {"reading_version": 1},
     "AgentParameters": {
         "reading_version": 1,

@@ -29,6 +29,8 @@ class TrainSettings:
         task_parameters: The device, eager execution, and whether to stop at the pass mark.
         behaviour_version: With 1, every level and the environment behave as in a run of format 1,
             whatever their own parameters say. Such a run gets it if Python code makes those.
+        confirm_best: Whether an evaluation becomes the best only if the best weights so far do no
+            better on the same episodes. If not, the highest figure wins, however lucky.
     """
 
     graph_manager: GraphManager
@@ -41,6 +43,7 @@ class TrainSettings:
     module_paths: Sequence[str] = ()
     task_parameters: TaskParameters = dataclasses.field(default_factory=TaskParameters)
     behaviour_version: Literal[1, 2] = 2
+    confirm_best: bool = True
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**31:

@@ -1,8 +1,10 @@
 """A run's `config.gin`: writing it, and reading it so that the run keeps its behaviour."""
 
 import contextlib
+import dataclasses
 import itertools
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from tf_hrl.config.building import Builder
@@ -11,11 +13,14 @@ from tf_hrl.config.reading import read_config
 from tf_hrl.config.registry import Registry
 from tf_hrl.config.resolving import Plan, plan_config
 from tf_hrl.config.statements import (
+    SUPPLIED,
+    UNBOUND,
     Binding,
     Config,
     Import,
     Location,
     Reference,
+    Supplied,
     scoped,
 )
 from tf_hrl.core.errors import UsageError
@@ -32,6 +37,8 @@ _MIGRATED = Location("what keeps the behaviour of an older run")
 # The parameters through which levels and the environment's parameters reach the graph.
 _HOLDERS = {"graph_manager", "agents_params", "agent_params", "env_params"}
 _HOLDERS |= {"in_action_space", "skills", "parameters"}
+# What the task, and the graph manager that holds it, are made of.
+_TASK = re.compile(r"(Environment|PresetValidation)Parameters\..*|train\..*|.*_params")
 
 
 def read_stored(folder: RunFolder) -> Config:
@@ -55,6 +62,13 @@ def format_of(config: Config) -> int:
 def plan_run(config: Config, version: int | None = None) -> Plan:
     """Plans a config. That of an older run gets the bindings that keep its behaviour."""
     version = format_of(config) if version is None else version
+    if missing := _not_given_again(config):
+        raise UsageError(
+            "The run was given Python values that its config.gin cannot hold. Pass them again, to "
+            "tf_hrl.load as env or in settings, or to the train command as --gin_param. Its "
+            "exported policy needs none of them."
+            + "".join(f"\n  {each.target}, in {each.location}" for each in missing)
+        )
     plan = plan_config(config)
     return Plan([*_old_behaviour(plan, version), *plan.used], plan.registry)
 
@@ -65,6 +79,8 @@ def plan_stored(folder: RunFolder, beside: Plan | None = None) -> Plan:
     version = folder.read_record()["format_version"]
     config = read_stored(folder)
     if beside:
+        missing = {each.target for each in _not_given_again(config)}
+        config.bindings += [each for each in beside.used if each.target in missing]
         config.imports += [Import(name, _ADDED) for name in beside.registry.module_names]
         folders = [
             *config.value("train.module_paths", ()),
@@ -73,6 +89,15 @@ def plan_stored(folder: RunFolder, beside: Plan | None = None) -> Plan:
         if folders:
             config.override("train.module_paths", list(dict.fromkeys(folders)), _ADDED.text)
     return plan_run(config, version)
+
+
+def plan_task(folder: RunFolder) -> Plan:
+    """The run's plan as far as its task needs it, so without Python values that only levels use."""
+    config = read_stored(folder)
+    for binding in _not_given_again(config):
+        if not _TASK.fullmatch(binding.setting):
+            config.bindings.append(dataclasses.replace(binding, value=UNBOUND))
+    return plan_run(config)
 
 
 def plan_to_resume(wanted: Plan, folder: RunFolder, estimated: Collection[str]) -> Plan:
@@ -136,6 +161,16 @@ def bounds_as_bindings(
         for parameter, values in zip(("low", "high"), bounds, strict=True):
             bindings.append(Binding(scope, space_name, parameter, [*map(float, values)], _ADDED))
     return bindings
+
+
+def supplied_settings(bindings: Iterable[Binding]) -> list[str]:
+    """The left sides of the bindings whose Python values a stored config leaves out."""
+    return [x.target for x in bindings if any(isinstance(y, Supplied) for y in leaves_of(x.value))]
+
+
+def _not_given_again(config: Config) -> list[Binding]:
+    latest = {binding.target: binding for binding in config.bindings}
+    return [binding for binding in latest.values() if SUPPLIED in leaves_of(binding.value)]
 
 
 def _old_behaviour(plan: Plan, version: int) -> list[Binding]:

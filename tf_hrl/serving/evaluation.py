@@ -1,28 +1,41 @@
-"""Plays an exported model on fresh episodes."""
+"""Plays an export, or a graph that holds a checkpoint, on fresh episodes."""
 
+import dataclasses
+from collections import ChainMap
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.random import derive_seed
 from tf_hrl.core.spaces import leaf_of
 from tf_hrl.core.steps import EnvironmentEpisodes
 from tf_hrl.core.tensors import Observation
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.masks import choice_counts
 from tf_hrl.graph import EnvironmentParameters
+from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.serving import load_policy
 from tf_hrl.serving.guards import allow_all_if_empty
 from tf_hrl.serving.model import load_step
-from tf_hrl.training.evaluation import Evaluator
+from tf_hrl.training.evaluation import Evaluator, fresh_seed
 from tf_hrl.training.players import ExportPlayer
+from tf_hrl.training.results import Evaluation
 
 
 def judge_export(
     model_dir: str | Path, env_params: EnvironmentParameters, episodes: int, seed: int = 0
 ) -> dict[str, Any]:
-    """The export's figures on episodes from a stream that training never draws from."""
+    """The metrics of `evaluate_export`."""
+    return evaluate_export(model_dir, env_params, episodes, seed).metrics
+
+
+def evaluate_export(
+    model_dir: str | Path, env_params: EnvironmentParameters, episodes: int, seed: int = 0
+) -> Evaluation:
+    """Plays an export on episodes from a stream that training never draws from."""
     policy = load_policy(model_dir)
     choices = choice_counts(policy.action_space)
 
@@ -35,9 +48,40 @@ def judge_export(
     evaluator = Evaluator(player, env_params, EnvironmentEpisodes(episodes), xla=False)
     with closing(evaluator.env) as env:
         _check_fit(policy, env)
-        figures = evaluator.run(derive_seed(seed, "fresh episodes")) or {}
-    del figures["levels"]  # the export does not show its levels' insides
-    return figures
+        played = evaluator.play(fresh_seed(seed))
+    assert played is not None
+    del played.metrics["levels"]  # the export does not show its levels' insides
+    return played
+
+
+def evaluate_graph(
+    graph: GraphManager,
+    episodes: int,
+    seed: int = 0,
+    weights: Mapping[str, np.ndarray] | None = None,
+    env_params: EnvironmentParameters | None = None,
+) -> Evaluation:
+    """Plays a built graph on the episodes that `evaluate_export` would play."""
+    played = graph.play(EnvironmentEpisodes(episodes), fresh_seed(seed), weights, env_params)
+    if played is None:  # Only a request to stop training ends it early.
+        raise KeyboardInterrupt
+    return played
+
+
+def changed_task(
+    own: EnvironmentParameters, env: Any = None, env_kwargs: Mapping[str, Any] | None = None
+) -> EnvironmentParameters:
+    """A run's task with another environment, or with arguments that outrank its own."""
+    if env is not None and env != own.env:
+        own = dataclasses.replace(own, env=env, kwargs={}, eval_kwargs=None)
+    if not env_kwargs:
+        return own
+    # Chained, because looking a value up builds it if it comes from gin.
+    kwargs, eval_kwargs = (
+        None if x is None else ChainMap(dict(env_kwargs), cast(dict, x))
+        for x in (own.kwargs, own.eval_kwargs)
+    )
+    return dataclasses.replace(own, kwargs=kwargs or {}, eval_kwargs=eval_kwargs)
 
 
 def _check_fit(policy: Any, env: BatchedEnvironment) -> None:

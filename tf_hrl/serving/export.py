@@ -61,7 +61,7 @@ def _save(policy: "Policy", scratch: Path) -> Path:
     step = trace_step(policy)
     signatures = {"serving_default": step, "initial_state": _trace_initial_state(policy)}
     asset, model = scratch / description.FILE_NAME, scratch / "model"
-    asset.write_text(json.dumps(_describe(policy, step), indent=2) + "\n")
+    asset.write_text(json.dumps(describe_step(policy, step), indent=2) + "\n")
     root = tf.Module()
     root.description = tf.saved_model.Asset(asset)
     # tf.Module does not see Keras variables, so list those that the trace read.
@@ -103,7 +103,8 @@ def _input_specs(policy: "Policy") -> dict[str, tf.TensorSpec]:
     return specs
 
 
-def _describe(policy: "Policy", step: Any) -> dict[str, Any]:
+def describe_step(policy: "Policy", step: Any) -> dict[str, Any]:
+    """The model's JSON asset, given the result of `trace_step`."""
     inputs = {name: _describe_tensor(spec) for name, spec in _input_specs(policy).items()}
     for name, leaf in leaves(policy.observation_space).items():
         inputs[name]["path"] = list(map(description.key_to_json, leaf.path))

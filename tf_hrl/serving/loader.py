@@ -31,14 +31,16 @@ class LoadedPolicy:
 
         model = Model(version)
         self.path = version
-        self.description = model.description
-        self.observation_space = space_from_json(model.description["observation_space"])
-        self.action_space = space_from_json(model.description["action_space"])
+        self._take(model.description, model.signatures[DEFAULT_SIGNATURE])
+
+    def _take(self, description: dict[str, Any], step: Any) -> None:
+        self.description, self._step = description, step
+        self.observation_space = space_from_json(description["observation_space"])
+        self.action_space = space_from_json(description["action_space"])
         self.directives: dict[str, np.ndarray] = {}
-        self.mask_name: str | None = (model.description["action_mask"] or {}).get("input")
-        inputs = model.description["inputs"]
+        self.mask_name: str | None = (description["action_mask"] or {}).get("input")
+        inputs = description["inputs"]
         self._paths = {name: x["path"] for name, x in inputs.items() if "path" in x}
-        self._step = model.signatures[DEFAULT_SIGNATURE]
         self._state_size = inputs["state"]["shape"][1]
         self._state: np.ndarray | None = None
 
@@ -117,7 +119,7 @@ class LoadedPolicy:
         if len(self._state) != rows:
             raise UsageError(
                 f"The policy is following {len(self._state)} rows, and this observation has "
-                f"{rows}. Call reset() before changing the size of the batch."
+                f"{rows}. Call reset(), or pass is_first=True, to change the size of the batch."
             )
         return {"is_first": np.full(rows, is_first), "state": self._state}
 

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from tf_hrl.core.random import derive_seed
 from tf_hrl.graph import EnvironmentEpisodes, PresetValidationParameters
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.loading import load_run, load_task
 from tf_hrl.runs.metrics import Line, read_metrics, to_json
 from tf_hrl.serving.evaluation import judge_export
 from tf_hrl.sweep.trials import Result
-from tf_hrl.training.evaluation import Evaluator
+from tf_hrl.training.evaluation import Evaluator, fresh_seed
 from tf_hrl.training.players import StackPlayer
 
 _BSUITE_BAD_SHARE = 0.9
@@ -61,4 +60,4 @@ def _level_figures(folder: RunFolder, episodes: int) -> list[dict[str, Any]]:
         player, length = StackPlayer(graph.collector.stack), EnvironmentEpisodes(episodes)
         evaluator = Evaluator(player, graph.env_params, length, xla=False, like=graph.collector.env)
         with closing(evaluator.env):
-            return (evaluator.run(derive_seed(0, "fresh episodes")) or {})["levels"]
+            return (evaluator.run(fresh_seed()) or {})["levels"]

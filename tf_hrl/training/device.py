@@ -9,12 +9,12 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.tf_util import disable_gpu
 
 
-def prepare_devices(wanted: str) -> tuple[str | None, int]:
+def prepare_devices(wanted: str, hide_gpus: bool = True) -> tuple[str | None, int]:
     """Makes the settings that must come before TensorFlow starts. Returns the kind and index."""
     match = re.fullmatch(r"auto|(cpu|gpu)(?::(\d+))?", wanted.lower())
     if match is None:
         raise UsageError(f"The device must be auto, cpu, gpu or gpu:N, not {wanted!r}.")
-    if match[1] == "cpu":
+    if match[1] == "cpu" and hide_gpus:
         disable_gpu()
     for gpu in tf.config.get_visible_devices("GPU"):
         with suppress(RuntimeError, ValueError):  # already in use, or set up by the user
@@ -22,9 +22,9 @@ def prepare_devices(wanted: str) -> tuple[str | None, int]:
     return match[1], int(match[2] or 0)
 
 
-def choose_device(wanted: str) -> str:
+def choose_device(wanted: str, hide_gpus: bool = True) -> str:
     """TensorFlow's name for 'auto', 'cpu', 'gpu' or 'gpu:N'."""
-    kind, index = prepare_devices(wanted)
+    kind, index = prepare_devices(wanted, hide_gpus)
     kind = (kind or ("gpu" if tf.config.list_logical_devices("GPU") else "cpu")).upper()
     found = len(tf.config.list_logical_devices(kind))
     if index >= found:

@@ -1,14 +1,16 @@
 """Plays whole episodes without noise."""
 
+import statistics
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from tf_hrl.core.random import derive_seed
 from tf_hrl.core.running_means import RunningMeans
 from tf_hrl.core.steps import UNITS, EnvironmentEpisodes, StepUnit
-from tf_hrl.core.tensors import Nest, Observation, as_count, clear, compiled, spec, zeros
+from tf_hrl.core.tensors import Nest, Observation, as_count, as_float, clear, compiled, spec, zeros
 from tf_hrl.core.variables import row_state
 from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep
 from tf_hrl.envs.borrowing import make_or_borrow
@@ -17,6 +19,7 @@ from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.training.loop import FiniteGuard, Loop
 from tf_hrl.training.metrics import Metrics, as_line, episode_metrics, info_metrics, success_metrics
 from tf_hrl.training.players import Player
+from tf_hrl.training.results import Evaluation
 
 _MAX_TENSOR_ROWS = 256
 _MAX_GYMNASIUM_ROWS = 25
@@ -30,6 +33,40 @@ class _Rows(NamedTuple):
     length: tf.Tensor
     total: tf.Tensor
     succeeded: tf.Tensor
+
+
+def fresh_seed(seed: int = 0) -> int:
+    """That of episodes which training never plays, and which choose no weights."""
+    return derive_seed(seed, "fresh episodes")
+
+
+class _EpisodeTable:
+    """The return, length and success of each episode, at the count that its row still owed."""
+
+    def __init__(self, rows: int, episodes: int) -> None:
+        self._episodes = episodes
+        self._values = tf.Variable(tf.zeros([rows, -(-episodes // rows) + 1, 3]), trainable=False)
+
+    def write(self, owed: tf.Tensor, *values: tf.Tensor) -> None:
+        """Called on every step, so that an episode's last step stays."""
+        places = tf.stack([tf.range(owed.shape[0], dtype=tf.int64), tf.maximum(owed, 0)], axis=1)
+        self._values.scatter_nd_update(places, tf.stack(list(map(as_float, values)), axis=1))
+
+    def read(self, env: BatchedEnvironment) -> list[dict[str, Any]]:
+        values, episodes = self._values.numpy(), []
+        for index in range(self._episodes):
+            number, row = divmod(index, env.rows)
+            owed = len(range(index, self._episodes, env.rows))
+            total, length, success = values[row, owed].tolist()
+            episodes.append(
+                {
+                    "seed": env.reset_seed(row, number),
+                    "return": total,
+                    "length": int(length),
+                    "success": success > 0 if success >= 0 else None,
+                }
+            )
+        return episodes
 
 
 class Evaluator:
@@ -58,6 +95,8 @@ class Evaluator:
             self.env = make_batch(parameters, min(wanted, _MAX_TENSOR_ROWS), True, self.env)
         longest = max(parameters.max_eval_frames, self.env.max_frames or 0)
         self.cap = None if self.env.step_limit else longest
+        by_episodes = isinstance(length, EnvironmentEpisodes)
+        self._table = _EpisodeTable(self.env.rows, length.num_steps) if by_episodes else None
         flag, count = spec(dtype=tf.bool), spec(dtype=tf.int64)
         command = Command(self.env.action_spec, flag, flag)
         self._blank = zeros(
@@ -69,6 +108,18 @@ class Evaluator:
         self._loop = Loop(
             self.env, lambda: self._rows.read().command, self._react, eager=eager, xla=xla
         )
+
+    def play(
+        self, seed: int, env_steps: int = 0, interrupted: Callable[[], bool] = bool
+    ) -> Evaluation | None:
+        """`run`, with the episodes and their spread if the length counts episodes."""
+        metrics = self.run(seed, env_steps, interrupted)
+        if metrics is None:
+            return None
+        episodes = self._table.read(self.env) if self._table else []
+        if len(episodes) > 1:
+            metrics["return_std"] = statistics.stdev(x["return"] for x in episodes)
+        return Evaluation(metrics, episodes)
 
     def run(
         self, seed: int, env_steps: int = 0, interrupted: Callable[[], bool] = bool
@@ -99,6 +150,8 @@ class Evaluator:
         if self.cap is not None:
             metrics["cut_off_share"] = (~(step.terminated | step.truncated), over)
         self._count(metrics, rows.owed)
+        if self._table:
+            self._table.write(rows.owed, total, length, success)
         by_unit = (tf.ones_like(over), over, graph_step)
         spent = rows.spent + as_count(by_unit[UNITS.index(type(self._length))])
         owed = rows.owed - spent * as_count(over)

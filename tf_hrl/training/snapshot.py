@@ -1,6 +1,7 @@
 """The whole state of training as named arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,13 @@ import tensorflow as tf
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.manifest import SavedArrays, column_order, columns_of
 from tf_hrl.core.running_means import RunningMeans
-from tf_hrl.core.variables import load_variables, matched_values, named_variables, packed
+from tf_hrl.core.variables import (
+    load_variables,
+    matched_values,
+    named_variables,
+    packed,
+    read_variables,
+)
 from tf_hrl.envs.host.episodes import MAX_RECORDED_STEPS
 from tf_hrl.hierarchy.stepping import Stack
 from tf_hrl.hierarchy.weights import make_lazy_variables
@@ -35,6 +42,22 @@ def restore_weights(stack: Stack, weights: Mapping[str, np.ndarray]) -> list[str
     saved = _without(("training/", *_NOT_VARIABLES), weights)
     _make_lazy_variables(stack, saved)
     return load_variables(weight_variables(stack), saved)
+
+
+@contextmanager
+def holding_weights(stack: Stack, weights: Mapping[str, np.ndarray] | None) -> Iterator[None]:
+    """Gives this process's levels earlier weights of theirs for a while. None changes nothing."""
+    if weights is None:
+        yield
+        return
+    variables = weight_variables(stack)
+    own, (earlier, _) = read_variables(variables), SavedArrays.of(weights).migrated(variables)
+    try:
+        # An optimiser that makes its variables at the first update may have gained some since.
+        load_variables(variables, SavedArrays(own | earlier, own.columns | earlier.columns))
+        yield
+    finally:
+        load_variables(variables, own)
 
 
 def state_variables(collector: Collector, state: Mapping[str, Any]) -> dict[str, tf.Variable]:
@@ -63,7 +86,12 @@ def restore_snapshot(
     _restore_variables(collector, _without(_NOT_VARIABLES, state))
     for prefix, tally in _tallies(collector).items():
         tally.reset(with_prefix(state, prefix))
-    restarted = collector.env.replay(with_prefix(state, "record/")) if started else None
+    return replay_episodes(collector, with_prefix(state, "record/")) if started else []
+
+
+def replay_episodes(collector: Collector, record: Mapping[str, np.ndarray]) -> list[str]:
+    """Puts the simulators where `record` says. Returns what the user should be told."""
+    restarted = collector.env.replay(record)
     if restarted is None:
         return []
     collector.restart(*restarted)

@@ -15,4 +15,5 @@ _XLA_OPS = "tensorflow.compiler.tf2xla.ops.gen_xla_ops"
 
 xla_optimization_barrier = _find(_XLA_OPS, "xla_optimization_barrier")
 xla_call_module = _find(_XLA_OPS, "xla_call_module")
+eager_context = _find("tensorflow.python.eager.context", "context")
 get_enclosing_xla_context = _find("tensorflow.__internal__", "get_enclosing_xla_context")

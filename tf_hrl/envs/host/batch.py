@@ -156,6 +156,9 @@ class HostBatch(BatchedEnvironment):
         answers = self._call_host(self._score, inputs, specs, achieved.shape[0])
         return answers[0], answers[1] if can_end else None
 
+    def reset_seed(self, row: int, episode: int) -> int | None:
+        return None if self.parameters.seed_once else self._episodes.seed_of(row, episode)
+
     def get_record(self) -> dict[str, np.ndarray]:
         return self._episodes.get_record() | (self._goals.get_record() if self._goals else {})
 

@@ -84,6 +84,10 @@ class EpisodeRunner:
             matrix = np.concatenate([matrix, more], axis=1)
         return [*reached.values(), matrix, *self.observation.values()]
 
+    def seed_of(self, row: int, resets: int) -> int:
+        """The seed of a row's reset, after that many others."""
+        return derive_seed(self._seed, row, resets) % 2**32
+
     def get_record(self) -> dict[str, np.ndarray]:
         """All that `replay` needs."""
         starts = [(row, at) for row in self._rows for at in self._episode_starts[row]]
@@ -140,7 +144,7 @@ class EpisodeRunner:
                     self._put(row, self._new_episode(row))
 
     def _reset_rows(self, rows: Sequence[int]) -> list[Arrays]:
-        seeds = [derive_seed(self._seed, row, int(self._resets[row])) % 2**32 for row in rows]
+        seeds = [self.seed_of(row, int(self._resets[row])) for row in rows]
         for row in rows:
             self._resets[row] += 1
             self._clock[row], self._actions[row], self._episode_starts[row] = 0, [], []

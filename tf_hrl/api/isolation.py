@@ -1,0 +1,54 @@
+"""Keeps a `Model` from changing the process that it runs in."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from tf_hrl.config.direct_calls import LentBindings
+from tf_hrl.config.modules import module_folders
+from tf_hrl.config.statements import Config
+from tf_hrl.core.errors import UsageError
+from tf_hrl.training.generators import OwnGenerators
+
+# Messages are shared with the commands, and advise their flags.
+_IN_PYTHON = {
+    " (--num_envs)": "",
+    "--num_envs 1": "EnvironmentParameters.num_envs = 1",
+    "--device cpu": "TaskParameters.device = 'cpu'",
+    "--env,": "env=,",
+    " --root_dir": " folder",
+}
+
+
+class Isolation:
+    """A model's own import path, gin bindings and global random generators."""
+
+    def __init__(self, config: Config):
+        self._folders = module_folders(config)
+        self._generators = OwnGenerators(0)
+
+    @contextlib.contextmanager
+    def entered(self, seed: int | None = None) -> Iterator[None]:
+        """With a `seed`, global draws come from that, and those of training do not move."""
+        generators = self._generators if seed is None else OwnGenerators(seed)
+        added = [folder for folder in self._folders if folder not in sys.path]
+        sys.path.extend(added)
+        try:
+            # A config's bindings stay in gin's table until others take over, as these do.
+            with LentBindings({}).in_force(), generators.in_force(), in_python_terms():
+                yield
+        finally:
+            sys.path[:] = [entry for entry in sys.path if entry not in added]
+
+
+@contextlib.contextmanager
+def in_python_terms() -> Iterator[None]:
+    """Rewords a refusal's advice for someone who passes arguments and not flags."""
+    try:
+        yield
+    except UsageError as error:
+        message = str(error)
+        for flag, words in _IN_PYTHON.items():
+            message = message.replace(flag, words)
+        error.args = (message,)
+        raise
