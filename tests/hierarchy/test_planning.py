@@ -114,6 +114,15 @@ def test_the_export_takes_the_short_detour_or_replans_when_that_is_shut(export, 
     assert (points[:, 1].max() > 3) == is_shut
 
 
+def test_a_worker_that_settles_just_outside_the_goals_node_is_not_sent_away(trained, export):
+    level = trained.levels[0]
+    here = np.float32([level.path(START, GOAL)[-3]])
+    export.reset()
+    for _ in range(20):
+        export.act({"observation": here, "achieved_goal": here, "desired_goal": np.float32([GOAL])})
+        np.testing.assert_allclose(export.directives["directive_1"], [GOAL], atol=1e-5)
+
+
 def test_training_resumes_exactly_and_counts_the_failures_at_a_door_that_has_shut(trained, export):
     before = trained.get_state()
     toys.simulator(trained).is_shut.assign(True)

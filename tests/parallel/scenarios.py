@@ -1,4 +1,4 @@
-"""What both processes of test_team.py run. The chief prints what it saw, as JSON."""
+"""What both processes of test_collector.py run. The chief prints what it saw, as JSON."""
 
 import json
 import os
@@ -24,8 +24,8 @@ from tf_hrl.graph import (
     HRLGraphManager,
     ScheduleParameters,
     TaskParameters,
-    team,
 )
+from tf_hrl.parallel import collector
 from tf_hrl.parallel.cluster import Cluster
 from tf_hrl.parallel.workers import Workers
 from tf_hrl.training.snapshot import with_prefix
@@ -127,7 +127,7 @@ def interrupted(graph):
     graph.improve([unbroken], 16)
     graph.set_state(first)
     graph.improve([middle], 10)
-    team._SECONDS_PER_CALL = 0
+    collector.SECONDS_PER_CALL = 0
     graph.set_state(middle.state)
     apart = differing_weights(graph)
     graph.improve([resumed], 16)

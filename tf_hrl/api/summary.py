@@ -59,7 +59,8 @@ def memory_use(collector: Collector) -> MemoryUse:
 
 def observation_readings(levels: Sequence[LevelManager]) -> dict[str, dict[str, str]]:
     """What becomes of each entry, under a title. Levels that read alike share one."""
-    readings = {x.name: x.input.describe() for x in levels if x.agent is not None}
+    readers = [x for x in levels if x.agent is not None and x.parameters.planner is None]
+    readings = {x.name: x.input.describe() for x in readers}
     first = next(iter(readings.values()))
     if all(reading == first for reading in readings.values()):
         return {"Observation": first}

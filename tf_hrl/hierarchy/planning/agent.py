@@ -14,6 +14,8 @@ from tf_hrl.hierarchy.planning.graph import GoalGraph, Route
 from tf_hrl.hierarchy.planning.parameters import Planner
 
 REMEMBERED_FAILURES = 8
+# The cost of one good edge. A worker that settles just outside the goal's node has not failed.
+_NEAR = 2.0
 
 
 class PlanState(NamedTuple):
@@ -75,7 +77,8 @@ class PlanningAgent(Agent):
             )
         is_avoided = np.arange(REMEMBERED_FAILURES, dtype=np.float32) < state.failures[:, None]
         route = self._graph.route(position, goal, state.failed_edges, is_avoided)
-        has_arrived = (_at(route.successor, route.start) == route.start) | (state.turns_beyond > 0)
+        has_arrived = _at(route.successor, route.start) == route.start
+        has_arrived |= (_at(route.value, route.start) < _NEAR) | (state.turns_beyond > 0)
         state = self._watch_progress(state, route, position, is_new | has_arrived)
         state = state._replace(
             has_begun=tf.ones_like(is_new),
