@@ -19,6 +19,7 @@ def test_levels_that_share_a_scope_keep_their_own_estimated_bounds(tmp_path):
     builder = Builder(plan)
     graph = builder.build(plan.root).graph_manager
     graph.estimated_bounds = {"level_1": ([-4], [4]), "level_2": ([-1], [2])}
+    graph.estimated_goals = {}
     bounds = bounds_as_bindings(graph, builder)
     folder.write_record({})
     write_stored(folder, plan, bounds)

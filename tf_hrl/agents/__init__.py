@@ -2,6 +2,7 @@
 
 from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration
 from tf_hrl.agents.dqn import BootstrappedDQNAgent, DQNAgent
+from tf_hrl.agents.multi_goal_dqn import MultiGoalDQNAgent
 from tf_hrl.agents.ppo import PPOAgent
 from tf_hrl.agents.random import RandomAgent
 from tf_hrl.agents.sac import SACAgent
@@ -13,6 +14,7 @@ __all__ = [
     "BootstrappedDQNAgent",
     "DQNAgent",
     "Exploration",
+    "MultiGoalDQNAgent",
     "PPOAgent",
     "RandomAgent",
     "SACAgent",

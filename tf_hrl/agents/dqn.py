@@ -18,7 +18,7 @@ from tf_hrl.networks.heads import QHeads
 from tf_hrl.networks.network import Network
 from tf_hrl.networks.torso import TorsoFactory
 
-_LARGEST_TABLE = 1000  # With more combinations of elements than this, each has its own outputs.
+LARGEST_TABLE = 1000  # With more combinations of elements than this, each has its own outputs.
 
 
 def vote(q: tf.Tensor) -> tf.Tensor:
@@ -93,7 +93,7 @@ class BootstrappedDQNAgent(Agent):
         epsilon_schedule: Schedule | None = None,
     ) -> None:
         if "multi_discrete" in self.supports:
-            spaces = spaces.with_choices(_LARGEST_TABLE)
+            spaces = spaces.with_choices(LARGEST_TABLE)
         super().__init__(spaces, discount, batch_size)
         self.require_discrete_actions()
         named = self.setting

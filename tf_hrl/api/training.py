@@ -117,6 +117,8 @@ def _opening_lines(run: Run, folder: RunFolder, had_record: bool) -> list[str]:
     for level, (low, high) in graph.estimated_bounds.items():
         low, high = (", ".join(f"{value:.4g}" for value in side) for side in (low, high))
         lines.append(f"Estimated the goal bounds of {level}: [{low}] to [{high}].")
+    for level, goals in graph.estimated_goals.items():
+        lines.append(f"Estimated the goals of {level}: {goals.summary()}.")
     return [*lines, *summarize(graph.collector), *run.notes, *graph.notes]
 
 

@@ -10,6 +10,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.borrowing import make_or_borrow
 from tf_hrl.envs.parameters import EnvironmentParameters
+from tf_hrl.hierarchy.feature_goals import FeatureGoals
 from tf_hrl.hierarchy.goal_bounds import ROLLOUT_ROWS, estimate_bounds, random_rollout
 from tf_hrl.hierarchy.goals import GoalSpace
 from tf_hrl.hierarchy.level import LevelManager, naming_level
@@ -32,10 +33,10 @@ def complete_goal_spaces(
     env_params: EnvironmentParameters,
     seed: int,
 ) -> tuple[list[AgentParameters], Bounds]:
-    """The levels' parameters with bounds on every goal space, and the bounds that are estimates."""
+    """The levels' parameters with every goal space complete, and the bounds that are estimates."""
     completed, estimated, rollout = list(agents), {}, None
     for index, parameters in enumerate(agents):
-        if not isinstance(parameters.in_action_space, GoalSpace):
+        if not isinstance(parameters.in_action_space, GoalSpace | FeatureGoals):
             continue
         with naming_level(level_name(index)):
             goals = parameters.in_action_space.fitted(env)
@@ -45,6 +46,11 @@ def complete_goal_spaces(
             separate, _ = make_or_borrow(env_params, ROLLOUT_ROWS, env)
             rollout = random_rollout(separate, seed)
             separate.close()
+        if isinstance(goals, FeatureGoals):
+            with naming_level(level_name(index)):
+                chosen = goals.chosen(rollout.after, seed)
+            completed[index] = replace(parameters, in_action_space=chosen)
+            continue
         spans: Any = limits[index:]
         run_length = None if index == 0 or None in spans else math.prod(spans)
         if run_length and agents[index - 1].planner is not None:
@@ -56,6 +62,18 @@ def complete_goal_spaces(
     if env_params.end_goal is not None and len(agents) > 1 and agents[0].in_action_space is None:
         completed[0] = replace(agents[0], in_action_space=completed[1].in_action_space)
     return completed, estimated
+
+
+def chosen_goals(
+    agents: Sequence[AgentParameters], levels: Sequence[LevelManager]
+) -> dict[str, FeatureGoals]:
+    """The goal spaces whose list of goals is an estimate, by their level's name."""
+    return {
+        level.name: level.in_action_space
+        for given, level in zip((x.in_action_space for x in agents), levels, strict=True)
+        if isinstance(given, FeatureGoals) and isinstance(level.in_action_space, FeatureGoals)
+        if given.goals is None
+    }
 
 
 def build_levels(

@@ -19,7 +19,7 @@ from tf_hrl.core.steps import EnvironmentEpisodes, EnvironmentSteps, StepUnit, a
 from tf_hrl.core.variables import read_variables
 from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.parameters import EnvironmentParameters
-from tf_hrl.graph.building import build_levels, complete_goal_spaces
+from tf_hrl.graph.building import build_levels, chosen_goals, complete_goal_spaces
 from tf_hrl.graph.callback import Callback
 from tf_hrl.hierarchy.level import naming_level
 from tf_hrl.hierarchy.parameters import AgentParameters
@@ -115,6 +115,7 @@ class GraphManager:
             )
             keras.utils.set_random_seed(task.seed % 2**32)
             self.levels = build_levels(agents, self.steps_limits, env)
+            self.estimated_goals = chosen_goals(self.agents_params, self.levels)
             stack = Stack(self.levels, self.env_params.end_goal, self.check_goals_every_step)
             self.policy = Policy(stack)
             self._team = (

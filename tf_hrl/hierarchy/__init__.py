@@ -1,11 +1,13 @@
 """Levels, the directives that pass between them, relabellers and learners."""
 
 from tf_hrl._moved import moved_submodules
+from tf_hrl.hierarchy.feature_goals import FeatureGoals
 from tf_hrl.hierarchy.goals import GoalList, GoalSpace
 from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.planning.parameters import Planner
 from tf_hrl.hierarchy.policy import Policy
+from tf_hrl.hierarchy.relabellers.all_goals import AllGoals
 from tf_hrl.hierarchy.relabellers.base import Relabeller
 from tf_hrl.hierarchy.relabellers.correction import OffPolicyCorrection
 from tf_hrl.hierarchy.relabellers.hindsight import (
@@ -18,7 +20,9 @@ from tf_hrl.hierarchy.skills import LevelSkill, Skill, Skills
 from tf_hrl.memory.windows import Window
 
 __all__ = [
+    "AllGoals",
     "BoundedQ",
+    "FeatureGoals",
     "GoalList",
     "GoalSpace",
     "HindsightActions",

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
+from gymnasium.spaces import Discrete
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import DESIRED_GOAL, Leaf, goal_leaves, pick
@@ -70,6 +71,10 @@ class DirectiveSpace(LevelPart):
     def describe(self, target: tf.Tensor) -> tf.Tensor:
         """The target as the export reports it."""
         return target
+
+    def names(self) -> list[str]:
+        """What to call each directive, if they are a list."""
+        return [str(x) for x in range(self.space.n)] if isinstance(self.space, Discrete) else []
 
     def distance(self, achieved: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
         """How far each row is from its target."""

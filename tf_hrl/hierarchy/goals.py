@@ -213,6 +213,9 @@ class GoalList(GoalSpace):
     def encode(self, target: tf.Tensor, achieved: tf.Tensor) -> list[tf.Tensor]:
         return [tf.one_hot(self.directive(target, achieved), len(self._table))]
 
+    def names(self) -> list[str]:
+        return [f"({', '.join(f'{x:g}' for x in goal)})" for goal in self._table]
+
     def _set_bounds(self) -> None:
         name = "Each entry of GoalList.goals"
         self._table = np.stack([check_vector(name, goal, self.size) for goal in self.goals])

@@ -143,14 +143,18 @@ def config_text(plan: Plan, added: list[Binding]) -> str:
 def bounds_as_bindings(
     graph: Any, builder: Builder, registry: Registry | None = None
 ) -> list[Binding]:
-    """Bindings that give each goal space the bounds that the graph estimated for it."""
+    """Bindings that give each goal space the bounds or goals that the graph estimated."""
     bindings, name_of = [], (registry or Registry(Config())).name_of
     levels = {level_name(i): parameters for i, parameters in enumerate(graph.agents_params)}
     spaces = {name: builder.call_that_made(each.in_action_space) for name, each in levels.items()}
     scopes = [space.scope for space in spaces.values() if space]
-    for name, bounds in graph.estimated_bounds.items():
+    estimates: dict[str, dict[str, Any]] = {
+        name: {"low": [*map(float, low)], "high": [*map(float, high)]}
+        for name, (low, high) in graph.estimated_bounds.items()
+    } | {name: {"goals": each.goals} for name, each in graph.estimated_goals.items()}
+    for name, values in estimates.items():
         level, space = builder.call_that_made(levels[name]), spaces[name]
-        if not (level and space and space.configurable.accepts("low")):
+        if not (level and space and all(map(space.configurable.accepts, values))):
             continue  # Made by the user's code. The estimate is seeded, and is made again.
         scope, space_name = space.scope, name_of(space.configurable)
         if scopes.count(scope) > 1:  # Levels share the scope, so each gets its own within it.
@@ -158,8 +162,7 @@ def bounds_as_bindings(
             reference = Reference(scope, space_name, called=True)
             owner = name_of(level.configurable)
             bindings.append(Binding(level.scope, owner, "in_action_space", reference, _ADDED))
-        for parameter, values in zip(("low", "high"), bounds, strict=True):
-            bindings.append(Binding(scope, space_name, parameter, [*map(float, values)], _ADDED))
+        bindings += [Binding(scope, space_name, *item, _ADDED) for item in values.items()]
     return bindings
 
 
