@@ -1,3 +1,4 @@
+import json
 from contextlib import closing
 
 import numpy as np
@@ -107,13 +108,12 @@ def test_experience_under_one_goal_teaches_the_values_of_all():
         LevelManager(AgentParameters(DQNAgent, relabellers=[AllGoals()]), KeyDoor())
 
 
-def test_the_preset_prints_and_stores_its_goals(tmp_path, capsys, monkeypatch):
+def test_the_preset_prints_stores_and_reports_its_goals(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(goal_bounds, "_ROLLOUT_STEPS", 80)
     bindings = [
         "EnvironmentParameters.kwargs = {'layout': ['KRDG']}",
         "ScheduleParameters.heatup_steps = 2",
         "EnvironmentEpisodes.num_steps = 1",
-        "train.report = False",
     ]
     flags = [x for binding in bindings for x in ("--gin_param", binding)]
     flags += ["--gin_file", "hdqn", "--num_envs", 1, "--max_steps", 12, "--eager"]
@@ -122,3 +122,7 @@ def test_the_preset_prints_and_stores_its_goals(tmp_path, capsys, monkeypatch):
     assert f"Estimated the goals of level_1: {summary}" in capsys.readouterr().out
     stored = load_settings(tmp_path).graph_manager.agents_params[1].in_action_space
     assert [goal[:3] for goal in stored.goals][:4] == [(*X, x) for x in (-1, 0, 1, 2)]
+    paths = json.loads((tmp_path / "report/paths.json").read_text())
+    assert paths["goals"]["level_1"]["names"][0] == "observation[0] = -1"
+    assert paths["episodes"][0]["positions"][0] == [0, 0]
+    assert (tmp_path / "report/goals.png").exists()

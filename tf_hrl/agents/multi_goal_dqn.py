@@ -29,6 +29,8 @@ class MultiGoalDQNAgent(DQNAgent):
     Its level needs the relabeller `AllGoals`. The arguments are those of `DQNAgent`.
     """
 
+    supports = frozenset({"mask"})
+
     def __init__(self, spaces: AgentSpaces, **settings: Any) -> None:
         self.spaces = spaces = spaces.with_choices(LARGEST_TABLE)
         self.require_discrete_actions()
@@ -41,6 +43,8 @@ class MultiGoalDQNAgent(DQNAgent):
         outputs = Discrete(self.goals * spaces.action_size)
         super().__init__(replace(spaces, action=outputs, choices=()), **settings)
         self.spaces = spaces
+        if tf.nest.flatten(self.state_spec):
+            raise UsageError(f"{type(self).__name__} cannot be recurrent. Use DQNAgent.")
 
     def q_of_goals(self, observation: Features, network: Any = None) -> tf.Tensor:
         """[goals, B, A]. The network is not shown which goal is in force."""

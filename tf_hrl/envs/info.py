@@ -33,6 +33,11 @@ class InfoEntry(NamedTuple):
     array: np.ndarray
 
 
+def success_in(info: Mapping[str, Any]) -> Any:
+    """What a step's info says of success, or SUCCESS_UNKNOWN."""
+    return info.get("is_success", info.get("success", SUCCESS_UNKNOWN))
+
+
 def logged_number(info: Mapping[str, Any], key: str) -> float:
     """The number at `key`, which is 'a/b' when nested, or NaN if this step lacks it."""
     value: Any = info

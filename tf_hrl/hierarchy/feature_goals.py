@@ -100,7 +100,7 @@ class FeatureGoals(DirectiveSpace):
         return chosen
 
     def names(self) -> list[str]:
-        return [self._name(goal) for goal in self._goals] + [_TASK] * self.task_goal
+        return [*map(self._name, self._goals), *[_TASK] * self.task_goal] if self.space else []
 
     def summary(self) -> str:
         """How many goals each element has or, if they are many, each entry."""

@@ -3,25 +3,23 @@
 import io
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.collections import LineCollection
 from matplotlib.colors import hsv_to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from tf_hrl.report.maps import draw_graph, draw_paths
 from tf_hrl.report.paths import Paths
 from tf_hrl.report.records import Group, median_series
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
-_SUBGOAL_COLOURS = ("#0072b2", "#e69f00", "#56b4e9")
-_CELL_COLOURS = {"wall": "#cfd4dd", "block": "#cc79a7", "chasm": "#16181e"}
-_PATH_COLOUR, _TARGET_COLOUR, _GREY = "#d55e00", "#009e73", "#555555"
+_GREY = "#555555"
 _WIDTH, _ROW_HEIGHT, _LEGEND_ROW = 10.5, 2.7, 0.22  # inches
 _DOTS_PER_INCH = 130
 
@@ -109,18 +107,49 @@ def draw_times(groups: Sequence[Group], times: Sequence[dict[str, float]]) -> by
 
 def draw_maps(maps: Sequence[tuple[str, Paths]]) -> bytes:
     """A map for each run: its paths, and a line from each subgoal to where it was set."""
+    return _draw_from_above(maps, partial(draw_paths, with_results=len(maps) == 1))
+
+
+def draw_graphs(maps: Sequence[tuple[str, Paths]]) -> bytes:
+    """A map for each run, with its planner's graph."""
+    return _draw_from_above(maps, draw_graph)
+
+
+def draw_goals(names: Sequence[str], columns: Sequence[tuple[str, Sequence[Any], str]]) -> bytes:
+    """A row for each goal, and a column of bars for each (title, values, format)."""
+    height = 0.5 + 0.17 * len(names)
+    figure, left = Figure((_WIDTH, height)), 0.21
+    width = (1 - left) / max(len(columns), 2)
+    for index, (title, values, form) in enumerate(columns):
+        ax = figure.add_axes((left + index * width, 0.1 / height, 0.93 * width, 1 - 0.5 / height))
+        bars = ax.barh(range(len(names)), [x or 0 for x in values], 0.75, color=_colour(index))
+        ax.bar_label(
+            bars, ["" if x is None else format(x, form) for x in values], padding=2, size=7
+        )
+        labels = ["" if index else _shorten(name, 34) for name in names]
+        ax.set_yticks(range(len(names)), labels, size=8)
+        ax.set(xticks=[], xlim=(0, 1.2 * (max(x or 0 for x in values) or 1)))
+        ax.set_ylim(len(names) - 0.5, -0.5)
+        ax.set_title(title, y=1)
+        ax.spines["bottom"].set_visible(False)
+    return _png(figure)
+
+
+def _draw_from_above(
+    maps: Sequence[tuple[str, Paths]], draw: Callable[[Any, Paths], None]
+) -> bytes:
     columns = 2 if len(maps) in (1, 2, 4) else 3
     height = math.ceil(len(maps) / columns) * _WIDTH / columns
-    figure, axes = _grid(len(maps), columns, height, 0 if len(maps) == 1 else _LEGEND_ROW * 1.5)
+    figure, axes = _grid(len(maps), columns, height, 0 if len(maps) == 1 else _LEGEND_ROW * 3.5)
     keys: dict[str, Any] = {}
     for ax, (title, paths) in zip(axes, maps, strict=True):
-        _draw_map(ax, paths)
+        draw(ax, paths)
         ax.set_title(_shorten(title, 100 // columns), y=1)
         keys |= {label: x for x, label in zip(*ax.get_legend_handles_labels(), strict=True)}
     if len(maps) == 1:
         figure.legend(keys.values(), keys, loc="center left", bbox_to_anchor=(0.52, 0.5))
     else:
-        figure.legend(keys.values(), keys, loc="lower center", ncols=len(keys))
+        figure.legend(keys.values(), keys, loc="lower center", ncols=5)
     return _png(figure)
 
 
@@ -141,6 +170,13 @@ def _draw_panel(ax: Any, groups: Sequence[Group], panel: Panel) -> None:
     for mark in dict.fromkeys(group.runs[0].mark for group in groups):
         if mark.threshold is not None and mark.metric == panel.curves[0].figure:
             keys["mark"] = ax.axhline(mark.threshold, color="black", lw=1, linestyle=":")
+    for index, group in enumerate(groups):
+        if steps := [run.exported_step for run in group.runs if run.exported_step is not None]:
+            on_axis = {"transform": ax.get_xaxis_transform(), "clip_on": False, "zorder": 5}
+            ax.plot(steps, [0] * len(steps), "^", color=_colour(index), ms=8, **on_axis)
+            if len(groups) == len(steps) == 1:
+                ax.axvline(steps[0], color=_GREY, lw=0.6, zorder=1)
+            keys["exported"] = Line2D([], [], color=_GREY, marker="^", linestyle="")
     ax.set_title(panel.title)
     ax.set_xlabel("real steps")
     ax.xaxis.set_label_coords(0.5, -0.15)
@@ -148,36 +184,19 @@ def _draw_panel(ax: Any, groups: Sequence[Group], panel: Panel) -> None:
     ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
     ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     ax.set_xlim(left=0)
+    if panel.curves[0].figure.endswith("/loss"):
+        _use_log_scale_if_it_helps(ax)
     if panel.is_share:
         ax.set_ylim(-0.03, 1.03)
     ax.grid(axis="y", color="#e6e6e6")
     ax.legend(keys.values(), keys, fontsize=8)
 
 
-def _draw_map(ax: Any, paths: Paths) -> None:
-    for kind, centres in paths.get("cells", {}).items():
-        size = paths["cell_size"]
-        for x, y in centres:
-            corner, colour = (x - size / 2, y - size / 2), _CELL_COLOURS[kind]
-            label = None if kind == "wall" else {"block": "block, at the start"}.get(kind, kind)
-            ax.add_patch(Rectangle(corner, size, size, color=colour, label=label, zorder=0))
-    for episode in paths["episodes"]:
-        positions = np.array(episode["positions"])
-        for index, (level, goals) in enumerate(episode["subgoals"].items()):
-            colour, points = _SUBGOAL_COLOURS[index % len(_SUBGOAL_COLOURS)], np.array(goals)[:, 1:]
-            links = [(positions[step], point) for step, *point in goals]
-            ax.add_collection(LineCollection(links, colors=colour, linewidths=0.6, alpha=0.5))
-            label = f"subgoals of {level}"
-            ax.plot(*points.T, "o", color=colour, mfc="white", ms=5, label=label)
-        ax.plot(*positions.T, color=_PATH_COLOUR, lw=2, label="path")
-        ax.plot(*positions[0], "s", color="black", ms=6, label="start")
-        if episode["target"]:
-            style = {"color": _TARGET_COLOUR, "mew": 0, "ms": 21}
-            ax.plot(*episode["target"], "*", **style, label="the task's target", zorder=3)
-        ax.plot(*positions[-1], "o", color=_PATH_COLOUR, ms=7, label="end", zorder=4)
-    if "cells" in paths:  # Otherwise the axes may be in different units, such as place and speed.
-        ax.margins(0)
-        ax.set_aspect("equal")
+def _use_log_scale_if_it_helps(ax: Any) -> None:
+    low, high = ax.dataLim.intervaly
+    if 0 < 30 * low < high:
+        ax.set_yscale("log")
+        ax.yaxis.set_major_formatter("{x:g}")
 
 
 def _grid(count: int, columns: int, height: float, legend: float) -> tuple[Figure, list[Any]]:

@@ -69,6 +69,7 @@ def render_page(groups: Sequence[Group], sections: Iterable[Section], notes: Seq
 
 def _overview(runs: Sequence[Run]) -> _Markup:
     heading = ["Run", "Seed", "State", "Steps", "Time", "Best evaluation", "Last", "Mark"]
+    heading.append("Exported at")
     rows = [_tag("tr", *(_tag("th", text) for text in heading))]
     for run in runs:
         last, mark = run.lines[-1] if run.lines else {}, run.mark
@@ -83,6 +84,7 @@ def _overview(runs: Sequence[Run]) -> _Markup:
             f"{mark.metric} {number(values.max())}" if values.size else MISSING,
             number(values[-1]) if values.size else MISSING,
             MISSING if mark.threshold is None else f"at least {mark.threshold}",
+            number(run.exported_step),
         ]
         rows.append(_tag("tr", *(_tag("td", text) for text in cells)))
     return _tag("table", *rows)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,10 +14,13 @@ from tf_hrl.envs.adapter import GymnasiumAdapter
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.factory import as_batch, make_batch
 from tf_hrl.envs.host.simulators import read_mask
+from tf_hrl.envs.info import success_in
 from tf_hrl.envs.masks import MaskLayout
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.envs.tasks.layouts import Layout
 from tf_hrl.envs.wrappers import get_env, step_limit
+from tf_hrl.hierarchy.directives import DirectiveSpace
+from tf_hrl.hierarchy.feature_goals import FeatureGoals
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.serving.live import LivePolicy
 
@@ -40,12 +44,23 @@ class Moment(NamedTuple):
     subgoals: dict[int, np.ndarray]
 
 
+class Outcome(NamedTuple):
+    """How an episode went."""
+
+    total_reward: float
+    success: bool | None  # None if the task does not say
+
+
 class Playback:
     """One copy of the evaluation environment, and what is known of its geometry.
 
     Without the levels' parameters, every directive of two or more numbers is taken for a point.
     `beside` is a batch of the environment that is open meanwhile: if no further copy can be made,
     this raises `SecondCopyError`. Otherwise only one copy is open at a time.
+
+    Attributes:
+        outcome: That of the latest episode, or None while it is under way.
+        goal_lists: The levels' spaces that are lists of goals or skills, by the level's number.
     """
 
     def __init__(
@@ -63,7 +78,12 @@ class Playback:
         self._most_steps = step_limit(made) or max(parameters.max_eval_frames, made.max_frames or 0)
         layout = self._batch.declared("layout")
         self.layout = layout if isinstance(layout, Layout) else None
-        self._goal_spaces = None if levels is None else _plane_goals(levels, self._batch)
+        self._success_fn = parameters.success_fn
+        self.outcome: Outcome | None = None
+        fitted = _fitted_spaces(levels or (), self._batch)
+        self.goal_lists = {number: x for number, x in fitted.items() if x.names()}
+        points = {number: x for number, x in fitted.items() if _has_points(x)}
+        self._goal_spaces = None if levels is None else points
 
     @classmethod
     def for_drawing(
@@ -101,10 +121,15 @@ class Playback:
             return np.ravel(observation["desired_goal"])[:2]
         return self._batch.declared("target") if self.layout else None
 
+    def start(self, seed: int, number: int = 0) -> Any:
+        """The first observation of an episode."""
+        return self.env.reset(derive_seed(seed, "playback", number) % 2**32)
+
     def episode(self, actor: Actor, seed: int, number: int = 0) -> Iterator[Moment]:
         """Every moment of one episode, its last included. Each waits for the simulator's step."""
-        observation = self.env.reset(derive_seed(seed, "playback", number) % 2**32)
-        drawn, subgoals = self._levels_in_plane(observation), {}
+        observation = self.start(seed, number)
+        drawn, subgoals = self.levels_in_plane(observation), {}
+        self.outcome, total = None, 0.0
         for step in range(self._most_steps):
             action = actor.act(observation, step == 0, **self._mask_for(actor, observation))
             subgoals = {
@@ -114,21 +139,15 @@ class Playback:
                 if np.size(directive) >= 2 and (drawn is None or level in drawn)
             }
             yield Moment(observation, subgoals)
-            observation, _, _, over = self.env.step(action)
+            observation, reward, terminated, over = self.env.step(action)
+            total += float(reward)
             if over:
                 break
+        self.outcome = Outcome(total, self._success(observation, float(reward), bool(terminated)))
         yield Moment(observation, subgoals)
 
-    def close(self) -> None:
-        self._batch.close()
-
-    def _mask_for(self, actor: Actor, observation: Any) -> dict[str, np.ndarray]:
-        if (source := self._batch.mask_source) is None or actor.mask_name != ACTION_MASK:
-            return {}
-        layout = MaskLayout(self.env.observation_space, self.env.action_space, source)
-        return {"action_mask": read_mask(layout, self.env, observation, is_last=False)}
-
-    def _levels_in_plane(self, observation: Any) -> list[int] | None:
+    def levels_in_plane(self, observation: Any) -> list[int] | None:
+        """The levels whose goals begin with the position, if the levels are known."""
         if self._goal_spaces is None:
             return None
         position = self.position(observation)
@@ -139,19 +158,43 @@ class Playback:
             and np.allclose(self._achieved(level, observation)[:2], position)
         ]
 
+    def close(self) -> None:
+        self._batch.close()
+
+    def _mask_for(self, actor: Actor, observation: Any) -> dict[str, np.ndarray]:
+        if (source := self._batch.mask_source) is None or actor.mask_name != ACTION_MASK:
+            return {}
+        layout = MaskLayout(self.env.observation_space, self.env.action_space, source)
+        return {"action_mask": read_mask(layout, self.env, observation, is_last=False)}
+
+    def _success(self, observation: Any, reward: float, terminated: bool) -> bool | None:
+        success, space = success_in(self.env.info), self.env.observation_space
+        if self._success_fn is not None:
+            nested = join(space, as_batch_of_one(space, observation))
+            success = self._success_fn(nested, tf.constant([reward]), tf.constant([terminated]))
+        with suppress(TypeError, ValueError):  # It is not one number.
+            if (value := np.asarray(success, float).item()) >= 0:
+                return value > 0
+        return None
+
     def _achieved(self, level: int, observation: Any) -> np.ndarray:
         space = self.env.observation_space
-        nested = join(space, _as_batch_of_one(space, observation))
+        nested = join(space, as_batch_of_one(space, observation))
         return np.asarray((self._goal_spaces or {})[level].achieved(nested))[0]
 
 
-def _plane_goals(levels: Sequence[AgentParameters], env: Any) -> dict[int, Any]:
-    """The goal spaces of two or more dimensions, by their level's number."""
+def _fitted_spaces(levels: Sequence[AgentParameters], env: Any) -> dict[int, DirectiveSpace]:
+    """The lower levels' spaces of goals or skills, by their level's number."""
     spaces = {number: level.in_action_space for number, level in enumerate(levels) if number}
-    fitted: dict[int, Any] = {n: x.fitted(env) for n, x in spaces.items() if x and x.has_goal}
-    return {number: space for number, space in fitted.items() if space.size >= 2}
+    return {number: x.fitted(env) if x.has_goal else x for number, x in spaces.items() if x}
 
 
-def _as_batch_of_one(space: Any, observation: Any) -> dict[str, tf.Tensor]:
+def _has_points(space: DirectiveSpace) -> bool:
+    """Whether its targets can be places in a plane."""
+    return space.has_goal and space.size >= 2 and not isinstance(space, FeatureGoals)
+
+
+def as_batch_of_one(space: Any, observation: Any) -> dict[str, tf.Tensor]:
+    """One nested observation as the levels take it."""
     flat = split(space, observation)
     return {n: tf.constant(np.asarray(flat[n], x.dtype)[None]) for n, x in leaves(space).items()}

@@ -40,6 +40,11 @@ class Run:
         return Mark.of(self.config)
 
     @property
+    def exported_step(self) -> int | None:
+        """The step that the policy which training exported is from."""
+        return self.record.get("exported", {}).get("env_steps")
+
+    @property
     def levels(self) -> list[str]:
         return [level["name"] for level in self.lines[-1]["levels"]] if self.lines else []
 

@@ -19,6 +19,22 @@ _ACTIVITIES = {
     "checkpoint": "checkpoints",
     "export": "export",
 }
+_MOST_GOAL_LISTS = 3
+_GOAL_COLUMNS = {
+    "export_share": (
+        "Use by the export",
+        ".0%",
+        "The share of its steps that the exported policy spends under each, in a few episodes.",
+    ),
+    "training_share": (
+        "Use in training",
+        ".0%",
+        "The share of turns that had each. This and what follows are from the replay in the last "
+        "checkpoint, so they cover the latest steps of training, with its exploration.",
+    ),
+    "reach_rate": ("Reach rate", ".0%", "The share of those turns that ended at the goal."),
+    "turn_length": ("Turn length", ".1f", "The level's actions in such a turn, on average."),
+}
 
 
 class Section(NamedTuple):
@@ -33,23 +49,50 @@ class Section(NamedTuple):
 
 def sections(groups: Sequence[Group], maps: Sequence[tuple[str, Paths]]) -> Iterator[Section]:
     yield from _learning(groups)
-    if maps:
-        summary = (
-            "The exported policy in the evaluation environment, from above. A thin line joins each "
-            "subgoal to the place where it was set. Where the task has no floor plan, the axes "
-            "are the first two numbers of its goal."
-        )
-        yield Section("paths", "Paths and subgoals", summary, charts.draw_maps(maps))
+    yield from _maps(maps)
+    yield from _goals(maps)
     levels = dict.fromkeys(name for group in groups for run in group.runs for name in run.levels)
     for level in levels:
         yield from _level(groups, level)
     yield from _time(groups)
 
 
+def _maps(maps: Sequence[tuple[str, Paths]]) -> Iterator[Section]:
+    if played := [(name, paths) for name, paths in maps if "episodes" in paths]:
+        summary = (
+            "The exported policy in the evaluation environment, from above. A thin line joins each "
+            "subgoal to the place where it was set. Where the task has no floor plan, the axes "
+            "are the first two numbers of its goal."
+        )
+        yield Section("paths", "Paths and subgoals", summary, charts.draw_maps(played))
+    if planned := [(name, paths) for name, paths in maps if "graph" in paths]:
+        summary = (
+            "The exported planner's graph, in the first two numbers of its goals, and its plan at "
+            "the start of an episode. An edge fails if the level below has missed it more often "
+            "than travelled it."
+        )
+        yield Section("graph", "The planner's graph", summary, charts.draw_graphs(planned))
+
+
+def _goals(maps: Sequence[tuple[str, Paths]]) -> Iterator[Section]:
+    lists = [(run, *each) for run, paths in maps for each in paths.get("goals", {}).items()]
+    for index, (run, level, figures) in enumerate(lists[:_MOST_GOAL_LISTS]):
+        shown = {key: column for key, column in _GOAL_COLUMNS.items() if key in figures}
+        columns = [(title, figures[key], form) for key, (title, form, _) in shown.items()]
+        yield Section(
+            f"goals_{index + 1}" if index else "goals",
+            f"Each directive of {level}" + f" in {run}" * (len(maps) > 1),
+            "The goals or skills from which the level above chooses.",
+            charts.draw_goals(figures["names"], columns),
+            [(title, meaning) for title, _, meaning in shown.values()],
+        )
+
+
 def _learning(groups: Sequence[Group]) -> Iterator[Section]:
     panels = [
         both_phases("Return per episode", "return_mean"),
         both_phases("Success rate", "success_rate", is_share=True),
+        both_phases("Episode length", "episode_length"),
         Panel("Bad episodes so far", [Curve("train", "bad_episode_share", "training")], True),
     ]
     summary = (
@@ -81,6 +124,11 @@ def _level(groups: Sequence[Group], level: str) -> Iterator[Section]:
             Panel("Q against the real return", q_curves),
             "What its critic expects in evaluation, and the discounted reward that followed, both "
             "in the level's own scaled rewards. They should stay close.",
+        ),
+        (
+            Panel("Loss", [Curve("train", f"{level}/loss", "training")]),
+            "What its updates minimise. A critic's loss need not fall, since its targets move, but "
+            "it should not keep growing.",
         ),
         (
             Panel("Relabel rate", [Curve("train", f"{level}/relabel_rate", "training")], True),

@@ -5,6 +5,7 @@ import json
 import re
 import zipfile
 import zlib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +72,17 @@ def read_checkpoint(path: Path, with_state: bool = True) -> Checkpoint:
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, KeyError, ValueError, RuntimeError):
         raise DamagedCheckpointError(f"The checkpoint {path} is damaged.") from None
     return Checkpoint(**fields)
+
+
+def read_state(path: Path, names: Collection[str]) -> SavedArrays:
+    """Those of `names` that a checkpoint's state has. Format 1, with no manifest, gives none."""
+    with zipfile.ZipFile(path) as archive:
+        manifest = json.loads(archive.read(_HEADER)).get("manifest", {}).get("state", {})
+        entries = {name: entry for name, entry in manifest.items() if name in names}
+        return SavedArrays(
+            {name: _read_array(archive, f"state/{name}.npy") for name in entries},
+            {name: from_json(x["columns"]) for name, x in entries.items() if "columns" in x},
+        )
 
 
 def _manifest(arrays: SavedArrays) -> dict[str, dict[str, Any]]:

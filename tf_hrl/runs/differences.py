@@ -27,6 +27,7 @@ MAY_CHANGE = (
     "VisualizationParameters.tensorboard",
     "VisualizationParameters.dump_gifs",
     "VisualizationParameters.dump_mp4",
+    "VisualizationParameters.landmarks",
 )
 
 

@@ -1,8 +1,9 @@
 """The settings of a graph, besides its levels and its environment."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
+from numbers import Real
 from typing import Any
 
 from tf_hrl.core.checks import check_count
@@ -49,16 +50,29 @@ class VisualizationParameters:
         tensorboard: Whether to write the metrics for TensorBoard too.
         dump_gifs: Whether to record an episode as a GIF after each new best evaluation.
         dump_mp4: The same as an MP4.
+        landmarks: Places to mark on the report's maps, such as {'dock': (3, 4)}.
     """
 
     log_every_steps: int = 5000
     tensorboard: bool = True
     dump_gifs: bool = False
     dump_mp4: bool = False
+    landmarks: Mapping[str, Sequence[float]] | None = None
 
     def __post_init__(self) -> None:
         every = check_count("VisualizationParameters.log_every_steps", self.log_every_steps)
         object.__setattr__(self, "log_every_steps", every)
+        places = self.landmarks or {}
+        if not (isinstance(places, Mapping) and all(map(_is_point, places.values()))):
+            raise UsageError(
+                "VisualizationParameters.landmarks must give each name its (x, y), such as "
+                f"{{'dock': (3, 4)}}, not {places!r}."
+            )
+
+
+def _is_point(value: Any) -> bool:
+    is_pair = isinstance(value, Collection) and len(value) == 2
+    return is_pair and all(isinstance(x, Real) and math.isfinite(x) for x in value)
 
 
 @dataclass(frozen=True)

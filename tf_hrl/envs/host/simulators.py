@@ -27,7 +27,14 @@ from tf_hrl.envs.host.inspection import (
     wrappers_with_statistics,
 )
 from tf_hrl.envs.host.mask_search import FoundMask, find_mask
-from tf_hrl.envs.info import SUCCESS_UNKNOWN, InfoEntry, entries_of, loggable_keys, logged_number
+from tf_hrl.envs.info import (
+    SUCCESS_UNKNOWN,
+    InfoEntry,
+    entries_of,
+    loggable_keys,
+    logged_number,
+    success_in,
+)
 from tf_hrl.envs.wrappers import GymWrapper, step_limit
 
 Arrays = dict[str, np.ndarray]
@@ -186,7 +193,7 @@ class WrapperGroup(Simulators):
             member = self.members[row]
             observation, reward, done, reset = member.step(action)
             self._write(batch, index, member, observation, is_last=reset or done)
-            success = member.info.get("is_success", member.info.get("success", SUCCESS_UNKNOWN))
+            success = success_in(member.info)
             if not isinstance(reward, _SCALARS):
                 reward = _as_reward(reward)
             if not isinstance(success, _SCALARS):
