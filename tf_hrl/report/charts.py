@@ -147,9 +147,11 @@ def _draw_from_above(
         ax.set_title(_shorten(title, 100 // columns), y=1)
         keys |= {label: x for x, label in zip(*ax.get_legend_handles_labels(), strict=True)}
     if len(maps) == 1:
-        figure.legend(keys.values(), keys, loc="center left", bbox_to_anchor=(0.52, 0.5))
+        figure.legend(
+            keys.values(), keys, loc="center left", bbox_to_anchor=(0.52, 0.5), labelspacing=1
+        )
     else:
-        figure.legend(keys.values(), keys, loc="lower center", ncols=5)
+        figure.legend(keys.values(), keys, loc="lower center", ncols=5, markerscale=0.7)
     return _png(figure)
 
 

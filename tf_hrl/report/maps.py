@@ -113,7 +113,7 @@ def _draw_arrows(ax: Any, points: np.ndarray, colour: str, shift: float) -> None
     if not travelled.any():
         return
     places = (np.arange(_ARROWS) + 0.2 + 0.8 * shift) / _ARROWS * travelled[-1]
-    head = {"arrowstyle": "-|>", "color": colour, "mutation_scale": 17, "shrinkA": 0, "shrinkB": 0}
+    head = {"arrowstyle": "-|>", "color": colour, "mutation_scale": 21, "shrinkA": 0, "shrinkB": 0}
     for step in np.unique(np.searchsorted(travelled, places)):
         middle = (points[step] + points[step + 1]) / 2
         ax.annotate("", middle, points[step], arrowprops=head | {"linewidth": 0}, zorder=4)

@@ -1,9 +1,12 @@
 """What a report takes from the replay in a run's last checkpoint."""
 
+import zipfile
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from tf_hrl.core.manifest import SavedArrays
 from tf_hrl.runs.checkpoints import Checkpoints, read_state
 from tf_hrl.runs.folder import RunFolder
 
@@ -16,10 +19,13 @@ class Replay:
 
     def __init__(self, folder: RunFolder, level: str) -> None:
         items, count = (f"training/trainers/{level}/memory/ring/{x}" for x in ("items", "count"))
-        path = next(iter(Checkpoints(folder.checkpoints).paths().values()), None)
-        saved = read_state(path, [items, count]) if path else None
-        self.columns = {x.name: x for x in saved.columns.get(items, ())} if saved else {}
-        if not (saved and self.columns):
+        saved = SavedArrays()
+        for path in Checkpoints(folder.checkpoints).paths().values():
+            with suppress(OSError, zipfile.BadZipFile):  # Training may have removed it meanwhile.
+                saved = read_state(path, [items, count])
+                break
+        self.columns = {x.name: x for x in saved.columns.get(items, ())}
+        if not self.columns:
             return
         self._items, counts = saved[items], saved[count]
         rows = len(counts)
