@@ -5,6 +5,7 @@ from tf_hrl.agents.dqn import BootstrappedDQNAgent, DQNAgent
 from tf_hrl.agents.multi_goal_dqn import MultiGoalDQNAgent
 from tf_hrl.agents.ppo import PPOAgent
 from tf_hrl.agents.random import RandomAgent
+from tf_hrl.agents.recurrence import Recurrence
 from tf_hrl.agents.sac import SACAgent
 from tf_hrl.agents.td3 import TD3Agent
 
@@ -17,6 +18,7 @@ __all__ = [
     "MultiGoalDQNAgent",
     "PPOAgent",
     "RandomAgent",
+    "Recurrence",
     "SACAgent",
     "TD3Agent",
 ]

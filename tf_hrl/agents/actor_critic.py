@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tf_hrl.agents.agent import Agent, AgentSpaces
 from tf_hrl.agents.encoders import Encoders
+from tf_hrl.agents.recurrence import Recurrence
 from tf_hrl.agents.targets import regression_loss, td_target
 from tf_hrl.core.checks import check_count, check_positive, check_sizes
 from tf_hrl.core.schedules import Schedule
@@ -33,6 +34,7 @@ class ActorCriticAgent(Agent):
         discount: float,
         batch_size: int,
         torso: TorsoFactory | None = None,
+        recurrence: Recurrence | None = None,
         layer_norm: bool = False,
     ) -> None:
         super().__init__(spaces, discount, batch_size)
@@ -43,9 +45,10 @@ class ActorCriticAgent(Agent):
         rate = self._positive_or_scheduled("critic_learning_rate", critic_learning_rate)
         sizes = (*self.hidden_sizes, spaces.action_size)
         self._check_networks_fit(count + 1, sizes, "hidden_sizes or num_critics")
-        example, self._encoders = spaces.example(), Encoders(self, torso)
-        self.critics = Network(
-            Critics(example, count, self.hidden_sizes, self._encoders.make(), layer_norm),
+        example, self._encoders = spaces.example(), Encoders(self, torso, recurrence)
+        encoder = self._encoders.make("critics", lambda: self.critics)
+        self.critics: Network = Network(
+            Critics(example, count, self.hidden_sizes, encoder, layer_norm),
             example,
             tf.zeros([1, spaces.action_size]),
             learning_rate=rate,

@@ -11,6 +11,7 @@ import tensorflow as tf
 from gymnasium.spaces import Discrete, MultiDiscrete
 
 from tf_hrl.agents.encoders import Encoders
+from tf_hrl.agents.recurrence import Recurrence
 from tf_hrl.agents.targets import ValueRange
 from tf_hrl.core.checks import check_count, check_positive, check_range
 from tf_hrl.core.errors import UsageError
@@ -171,7 +172,11 @@ class Agent(Stateful):
         self, observation: Features, state: Nest, exploration: Exploration | None
     ) -> tuple[tf.Tensor, Nest]:
         """`act`, and the next state. The state is zeros when its episode or its turn begins."""
-        return self.act(observation, exploration), state
+        if self._encoders is None or self._encoders.recurrence is None:
+            return self.act(observation, exploration), state
+        observation, state = self._encoders.advance(observation, state)
+        action = tf.cast(self.act(observation, exploration), self.spaces.action_spec.dtype)
+        return action, self._encoders.with_action(state, action)
 
     def learn_from_batch(self, batch: Any, rng: Rng) -> dict[str, tf.Tensor]:
         """Takes one update and returns scalar metrics to log, such as 'loss' and 'q'."""
@@ -240,6 +245,21 @@ class Agent(Stateful):
                 f"{self.spaces.action_size} continuous values. Use TD3Agent, SACAgent or PPOAgent, "
                 "or put a BoxDiscretization in its output_filter."
             )
+
+
+def recurrence_of(agent: Any) -> Recurrence | None:
+    """The recurrence of a built-in agent's networks, if they have any."""
+    return agent._encoders and agent._encoders.recurrence
+
+
+def with_state(agent: Any, observation: Features, state: Nest) -> Features:
+    """What `annotate` and `critic_net` take, if `step` would take `observation` and `state`."""
+    return agent._encoders.advance(observation, state)[0] if recurrence_of(agent) else observation
+
+
+def after_action(agent: Any, state: Nest, action: tf.Tensor) -> Nest:
+    """The state that `step` gave, had it chosen `action`."""
+    return agent._encoders.with_action(state, action) if recurrence_of(agent) else state
 
 
 def set_clock(agent: Agent, env_steps: Callable[[], tf.Tensor]) -> None:

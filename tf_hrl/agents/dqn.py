@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration
 from tf_hrl.agents.encoders import Encoders
+from tf_hrl.agents.recurrence import Recurrence
 from tf_hrl.agents.targets import regression_loss, td_target, value_of_action
 from tf_hrl.core.checks import check_count, check_positive, check_range, check_sizes
 from tf_hrl.core.random import Rng
@@ -61,6 +62,7 @@ class BootstrappedDQNAgent(Agent):
         epsilon_end: That share from `epsilon_steps` on.
         epsilon_steps: The number of this agent's actions over which epsilon falls linearly.
         torso: A function that returns a Keras layer or model, to go before the dense layers.
+        recurrence: Gives each network a memory of its episode, or below the top of its turn.
         layer_norm: Whether each hidden layer is normalised before its ReLU.
         epsilon_schedule: Epsilon by environment steps, in place of its three settings above.
     """
@@ -89,6 +91,7 @@ class BootstrappedDQNAgent(Agent):
         epsilon_end: float = 0.01,
         epsilon_steps: int = 1_000_000,
         torso: TorsoFactory | None = None,
+        recurrence: Recurrence | None = None,
         layer_norm: bool = False,
         epsilon_schedule: Schedule | None = None,
     ) -> None:
@@ -115,9 +118,9 @@ class BootstrappedDQNAgent(Agent):
         settings = "hidden_sizes or num_heads" if self.num_heads > 1 else "hidden_sizes"
         self._check_networks_fit(copies, sizes, settings)
         shape = (self.num_heads, spaces.action_size, hidden, separate_networks, dueling)
-        self._encoders = encoders = Encoders(self, torso)
-        self.network = Network(
-            QHeads(example, *shape, encoders.make(), layer_norm),
+        self._encoders = encoders = Encoders(self, torso, recurrence)
+        self.network: Network = Network(
+            QHeads(example, *shape, encoders.make("q", lambda: self.network), layer_norm),
             example,
             learning_rate=self._positive_or_scheduled("learning_rate", learning_rate),
             target=True,
@@ -125,7 +128,9 @@ class BootstrappedDQNAgent(Agent):
             epsilon=check_positive(named("adam_epsilon"), adam_epsilon),
         )
         self.prior = (
-            Network(QHeads(example, *shape, encoders.make()), example) if prior_scale else None
+            Network(QHeads(example, *shape, encoders.make_stateless()), example)
+            if prior_scale
+            else None
         )
 
     def q_values(self, observation: Features, network: Any = None) -> tf.Tensor:
@@ -227,6 +232,7 @@ class DQNAgent(BootstrappedDQNAgent):
         epsilon_end: float = 0.05,
         epsilon_steps: int = 50_000,
         torso: TorsoFactory | None = None,
+        recurrence: Recurrence | None = None,
         layer_norm: bool = False,
         epsilon_schedule: Schedule | None = None,
     ) -> None:
@@ -246,6 +252,7 @@ class DQNAgent(BootstrappedDQNAgent):
             epsilon_end=epsilon_end,
             epsilon_steps=epsilon_steps,
             torso=torso,
+            recurrence=recurrence,
             layer_norm=layer_norm,
             epsilon_schedule=epsilon_schedule,
         )

@@ -1,10 +1,21 @@
 """The first part of each of a built-in agent's networks."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import keras
+import tensorflow as tf
 
+from tf_hrl.agents.recurrence import Recurrence
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.histories import LAST_ACTION, Encoded, RecurrentFeatures
+from tf_hrl.core.tensors import spec, zeros
+from tf_hrl.core.transitions import FeatureEntry, Features
+from tf_hrl.networks.cells import CELLS
 from tf_hrl.networks.encoder import Encoder
+from tf_hrl.networks.entries import join_entries, split_entries
+from tf_hrl.networks.network import Network
+from tf_hrl.networks.recurrent import RecurrentEncoder, State
 from tf_hrl.networks.torso import TorsoEncoder, TorsoFactory
 
 if TYPE_CHECKING:
@@ -12,25 +23,86 @@ if TYPE_CHECKING:
 
 
 class Encoders:
-    """Makes an encoder for each network: the built-in one, or the user's torso.
+    """Makes each network's encoder, the built-in one or the user's torso, and steps their cells.
 
     It is not `Stateful`, since its layers hold only the initial values of a `Network`'s weights.
     """
 
-    def __init__(self, agent: "Agent", torso: TorsoFactory | None) -> None:
-        self._spaces, self._setting, self._torso = agent.spaces, agent.setting, torso
+    def __init__(
+        self, agent: "Agent", torso: TorsoFactory | None, recurrence: Recurrence | None
+    ) -> None:
+        if not isinstance(recurrence, Recurrence | None):
+            raise UsageError(
+                f"{agent.setting('recurrence')} must be a Recurrence, not {recurrence!r}. In gin, "
+                "write @Recurrence()."
+            )
+        self.recurrence, self._agent, self._torso = recurrence, agent, torso
+        self._spaces, self._entries = agent.spaces, agent.spaces.feature_entries()
         self._torsos: list[TorsoEncoder] = []
+        self._recurrent: list[tuple[RecurrentEncoder, Callable[[], Network]]] = []
 
-    def make(self) -> keras.Layer:
-        """A new layer from features to [B, n]."""
-        example = self._spaces.example()
-        if self._torso is None:
-            return Encoder(example)
-        entries, setting = self._spaces.feature_entries(), self._setting("torso")
-        self._torsos.append(TorsoEncoder(self._torso, example, entries, setting))
-        return self._torsos[-1]
+    def make(self, key: str, network: Callable[[], Network]) -> keras.Layer:
+        """A new layer from features to [B, n]. Any state of it joins the agent's under `key`.
+
+        `network` will give the network of which the layer is a part.
+        """
+        if self.recurrence is None:
+            return self.make_stateless()
+        spaces, example, size = self._spaces, self._spaces.example(), self.recurrence.size
+        remembered = [entry for entry in self._entries if not entry.is_relabelled]
+        inner = self._encoder_of(self._split(example)[0], remembered)
+        cell, action = CELLS[self.recurrence.cell](size, size), zeros(spaces.action_spec, 1)
+        encoder = RecurrentEncoder(key, inner, cell, self._split, self._columns, example, action)
+        self._recurrent.append((encoder, network))
+        cells = {x.key: spec(x.cell.state_size) for x, _ in self._recurrent}
+        self._agent.state_spec = cells | {LAST_ACTION: spec(spaces.action_size)}
+        return encoder
+
+    def make_stateless(self) -> keras.Layer:
+        """A new encoder without a cell."""
+        return self._encoder_of(self._spaces.example(), self._entries)
+
+    def advance(self, features: Features, state: State) -> tuple[Any, State]:
+        """`features` as the networks take them when acting, and the state that follows."""
+        outputs, following = {}, dict(state)
+        for encoder, network in self._recurrent:
+            with network().in_use():
+                outputs[encoder.key], following[encoder.key] = encoder.step(features, state)
+        return RecurrentFeatures(features, Encoded(outputs)), following
+
+    def with_action(self, state: State, action: tf.Tensor) -> State:
+        """`state` with `action` as the last one."""
+        return state | {LAST_ACTION: self._columns(action)}
 
     def check_compiles(self) -> None:
         """Refuses a torso that XLA cannot compile."""
         for torso in self._torsos[:1]:
             torso.check_compiles()
+
+    def _encoder_of(self, example: Features, entries: Sequence[FeatureEntry]) -> keras.Layer:
+        if self._torso is None:
+            return Encoder(example)
+        setting = self._agent.setting("torso")
+        if withheld := [entry.name for entry in self._entries if entry not in entries]:
+            setting += f" (with recurrence and hindsight goals, {withheld[0]!r} goes past it)"
+        self._torsos.append(TorsoEncoder(self._torso, example, entries, setting))
+        return self._torsos[-1]
+
+    def _split(self, features: Features) -> tuple[Features, Features | None]:
+        """Keeps a goal that hindsight replaces out of the cell, so the state suits any goal."""
+        goals = [entry for entry in self._entries if entry.is_relabelled]
+        if not goals:
+            return features, None
+        arrays = split_entries(features, self._entries)
+        return join_entries(arrays, (x for x in arrays if x not in goals)), join_entries(
+            arrays, goals
+        )
+
+    def _columns(self, action: tf.Tensor) -> tf.Tensor:
+        spaces = self._spaces
+        if not spaces.is_discrete:
+            return tf.clip_by_value(action, -1.0, 1.0)
+        if not spaces.is_multi_discrete:
+            return tf.one_hot(action, spaces.action_size)
+        counts = enumerate(spaces.action.nvec.tolist())
+        return tf.concat([tf.one_hot(action[:, i], count) for i, count in counts], axis=1)

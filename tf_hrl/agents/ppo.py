@@ -1,13 +1,15 @@
 """Proximal policy optimisation (Schulman et al., 2017), with DeepMimic's Gaussian policy."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration
+from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration, recurrence_of
 from tf_hrl.agents.encoders import Encoders
+from tf_hrl.agents.recurrence import Recurrence
 from tf_hrl.agents.targets import (
     clipped_surrogate,
     generalized_advantages,
@@ -15,11 +17,14 @@ from tf_hrl.agents.targets import (
     value_of_action,
 )
 from tf_hrl.core.checks import check_count, check_positive, check_range, check_sizes
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.histories import RecurrentFeatures, Sequences
 from tf_hrl.core.random import Rng
 from tf_hrl.core.resources import check_fits
 from tf_hrl.core.schedules import Schedule, current
 from tf_hrl.core.tensors import as_count, as_float
 from tf_hrl.core.transitions import Features, Rollout
+from tf_hrl.memory.windows import sequence_steps
 from tf_hrl.networks.heads import PolicyAndValue
 from tf_hrl.networks.network import Network
 from tf_hrl.networks.torso import TorsoFactory
@@ -30,11 +35,15 @@ _VALUE_WEIGHT = 0.5
 
 
 class _Samples(NamedTuple):
-    observation: Features
+    observation: Any
     action: tf.Tensor
     old_logp: tf.Tensor
     advantage: tf.Tensor
     value_target: tf.Tensor
+
+
+def _gather(samples: _Samples, indices: tf.Tensor) -> _Samples:
+    return tf.nest.map_structure(lambda x: tf.gather(x, indices), samples)
 
 
 class PPOAgent(Agent):
@@ -58,6 +67,7 @@ class PPOAgent(Agent):
         initial_std: The Gaussian's deviation at the start, in half-ranges. It is learned.
         max_gradient_norm: Longer gradients are scaled down to this.
         torso: A function that returns a Keras layer or model, to go before the dense layers.
+        recurrence: Gives each network a memory of its episode, or below the top of its turn.
     """
 
     supports = frozenset({"mask", "multi_discrete"})
@@ -79,6 +89,7 @@ class PPOAgent(Agent):
         initial_std: float = 0.5,
         max_gradient_norm: float = 0.5,
         torso: TorsoFactory | None = None,
+        recurrence: Recurrence | None = None,
     ) -> None:
         if spaces.is_discrete and "multi_discrete" in self.supports:
             spaces = spaces.with_choices(largest_table=0)
@@ -93,9 +104,14 @@ class PPOAgent(Agent):
         example, hidden = spaces.example(), check_sizes(named("hidden_sizes"), hidden_sizes)
         log_std = math.log(check_positive(named("initial_std"), initial_std))
         self._check_networks_fit(2, (*hidden, spaces.action_size), "hidden_sizes")
-        self._encoders = Encoders(self, torso)
-        encoders = [self._encoders.make(), self._encoders.make()]
-        self.network = Network(
+        self._encoders = Encoders(self, torso, recurrence)
+        if recurrence is not None and recurrence.burn_in:
+            raise UsageError(
+                f"{type(self).__name__} learns from states that it has just stored, so it takes no "
+                "burn-in. Leave out Recurrence.burn_in, or bind it in another level's scope."
+            )
+        encoders = [self._encoders.make(key, lambda: self.network) for key in ("policy", "value")]
+        self.network: Network = Network(
             PolicyAndValue(
                 example,
                 spaces.action_size,
@@ -130,9 +146,10 @@ class PPOAgent(Agent):
 
     def learn_from_batch(self, batch: Rollout, rng: Rng) -> dict[str, tf.Tensor]:
         self._check_rollout_fits(batch.valid.shape.num_elements())
-        samples, valid = self._estimate(batch), tf.reshape(batch.valid, [-1])
+        samples = self._estimate(batch)
+        valid, length, take = self._divide(samples, batch.valid)
         slots = valid.shape[0]
-        size = min(self.batch_size, slots)
+        size = min(math.ceil(self.batch_size / length), slots)
         steps_per_epoch = math.ceil(slots / size)
         # One shuffle per epoch, with the empty slots last. Each epoch cycles through the others.
         keys = rng.uniform([self.epochs, slots]) + 2 * as_float(valid)
@@ -142,15 +159,40 @@ class PPOAgent(Agent):
         def step(index: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             places = (index % steps_per_epoch * size + tf.range(size, dtype=tf.int64)) % count
             chosen = tf.gather(shuffles, index // steps_per_epoch * slots + places)
-            minibatch = tf.nest.map_structure(lambda x: tf.gather(x, chosen), samples)
+            minibatch = take(chosen)
             loss, entropy = self.network.minimize(lambda network: self._loss(network, minibatch))
             return index + 1, totals + tf.stack([loss, entropy])
 
         steps = self.epochs * steps_per_epoch
         start = (tf.constant(0, tf.int64), tf.zeros([2]))
         means = tf.while_loop(lambda index, _: index < steps, step, start)[1] / steps
+        if length > 1:
+            valid = tf.reshape(batch.valid, [-1])
+            count = tf.reduce_sum(as_count(valid))
         value = tf.reduce_sum(samples.value_target * as_float(valid)) / as_float(count)
         return {"loss": means[0], "entropy": means[1], "q": value}
+
+    def _divide(
+        self, samples: _Samples, valid: tf.Tensor
+    ) -> tuple[tf.Tensor, int, Callable[[tf.Tensor], _Samples]]:
+        """A rollout as steps or sequences: which exist, their length, and how to take some."""
+        if (recurrence := recurrence_of(self)) is None:
+            return tf.reshape(valid, [-1]), 1, partial(_gather, samples)
+        (present, sequences), (steps, rows) = samples.observation, valid.shape
+        length, held = min(recurrence.sequence_length, steps), tf.reduce_sum(as_count(valid), 0)
+
+        def take(chosen: tf.Tensor) -> _Samples:
+            row, first = as_count(chosen % rows), as_count(chosen // rows * length)
+            places, breaks = sequence_steps(first, tf.gather(held, row), length)
+            flat = (present, sequences.state, tf.reshape(sequences.fresh, [-1]))
+            taken = _gather(
+                samples._replace(observation=flat), tf.reshape(places * rows + row, [-1])
+            )
+            features, state, fresh = taken.observation
+            context = Sequences(state, breaks | tf.reshape(fresh, breaks.shape))
+            return taken._replace(observation=RecurrentFeatures(features, context))
+
+        return tf.reshape(valid[::length], [-1]), length, take
 
     def _check_rollout_fits(self, steps: int) -> None:
         """All its steps are valued at once. Their number is known when the update is traced."""

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tf_hrl.agents.actor_critic import ActorCriticAgent
 from tf_hrl.agents.agent import AgentSpaces, Exploration
+from tf_hrl.agents.recurrence import Recurrence
 from tf_hrl.core.checks import check_positive
 from tf_hrl.core.random import Rng
 from tf_hrl.core.schedules import Schedule, current
@@ -48,6 +49,7 @@ class SACAgent(ActorCriticAgent):
             default -1 per dimension.
         num_critics: Targets and the actor take the lowest of this many.
         torso: A function that returns a Keras layer or model, to go before the dense layers.
+        recurrence: Gives each network a memory of its episode, or below the top of its turn.
         layer_norm: Whether each hidden layer of the critics is normalised before its ReLU.
     """
 
@@ -67,6 +69,7 @@ class SACAgent(ActorCriticAgent):
         target_entropy: float | Schedule | None = None,
         num_critics: int = 2,
         torso: TorsoFactory | None = None,
+        recurrence: Recurrence | None = None,
         layer_norm: bool = False,
     ) -> None:
         super().__init__(
@@ -79,12 +82,14 @@ class SACAgent(ActorCriticAgent):
             discount=discount,
             batch_size=batch_size,
             torso=torso,
+            recurrence=recurrence,
             layer_norm=layer_norm,
         )
         rate = self._positive_or_scheduled("actor_learning_rate", actor_learning_rate)
         example, sizes = spaces.example(), (*self.hidden_sizes, 2 * spaces.action_size)
-        self.actor = Network(
-            Perceptron(example, sizes, output_scale=0.1, encoder=self._encoders.make()),
+        encoder = self._encoders.make("actor", lambda: self.actor)
+        self.actor: Network = Network(
+            Perceptron(example, sizes, output_scale=0.1, encoder=encoder),
             example,
             learning_rate=rate,
         )

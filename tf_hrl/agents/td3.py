@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tf_hrl.agents.actor_critic import ActorCriticAgent
 from tf_hrl.agents.agent import AgentSpaces, Exploration
+from tf_hrl.agents.recurrence import Recurrence
 from tf_hrl.core.checks import check_count, check_range, check_vector
 from tf_hrl.core.random import Rng
 from tf_hrl.core.schedules import Schedule, current
@@ -41,6 +42,7 @@ class TD3Agent(ActorCriticAgent):
         huber_loss: Whether the critics' loss is linear in errors beyond 1.
         saturation_penalty: The weight of a loss that keeps the actor's tanh able to learn.
         torso: A function that returns a Keras layer or model, to go before the dense layers.
+        recurrence: Gives each network a memory of its episode, or below the top of its turn.
         layer_norm: Whether each hidden layer of the critics is normalised before its ReLU.
     """
 
@@ -65,6 +67,7 @@ class TD3Agent(ActorCriticAgent):
         huber_loss: bool = False,
         saturation_penalty: float = 0.0,
         torso: TorsoFactory | None = None,
+        recurrence: Recurrence | None = None,
         layer_norm: bool = False,
     ) -> None:
         super().__init__(
@@ -77,6 +80,7 @@ class TD3Agent(ActorCriticAgent):
             discount=discount,
             batch_size=batch_size,
             torso=torso,
+            recurrence=recurrence,
             layer_norm=layer_norm,
         )
         read = self._scheduled if isinstance(exploration_noise, Schedule) else self._per_dimension
@@ -91,8 +95,9 @@ class TD3Agent(ActorCriticAgent):
             self.setting("saturation_penalty"), saturation_penalty
         )
         example, sizes = spaces.example(), (*self.hidden_sizes, spaces.action_size)
-        self.actor = Network(
-            Perceptron(example, sizes, output_scale=0.1, encoder=self._encoders.make()),
+        encoder = self._encoders.make("actor", lambda: self.actor)
+        self.actor: Network = Network(
+            Perceptron(example, sizes, output_scale=0.1, encoder=encoder),
             example,
             learning_rate=self._positive_or_scheduled("actor_learning_rate", actor_learning_rate),
             target=True,

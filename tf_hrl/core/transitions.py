@@ -34,6 +34,7 @@ class FeatureEntry(NamedTuple):
     shape: tuple[int, ...]
     is_image: bool = False
     is_directive: bool = False
+    is_relabelled: bool = False  # it is a goal that hindsight may replace
 
 
 class Transition(NamedTuple):

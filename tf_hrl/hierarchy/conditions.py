@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_hrl.agents.agent import with_state
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import main_leaf
 from tf_hrl.core.tensors import Nest, Observation
@@ -37,6 +38,8 @@ class BoundAgent:
             observation = self._observation | {self._main: states}
             view = level.view(observation, self._carry, self._restart)
             features = level.features(view, self._target, level.achieved(observation))
+            state = level.agent_state(self._carry, self._restart)
+            features = with_state(level.agent, features, state)
             q = level.agent.critic_net(features, level.output.inverse(actions))
         if q is None:
             raise UsageError(f"A condition asks for Q, but {level.name} has no critic_net.")

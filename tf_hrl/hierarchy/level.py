@@ -341,9 +341,17 @@ class LevelManager:
                 )
 
     def _feature_entries(self, goal: tf.Tensor) -> tuple[FeatureEntry, ...]:
-        entries = list(self.input.feature_entries.values())
+        relabels = any(relabeller.changes_goals for relabeller in self.relabellers)
+        is_observed = relabels and isinstance(self.in_action_space, EnvironmentGoal)
+        goals = desired_leaves(self.real_environment) if is_observed else {}
+        entries = [
+            entry._replace(is_relabelled=name in goals)
+            for name, entry in self.input.feature_entries.items()
+        ]
         if width := sum(x.shape[1] for x in self.in_action_space.encode(goal, goal)):
-            entries.append(FeatureEntry("directive", (width,), is_directive=True))
+            entries.append(
+                FeatureEntry("directive", (width,), is_directive=True, is_relabelled=relabels)
+            )
         return tuple(entries)
 
     def _fit_actions(self) -> None:

@@ -37,3 +37,17 @@ def read_window(memory: Memory, position: Position, length: int) -> Window:
     )
     turns_begun = tf.cumsum(as_count(experience.starts_run & (offsets > 0)), axis=1)
     return Window(experience, (numbers < held[:, None]) & (turns_begun == 0))
+
+
+def sequence_steps(
+    first: tf.Tensor, held: tf.Tensor, length: int, before: int = 0, after: int = 0
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Places among each row's `held` actions, and where they break off: both [T, B].
+
+    They are `length` places from `first`, with `before` and `after` more. None needs a mask: a
+    sequence moves back until it ends at the newest action, and repeats if there are too few.
+    """
+    offsets = tf.range(-before, length + after, dtype=tf.int64)[:, None]
+    start = tf.maximum(tf.minimum(first, held - length), 0)
+    places = tf.maximum(start + offsets, 0) % tf.maximum(held, 1)
+    return places, (places == 0) | (offsets == -before)

@@ -1,6 +1,7 @@
 """A Keras layer whose parameters are one flat vector."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -39,6 +40,7 @@ class Network(Stateful):
     ) -> None:
         layer(*example)
         self._run = partial(_infer, layer)
+        self._scope = partial(_scope, layer)
         self._begin_update = partial(_Update, layer)
         self._shapes = [var_shape(weight) for weight in layer.weights]
         self._sizes = [numel(weight) for weight in layer.weights]
@@ -60,6 +62,10 @@ class Network(Stateful):
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         """The layer's output under the current weights."""
         return self._run(self.unflatten(self.weights), *inputs, **options)
+
+    def in_use(self) -> AbstractContextManager[Any]:
+        """A context in which any part of the layer can be run, under the current weights."""
+        return self._scope(self.unflatten(self.weights))
 
     def target(self, *inputs: Any, **options: Any) -> Any:
         """The layer's output under the target weights."""
@@ -137,8 +143,12 @@ class _Update:
         return _in_float32(output)
 
 
+def _scope(layer: Any, values: list[tf.Tensor]) -> keras.StatelessScope:
+    return keras.StatelessScope(list(zip(layer.weights, values, strict=True)))
+
+
 def _infer(layer: Any, values: list[tf.Tensor], *inputs: Any, **options: Any) -> Any:
-    with keras.StatelessScope(list(zip(layer.weights, values, strict=True))):
+    with _scope(layer, values):
         return _in_float32(layer(*inputs, **options))
 
 

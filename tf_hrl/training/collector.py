@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_hrl.agents.agent import set_clock
+from tf_hrl.agents.agent import recurrence_of, set_clock
 from tf_hrl.core.errors import NonFiniteError
 from tf_hrl.core.random import Rng, derive_seed
 from tf_hrl.core.running_means import RunningMeans
@@ -31,6 +31,7 @@ from tf_hrl.training.metrics import (
 )
 from tf_hrl.training.multi_step import MultiStepTrainer
 from tf_hrl.training.recorder import Recorder
+from tf_hrl.training.sequences import SequenceTrainer
 from tf_hrl.training.trainer import Trainer, memory_layout
 
 
@@ -302,6 +303,7 @@ def _make_trainers(recorders: dict[str, Recorder], rows: int, eager: bool) -> di
     for name, recorder in recorders.items():
         with naming_level(name):
             kind = MultiStepTrainer if recorder.level.parameters.n_step > 1 else Trainer
+            kind = SequenceTrainer if recurrence_of(recorder.level.agent) else kind
             trainers[name] = kind(recorder.level, recorder.experience_spec, rows, eager)
     return trainers
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tf_hrl.agents.agent import Exploration
+from tf_hrl.agents.agent import Exploration, after_action, with_state
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import Nest, as_count, select, specs_of, zeros
@@ -68,7 +68,9 @@ class Explorer(Stateful):
                 if self.level.parameters.initial_weights is None:
                     at_random = agent.spaces.random_actions(rows, exploration.rng, features.mask)
                     action = tf.where(heatup, at_random, action)
-            return action, state, agent.annotate(features, action, exploration.rng)
+                    state = after_action(agent, state, action)
+            seen = with_state(agent, features, before)
+            return action, state, agent.annotate(seen, action, exploration.rng)
 
         if self.level.below is None:
             action, state, notes = act()

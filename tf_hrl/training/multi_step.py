@@ -25,12 +25,17 @@ class MultiStepTrainer(Trainer):
     def __init__(self, level: LevelManager, specs: Experience, rows: int, eager: bool) -> None:
         super().__init__(level, specs, rows, eager)
         self._steps = level.parameters.n_step
-        count = self._steps * level.agent.batch_size
+        self._check_fits(self._steps * level.agent.batch_size, specs, "AgentParameters.n_step")
+
+    @staticmethod
+    def _check_fits(count: int, specs: Experience, setting: str) -> None:
         size = count * sum(x.shape.num_elements() * x.dtype.size for x in tf.nest.flatten(specs))
-        check_fits(size, f"A batch of {count:,} steps", "Lower AgentParameters.n_step.")
+        check_fits(size, f"A batch of {count:,} steps", f"Lower {setting}.")
 
     def _read(self, position: Position, rng: Rng) -> tuple[Any, ...]:
         """All [B * n] steps as relabelled and as stored, and the [B, n] mask of valid ones."""
+        if self._steps == 1:
+            return super()._read(position, rng)
         window = read_window(self.memory, position, self._steps)
         experience = stored = _flatten(window.experience)
         if self.level.relabellers:
@@ -46,9 +51,11 @@ class MultiStepTrainer(Trainer):
         return self._fold(experience, stored, *context)[0]
 
     def _fold(
-        self, experience: Experience, stored: Experience, valid: tf.Tensor
-    ) -> tuple[MultiStepTransition, tf.Tensor]:
+        self, experience: Experience, stored: Experience, valid: tf.Tensor | None = None
+    ) -> tuple[Any, Any]:
         """The batch, and how many steps after its first each sample ends."""
+        if valid is None:
+            return super()._as_batch(experience, stored), 0
         reward, terminal = (
             tf.reshape(x, valid.shape)
             for x in (self._filtered_reward(experience, stored), experience.terminal)

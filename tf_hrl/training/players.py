@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
+from tf_hrl.agents.agent import with_state
 from tf_hrl.core.tensors import Nest, Observation, as_float, clear, select, spec
 from tf_hrl.envs.batch import EnvStep
 from tf_hrl.hierarchy import rewards
@@ -77,7 +78,8 @@ class StackPlayer:
         for index, sums in zip(self._valued, state[1], strict=True):
             level, (situation, choice) = levels[index], decisions[index]
             features = level.features(choice.view, situation.target, situation.achieved)
-            q = level.agent.critic_net(features, choice.action)
+            before = level.agent_state(situation.carry, situation.restart)
+            q = level.agent.critic_net(with_state(level.agent, features, before), choice.action)
             metrics[f"{level.name}/q"] = (q, situation.due)
             start = select(situation.due, situation.achieved, sums.start)
             all_sums.append(sums._replace(start=start))
@@ -118,7 +120,8 @@ def _add_action(
     never = tf.zeros_like(terminal)
     view = level.view(step.observation, state.carry, never)
     features = level.features(view, state.target, outcome.achieved)
-    action, _ = agent.step(features, level.agent_state(state.carry, never), None)
+    before = level.agent_state(state.carry, never)
+    action, features = agent.step(features, before, None)[0], with_state(agent, features, before)
     rest = agent.critic_net(features, action) * as_float(outcome.ended & ~terminal)
     weight = 1 + agent.discount * sums.weight
     added = _ReturnSums(sums.start, tf.zeros_like(total), clear(outcome.ended | terminal, weight))
