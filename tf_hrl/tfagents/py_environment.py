@@ -108,7 +108,7 @@ def to_py_environment(
 
 
 def _mask_beside_observation(wrapper: GymWrapper) -> MaskLayout | None:
-    source = WrapperGroup([wrapper]).find_mask_source()
+    source, _ = WrapperGroup([wrapper]).find_mask()
     if source is None:
         raise UsageError(
             "observe_mask needs discrete actions and a mask from action_masks() or "
