@@ -64,6 +64,8 @@ setup(
     extras_require={
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}; sys_platform == 'linux'"],
         "mujoco": MUJOCO,
+        # The tested minor release, since `--ray local` leaves one of its processes out by name.
+        "ray": ["ray[tune]>=2.55,<2.56", "optuna>=4,<6"],
         # Fetch and FrankaKitchen assert their joints' types in a way that fails from MuJoCo 3.12.
         "robotics": [*MUJOCO, "gymnasium-robotics>=1.4,<2", "mujoco<3.12"],
         "tf-agents": [f"{name}; python_version < '3.12'" for name in TF_AGENTS],

@@ -11,6 +11,7 @@ from tests.report.written import write_run
 from tests.sweep.stored import store_result
 from tf_hrl.config import preset_headers
 from tf_hrl.sweep import pool
+from tf_hrl.sweep.summary import Summary
 from tf_hrl.sweep.worker import run_trial
 
 TINY_HIERARCHY = """
@@ -45,7 +46,7 @@ def pretend(monkeypatch, tmp_path):
             store_result(trial, value)
         return subprocess.Popen([sys.executable, "-S", "-c", f"raise SystemExit({value is None})"])
 
-    monkeypatch.setattr(pool, "_launch", launch)
+    monkeypatch.setattr(pool, "launch", launch)
     return values, launched
 
 
@@ -99,6 +100,10 @@ def test_quick_runs_the_quick_presets_on_one_seed(pretend, monkeypatch, tmp_path
         (["--gin_file", "td4"], "Did you mean td3?"),
         (["--gin_file", "td3", "--gin_param", "train.workers = 2"], "one process"),
         (["--gin_file", "td3", "--jobs", "0"], "--jobs"),
+        (["--gin_file", "td3", "--search", "TD3Agent.tau = (0, 1.0)"], "Add --ray local"),
+        (["--gin_file", "td3", "--ray", "local", "--points", "3"], "Add a --search"),
+        (["--gin_file", "td3", "--ray", "local", "--stop_poor_after", "0"], "at least 1"),
+        (["--quick", "--ray", "local", "--stop_poor_after", "9"], "cannot compare"),
         (["--gin_file", "td3", "--stop_at_mark"], "needs a mark"),
         (["--gin_file", "td3", "--root_dir", "."], "holds no sweep"),
     ],
@@ -108,6 +113,25 @@ def test_bad_input_is_refused_and_nothing_is_written(pretend, capsys, tmp_path, 
     assert sweep(*arguments) == 2
     assert message in capsys.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_without_ray_the_error_says_what_to_install(pretend, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert sweep("--gin_file", "td3", "--ray", "local") == 2
+    assert 'pip install "tf_hrl[ray]"' in capsys.readouterr().err
+
+
+def test_a_run_that_was_stopped_early_is_resumed_by_a_plain_sweep(pretend, tmp_path):
+    assert sweep("--gin_file", "hiro_point_maze", "--seeds", "0-1") == 0
+    first, second = pretend[1]
+    first.store({"wall_seconds": 3.0})
+    first.store_early_stop(4000)
+    second.store_early_stop(4000)  # It had finished meanwhile.
+    summary = Summary.of([first, second])
+    assert "0 - stopped early - - 3" in " ".join(str(summary).split())
+    assert (summary.values, summary.has_miss) == ([1.0], False)
+    assert sweep("--gin_file", "hiro_point_maze", "--seeds", "0-1") == 0
+    assert pretend[1] == [first, second, first]
 
 
 def test_a_folder_takes_one_sweep_at_a_time(pretend, capsys, tmp_path):
@@ -124,7 +148,7 @@ def launch_here(trial, device):
 
 
 def test_a_refused_config_stops_the_sweep_with_its_message(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(pool, "_launch", launch_here)
+    monkeypatch.setattr(pool, "launch", launch_here)
     wrong = ["--gin_param", "TD3Agent.batch_size = 'big'"]
     assert sweep("--gin_file", "td3", *wrong, "--jobs", 1, "--root_dir", tmp_path) == 2
     assert "error: td3, seed 0: TD3Agent.batch_size must be" in capsys.readouterr().err
@@ -144,7 +168,7 @@ def test_a_real_sweep_is_stopped_resumed_and_judged(tmp_path, capsys, monkeypatc
     assert first.returncode == 143
     stopped = json.loads((root / "tiny/seed3.json").read_text())
 
-    monkeypatch.setattr(pool, "_launch", launch_here)
+    monkeypatch.setattr(pool, "launch", launch_here)
     assert sweep(*arguments, "--stop_at_mark") == 0
     assert "Resuming from the checkpoint" in capsys.readouterr().out
     assert "Stopped, with a checkpoint" in (root / "tiny/seed3.log").read_text()

@@ -10,7 +10,10 @@ from tf_hrl.cli.train import count
 from tf_hrl.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from tf_hrl.sweep.trials import Variant
+    from tf_hrl.sweep.search import Search
+    from tf_hrl.sweep.trials import Trial, Variant
+
+_SEARCH_POINTS = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='values to try, such as "TD3Agent.discount = [0.9, 0.99]"; repeatable, and every '
         "combination runs",
     )
-    add("--seeds", nargs="+", metavar="N", help="seeds and ranges (default: 0-4; with --quick, 0)")
+    add(
+        "--seeds",
+        nargs="+",
+        metavar="N",
+        help="seeds and ranges (default: 0-4; with --quick or --search, 0)",
+    )
     add("--jobs", type=count, metavar="N", help="runs at a time (default: one for each core)")
     add("--root_dir", metavar="DIR", help="the sweep's folder (default: runs/sweep-PRESET)")
     add("--env", metavar="ID", help="as for train")
@@ -36,45 +44,114 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", help="as for train")
     add("--stop_at_mark", action="store_true", help="end a run once an evaluation meets the mark")
     add("--no_reports", action="store_true", help="write no report, for the runs or the sweep")
+    add = parser.add_argument_group("on Ray Tune").add_argument
+    add("--ray", metavar="ADDRESS", help="a Ray cluster's HOST:PORT, auto, or local to start one")
+    add(
+        "--search",
+        action="append",
+        default=[],
+        metavar="BINDING",
+        help="a range for Optuna to search, such as \"TD3Agent.tau = (0.001, 0.05, 'log')\"; "
+        "repeatable",
+    )
+    add("--points", type=count, metavar="N", help=f"points to search (default: {_SEARCH_POINTS})")
+    add(
+        "--stop_poor_after",
+        type=count,
+        metavar="STEPS",
+        help="stop the runs that are below the median at this step, at twice it, and so on",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     from tf_hrl.config.spelling import refuse_misspellings
-    from tf_hrl.report.writing import report_at_the_end
-    from tf_hrl.runs.files import write_text
     from tf_hrl.sweep import pool
-    from tf_hrl.sweep.summary import Summary
+    from tf_hrl.sweep.search import Search
     from tf_hrl.sweep.trials import expand_grid, parse_seeds, trials_of
 
-    if args.jobs is not None and args.jobs < 1:
-        raise UsageError(f"--jobs must be at least 1, not {args.jobs}.")
-    seeds = parse_seeds(args.seeds or ["0" if args.quick else "0-4"])
+    _check_flags(args)
+    seeds = parse_seeds(args.seeds or ["0" if args.quick or args.search else "0-4"])
     bases = _bases(args)
     # Each validation has a new folder, or it would repeat the verdicts on code that has changed.
     default = time.strftime("quick-%Y%m%d-%H%M%S") if args.quick else bases[0].folder_name
     root = Path(args.root_dir or f"runs/sweep-{default}").expanduser()
-    variants = [variant for base in bases for variant in expand_grid(base, args.grid)]
+    search = None
+    if args.search:
+        points = args.points or _SEARCH_POINTS
+        search = Search.parse(bases[0], args.search, args.grid, seeds, points, root)
+        variants = search.corners()
+    else:
+        variants = [variant for base in bases for variant in expand_grid(base, args.grid)]
     for variant in variants:
         refuse_misspellings(variant.config())
-    groups = [trials_of(variant, seeds, root / variant.folder_name) for variant in variants]
-    # Seed by seed, so that a sweep that is stopped early has something on every variant.
-    trials = [trial for same_seed in zip(*groups, strict=True) for trial in same_seed]
 
     with pool.claimed(root):
-        print(f"Sweeping in {root}.")
-        signal = pool.run_trials(trials, args.jobs or pool.available_cores(), args.device)
-        summaries = [summary for summary in map(Summary.of, groups) if summary.results]
-        stored = {"format_version": 1, "variants": [each.to_json() for each in summaries]}
-        write_text(root / "results.json", json.dumps(stored, indent=2) + "\n")
-    print("", *summaries, "", sep="\n\n" if len(summaries) > 1 else "\n")
+        print(f"Sweeping in {root}.", flush=True)
+        if search:
+            signal = _run_on_ray(args, root, search)
+            groups = search.trials_so_far()
+        else:
+            groups = [trials_of(variant, seeds, root / variant.folder_name) for variant in variants]
+            # Seed by seed, so that a sweep that is stopped early has something on every variant.
+            trials = [trial for same_seed in zip(*groups, strict=True) for trial in same_seed]
+            if args.ray:
+                signal = _run_on_ray(args, root, trials)
+            else:
+                signal = pool.run_trials(trials, args.jobs or pool.available_cores(), args.device)
+        return _conclude(args, root, groups, signal)
+
+
+def _check_flags(args: argparse.Namespace) -> None:
+    from tf_hrl.sweep.ray_cluster import check_address
+
+    for flag in ("jobs", "points", "stop_poor_after"):
+        if (value := getattr(args, flag)) is not None and value < 1:
+            raise UsageError(f"--{flag} must be at least 1, not {value}.")
+    for flag in ("search", "stop_poor_after"):
+        if getattr(args, flag) and args.quick:
+            raise UsageError(f"--quick runs different tasks, which --{flag} cannot compare.")
+        if getattr(args, flag) and args.ray is None:
+            raise UsageError(f"--{flag} needs Ray Tune. Add --ray local, or --ray HOST:PORT.")
+    if args.points and not args.search:
+        raise UsageError("--points is the length of a search. Add a --search, or leave it out.")
+    if args.ray is not None:
+        check_address(args.ray)
+
+
+def _run_on_ray(args: argparse.Namespace, root: Path, work: "Search | list[Trial]") -> int | None:
+    from tf_hrl.sweep.pool import available_cores
+    from tf_hrl.sweep.ray_cluster import connected
+
+    with connected(args.ray, args.jobs or available_cores()):
+        from tf_hrl.sweep.ray_tune import RaySweep
+
+        sweep = RaySweep(root, args.jobs, args.device, args.stop_poor_after)
+        return sweep.run_trials(work) if isinstance(work, list) else sweep.run_search(work)
+
+
+def _conclude(
+    args: argparse.Namespace, root: Path, groups: list[list["Trial"]], signal: int | None
+) -> int:
+    """Stores and prints the results, and returns the exit status."""
+    from tf_hrl.report.writing import report_at_the_end
+    from tf_hrl.runs.files import write_text
+    from tf_hrl.sweep.summary import Summary, ranking
+
+    summaries = [summary for summary in map(Summary.of, groups) if summary.results]
+    stored = {"format_version": 1, "variants": [each.to_json() for each in summaries]}
+    write_text(root / "results.json", json.dumps(stored, indent=2) + "\n")
+    tables = [ranking(summaries)] if args.search and summaries else summaries
+    print("", *tables, "", sep="\n\n" if len(tables) > 1 else "\n")
     if signal:
         where = f", with --root_dir {root}," if args.quick and not args.root_dir else ""
         print(f"Stopped. The same command{where} resumes the sweep.")
         return 128 + signal
     print(f"The results are in {root / 'results.json'}")
-    finished = [trial.root for trial in trials if trial.is_done()]
-    if finished and not (args.no_reports or args.quick):  # Different tasks share no axes.
-        report_at_the_end(finished, root)
+    ended = [x.root for each in groups for x in each if x.is_done() or x.was_stopped_early()]
+    if ended and not (args.no_reports or args.quick):  # Different tasks share no axes.
+        report_at_the_end(ended, root)
+    if args.search:
+        return int(all(summary.has_miss or not summary.values for summary in summaries))
     return int(any(summary.has_miss for summary in summaries))
 
 

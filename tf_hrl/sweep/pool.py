@@ -72,11 +72,12 @@ def run_trials(trials: Sequence[Trial], jobs: int, device: str | None = None) ->
             while (waiting or running) and not (signals or refusal):
                 while waiting and len(running) < jobs:
                     trial = waiting.pop(0)
-                    running[_launch(trial, device)] = trial
+                    running[launch(trial, device)] = trial
                 time.sleep(_POLL_SECONDS)
                 for child in [each for each in running if each.poll() is not None and not signals]:
+                    child.communicate()
                     trial = running.pop(child)
-                    refusal = _collect(trial, child.returncode) or refusal
+                    refusal = collect(trial, child.returncode) or refusal
                     if not refusal:
                         done += 1
                         outcome = describe_result(trial.stored())
@@ -84,13 +85,14 @@ def run_trials(trials: Sequence[Trial], jobs: int, device: str | None = None) ->
         finally:
             stop()
             for child in running:
-                child.wait()
+                child.communicate()
     if refusal:
         raise UsageError(refusal)
     return signals[0] if signals else None
 
 
-def _launch(trial: Trial, device: str | None) -> subprocess.Popen:
+def launch(trial: Trial, device: str | None) -> subprocess.Popen:
+    """Starts a trial's process, which trains or resumes it and stores its result."""
     trial.root.parent.mkdir(parents=True, exist_ok=True)
     # By path, so that a checkout that is not installed works too.
     start = (
@@ -102,20 +104,24 @@ def _launch(trial: Trial, device: str | None) -> subprocess.Popen:
     with trial.log.open("ab") as log:
         return subprocess.Popen(
             [sys.executable, "-u", "-c", start, *arguments],
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,  # Its end tells the trial that this process has died.
             stdout=log,
             stderr=log,
         )
 
 
-def _collect(trial: Trial, status: int) -> str | None:
+def collect(trial: Trial, status: int) -> str | None:
     """Records a process that ended without a result. Returns the refusal of its config, if any."""
     result = trial.stored()
     if refusal := result.pop("refused", None):
         trial.store(result)
         return f"{trial.label}: {refusal}"
-    if not trial.is_done() and (status or "error" not in result):
-        spent = {name: result[name] for name in ("wall_seconds", "cpu_seconds") if name in result}
+    if is_lost(trial, status):
         problem = f"Its process ended with status {status}, and left no result for this config."
-        trial.store(spent | {"seed": trial.seed, "error": problem})
+        trial.store_failure(problem)
     return None
+
+
+def is_lost(trial: Trial, status: int) -> bool:
+    """Whether a process ended before it could store a result, a failure or a refusal."""
+    return not trial.is_done() and bool(status or not {"error", "refused"} & trial.stored().keys())

@@ -26,7 +26,7 @@ class Summary:
         results = [
             trial.stored() | {"root_dir": str(trial.root), "log": str(trial.log)}
             for trial in trials
-            if trial.is_done() or "error" in trial.stored()
+            if trial.is_done() or trial.was_stopped_early() or "error" in trial.stored()
         ]
         return cls(variant.label, Mark.of(variant.config()), results)
 
@@ -89,7 +89,23 @@ class Summary:
         return "\n".join(lines)
 
 
+def ranking(summaries: Sequence[Summary]) -> str:
+    """One row for each variant, the best first, and last those with a run that has no value."""
+
+    def rank(summary: Summary) -> tuple[bool, float]:
+        mean = float(interquartile_mean(summary.values)) if summary.values else -math.inf
+        return len(summary.values) == len(summary.results), mean
+
+    rows = [
+        [x.central_value(), ", ".join(map(_verdict, x.results)), x.label]
+        for x in sorted(summaries, key=rank, reverse=True)
+    ]
+    return plain_table([[summaries[0].mark.metric, "mark", "settings"], *rows])
+
+
 def describe_result(result: Result) -> str:
+    if "stopped_at" in result:
+        return f"stopped early, at step {result['stopped_at']:,}"
     if "error" in result:
         return "failed: " + result["error"].strip().partition("\n")[0]
     verdict = "" if result["passed"] is None else f", mark {_verdict(result)}"
@@ -100,6 +116,8 @@ def describe_result(result: Result) -> str:
 def _verdict(result: Result) -> str:
     if "error" in result:
         return "FAILED"
+    if "stopped_at" in result:
+        return "stopped early"
     if result["passed"] is None:
         return MISSING
     if result["passed"]:

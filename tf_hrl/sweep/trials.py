@@ -9,15 +9,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from tf_hrl.config.reading import read_config, replace_environment
 from tf_hrl.config.statements import UNBOUND, Config, to_gin
 from tf_hrl.core.errors import UsageError
+from tf_hrl.report.records import Run
 from tf_hrl.runs.files import write_text
+from tf_hrl.runs.folder import RunFolder
+from tf_hrl.runs.metrics import read_metrics
 
 Result = dict[str, Any]
 
 _LONGEST_NAME = 100
 _MOST_SEEDS = 10_000
+_TIMES = ("wall_seconds", "cpu_seconds")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +51,10 @@ class Variant:
         if budget is not None and config.value("train.max_steps") is None:
             config.override("train.max_steps", budget, "PresetValidationParameters.max_steps")
         return config
+
+    def with_bindings(self, bindings: Sequence[str]) -> "Variant":
+        label = ", ".join([self.label, *bindings])
+        return dataclasses.replace(self, label=label, gin_params=[*self.gin_params, *bindings])
 
     @property
     def folder_name(self) -> str:
@@ -80,10 +90,41 @@ class Trial:
     def store(self, result: Result) -> None:
         write_text(self.root.with_suffix(".json"), json.dumps(result, indent=2) + "\n")
 
+    def lock(self) -> filelock.BaseFileLock:
+        """Held by the trial's process, so that a new one waits for one that is still stopping."""
+        return filelock.FileLock(self.root.with_name(f".{self.root.name}.lock"))
+
+    def store_failure(self, problem: str) -> None:
+        self.store(self._spent() | {"error": problem})
+
+    def store_early_stop(self, steps: int) -> None:
+        with self.lock():
+            if not self.is_done():
+                ending = {"stopped_at": steps, "passed": None}
+                self.store(self._spent() | ending | {"config": fingerprint(self.variant.config())})
+
+    def _spent(self) -> Result:
+        times = {name: x for name, x in self.stored().items() if name in _TIMES}
+        return {"seed": self.seed} | times
+
+    def scores(self, after: int) -> list[tuple[int, float]]:
+        """The step and the mark's metric of each evaluation in training, from a step on."""
+        folder = RunFolder(self.root)
+        lines = read_metrics(folder.metrics) if folder.metrics.exists() else []
+        run = Run(self.label, folder, {}, lines, self.variant.config())
+        series = zip(*run.series("eval", run.mark.metric), strict=True)
+        return [(int(steps), float(value)) for steps, value in series if steps > after]
+
+    def was_stopped_early(self) -> bool:
+        return self._ended_with("stopped_at")
+
     def is_done(self) -> bool:
         """Whether the config, as it is now, has been trained and judged."""
+        return self._ended_with("figures")
+
+    def _ended_with(self, key: str) -> bool:
         stored = self.stored()
-        return "figures" in stored and stored["config"] == fingerprint(self.variant.config())
+        return key in stored and stored["config"] == fingerprint(self.variant.config())
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self), default=str)
@@ -108,6 +149,11 @@ def fingerprint(config: Config) -> str:
 
 def expand_grid(base: Variant, grid: Sequence[str]) -> list[Variant]:
     """A variant for each combination of the values in bindings such as `Name.x = [1, 2]`."""
+    return [base.with_bindings(point) for point in itertools.product(*grid_axes(grid).values())]
+
+
+def grid_axes(grid: Sequence[str]) -> dict[str, list[str]]:
+    """For each left side, a binding for each of its values."""
     axes: dict[str, list[str]] = {}
     for text in grid:
         bindings = read_config([], [text]).bindings
@@ -122,12 +168,7 @@ def expand_grid(base: Variant, grid: Sequence[str]) -> list[Variant]:
         if target == "train.seed":
             raise UsageError("Give the seeds as --seeds, not as a --grid.")
         axes[target] = list(dict.fromkeys(f"{target} = {to_gin(x)}" for x in bindings[0].value))
-    return [
-        dataclasses.replace(
-            base, label=", ".join([base.label, *point]), gin_params=[*base.gin_params, *point]
-        )
-        for point in itertools.product(*axes.values())
-    ]
+    return axes
 
 
 def parse_seeds(words: Sequence[str]) -> list[int]:

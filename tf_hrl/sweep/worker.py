@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 import time
 import traceback
 
@@ -50,7 +51,22 @@ def run_trial(trial: Trial, launched_at: float, device: str | None) -> None:
         trial.store(result)
 
 
+def _stop_with_parent() -> None:
+    """Stops at a checkpoint if the sweep is killed, so that no run goes on unwatched."""
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def watch() -> None:
+        os.read(pipe, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    _stop_with_parent()
     process.quiet_tensorflow()
-    run_trial(Trial.from_json(sys.argv[1]), float(sys.argv[2]), sys.argv[3] or None)
+    given = Trial.from_json(sys.argv[1])
+    with given.lock():
+        run_trial(given, float(sys.argv[2]), sys.argv[3] or None)
