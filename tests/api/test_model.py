@@ -24,6 +24,8 @@ from tests.release import kept
 from tf_hrl.core.errors import UsageError
 from tf_hrl.serving import load_policy
 
+NO_UPDATES = {"AgentParameters.updates_per_step": 0}  # where learning is not the subject
+
 
 class At(tf_hrl.Callback):
     """Calls `action(model)` at the training line of one step."""
@@ -48,6 +50,7 @@ def trained(tmp_path_factory):
 def test_train_save_load_train_is_one_command_on_a_tensor_task(tmp_path):
     """Neither 7 nor 7 + 10 is a multiple of the 3 environments, or of any period."""
     more = {"EnvironmentParameters.num_envs": 3, "ScheduleParameters.heatup_steps": 3}
+    more |= {"ScheduleParameters.steps_between_evaluation_periods": 9}
     model = tiny("tf_hrl/PointMaze-v0", more, seed=3)
     model.train(7)
     model.save(tmp_path / "a")
@@ -62,7 +65,7 @@ def test_train_save_load_train_is_one_command_on_a_tensor_task(tmp_path):
     assert command("train", "--gin_file", "td3", "--root_dir", tmp_path / "b", *flags) == 0
     assert weights(tmp_path / "b") == weights_of(loaded)
     assert metrics(tmp_path / "b") == lines(loaded) == lines(model)
-    assert lines(model)[-1]["levels"][0]["q"] != lines(model)[2]["levels"][0].get("q")
+    assert max(line["levels"][0].get("updates", 0) for line in lines(model)) == 3
 
 
 def test_a_saved_model_is_a_finished_run_for_the_commands(trained, capsys):
@@ -126,7 +129,7 @@ def test_an_instance_is_trained_on_itself_and_its_owner_may_use_it_between_calls
             raise AssertionError("It is not the model's to close.")
 
     envs = [Owned(gymnasium.make("Pendulum-v1")) for _ in range(2)]
-    whole, broken = (tiny(env, {"train.confirm_best": env is envs[1]}) for env in envs)
+    whole, broken = (tiny(x, NO_UPDATES | {"train.confirm_best": x is envs[1]}) for x in envs)
     whole.train(8)
     broken.train(7)
     envs[1].reset(seed=99)
@@ -159,11 +162,13 @@ def test_models_share_a_process_and_leave_it_as_it_was(tmp_path, monkeypatch):
         ]
 
     def build(scale):
-        return tiny(noisy, {"model_noise.scale": scale, "TaskParameters.device": "cpu"})
+        more = {"model_noise.scale": scale, "TaskParameters.device": "cpu"}
+        return tiny(noisy, NO_UPDATES | more)
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(gin.config, "_CONFIG", {})
+    monkeypatch.setattr(logging.getLogger(), "handlers", [])
     monkeypatch.setattr(model_noise, "__module__", "__main__")
     keras.utils.set_random_seed(42)
     before = process_state()
@@ -171,10 +176,11 @@ def test_models_share_a_process_and_leave_it_as_it_was(tmp_path, monkeypatch):
     alone.train(4)
     for model in (first, other, first):
         model.train(2)
+    assert list(tmp_path.iterdir()) == []
+    other.export("policy")
     assert process_state() == before
     assert bits(first) == bits(alone)
     assert first.metrics[-1]["return_mean"] > other.metrics[-1]["return_mean"] == 0
-    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_folder_is_written_while_training_and_another_run_in_it_is_never_lost(tmp_path):

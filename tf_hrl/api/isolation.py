@@ -1,6 +1,8 @@
 """Keeps a `Model` from changing the process that it runs in."""
 
 import contextlib
+import logging
+import re
 import sys
 from collections.abc import Iterator
 
@@ -18,6 +20,8 @@ _IN_PYTHON = {
     "--env,": "env=,",
     " --root_dir": " folder",
 }
+# TensorFlow names the scratch folder of an export, and takes several models' traces for one's.
+_MISLEADING_LOG = re.compile(r"Assets written to|.*tf_hrl\..* triggered tf.function retracing")
 
 
 class Isolation:
@@ -35,10 +39,28 @@ class Isolation:
         sys.path.extend(added)
         try:
             # A config's bindings stay in gin's table until others take over, as these do.
-            with LentBindings({}).in_force(), generators.in_force(), in_python_terms():
+            with LentBindings({}).in_force(), generators.in_force(), _own_logs(), in_python_terms():
                 yield
         finally:
             sys.path[:] = [entry for entry in sys.path if entry not in added]
+
+
+@contextlib.contextmanager
+def _own_logs() -> Iterator[None]:
+    """Drops misleading logs, and keeps TensorFlow from configuring the root logger."""
+
+    def is_of_use(record: logging.LogRecord) -> bool:
+        return not _MISLEADING_LOG.match(str(record.msg))
+
+    root, tensorflow = logging.getLogger(), logging.getLogger("tensorflow")
+    with contextlib.ExitStack() as stack:
+        tensorflow.addFilter(is_of_use)
+        stack.callback(tensorflow.removeFilter, is_of_use)
+        # absl calls basicConfig unless there is a handler. This is the one that Python would use.
+        if not root.handlers and (handler := logging.lastResort):
+            root.addHandler(handler)
+            stack.callback(root.removeHandler, handler)
+        yield
 
 
 @contextlib.contextmanager

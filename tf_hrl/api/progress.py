@@ -2,12 +2,17 @@
 
 import sys
 import time
+import warnings
 from typing import Any
 
-from tqdm.auto import tqdm
+from tqdm import TqdmWarning
 
 from tf_hrl.graph import Callback
 from tf_hrl.runs.metrics import Line
+
+# In a notebook without ipywidgets it warns, and draws the bar as text.
+with warnings.catch_warnings(action="ignore", category=TqdmWarning):
+    from tqdm.auto import tqdm
 
 _PLAIN_LINE_SECONDS = 10
 
