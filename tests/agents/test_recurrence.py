@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests import toys
 from tests.agents.batches import CONTINUOUS, DISCRETE
-from tests.hierarchy.test_masks import OneWay
+from tests.hierarchy.test_masks import DIALS, OneWay
 from tf_hrl.agents import DQNAgent, PPOAgent, Recurrence, SACAgent, TD3Agent
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
@@ -172,6 +172,31 @@ def test_the_state_holds_the_random_action_of_heatup_and_every_weight_learns():
         network = getattr(graph.levels[0].agent, name)
         change = network.weights - before[f"level_0/agent/{name}/weights"]
         assert all(np.any(piece) for piece in network.unflatten(change))
+
+
+def test_recurrent_ppo_obeys_a_mask_on_each_element_and_remembers_each_choice():
+    agent = partial(toys.SMALL_AGENTS["ppo"], rollout_steps=3, recurrence=Recurrence(size=SIZE))
+    graph = toys.build([toys.level(agent)], partial(OneWay, DIALS))
+    graph.train_and_act(3)
+    allowed = np.eye(3)[toys.simulator(graph).allowed(3)].ravel()
+    state = graph.collector.states.read()[0].carry.agent
+    np.testing.assert_array_equal(state["last_action"][0], allowed)
+    assert graph.levels[0].agent.network.optimizer.steps == 1
+
+
+def test_an_environments_goal_goes_past_the_cell_only_under_hindsight():
+    def state_for(level, goal):
+        entries = {name: tf.ones([1, *row.shape]) for name, row in level.view_spec.items()}
+        view = entries | {"observation_desired_goal": tf.fill([1, 2], goal)}
+        features = level.input.features(view)
+        return level.agent.step(features, zeros(level.agent.state_spec, 1), None)
+
+    agent = partial(TD3Agent, **SMALL, recurrence=Recurrence(size=SIZE))
+    for relabellers in ([], [HindsightGoals()]):
+        graph = toys.build([toys.level(agent, relabellers=relabellers)], "tf_hrl/PointMaze-v0")
+        (action, state), (other_action, other) = (state_for(*graph.levels, x) for x in (0.0, 5.0))
+        assert np.all(action != other_action)
+        assert np.all(state["actor"] == other["actor"]) == bool(relabellers)
 
 
 def test_a_recurrent_hierarchy_resumes_exactly_and_its_export_plays_as_training_does(tmp_path):

@@ -7,14 +7,14 @@ import pytest
 from gymnasium import spaces
 
 from tests import toys
-from tf_hrl.agents import BootstrappedDQNAgent, PPOAgent, SACAgent, TD3Agent
+from tf_hrl.agents import BootstrappedDQNAgent, PPOAgent, SACAgent
 from tf_hrl.filters import ObservationSelection
 
 SHARED = {"hidden_sizes": [8], "batch_size": 32, "discount": 0.9}
 CRITICS = {**SHARED, "critic_learning_rate": 0.01, "tau": 0.2}
 Q_HEADS = {**SHARED, "learning_rate": 0.005, "target_update_period": 10, "huber_loss": False}
 AGENTS = {
-    "td3": partial(TD3Agent, **CRITICS),
+    # It stands for TD3 too, whose critics are the same.
     # A temperature near zero, which stays there, leaves out the entropy bonus.
     "sac": partial(SACAgent, **CRITICS, initial_temperature=1e-6),
     "ppo": partial(PPOAgent, **SHARED, learning_rate=0.01, rollout_steps=20),

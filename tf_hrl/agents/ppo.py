@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import tensorflow as tf
 
@@ -176,9 +176,14 @@ class PPOAgent(Agent):
         self, samples: _Samples, valid: tf.Tensor
     ) -> tuple[tf.Tensor, int, Callable[[tf.Tensor], _Samples]]:
         """A rollout as steps or sequences: which exist, their length, and how to take some."""
-        if (recurrence := recurrence_of(self)) is None:
+        recurrence = recurrence_of(self)
+        if recurrence is None or not isinstance(samples.observation, RecurrentFeatures):
             return tf.reshape(valid, [-1]), 1, partial(_gather, samples)
-        (present, sequences), (steps, rows) = samples.observation, valid.shape
+        present, sequences = (
+            samples.observation.present,
+            cast(Sequences, samples.observation.context),
+        )
+        steps, rows = valid.shape
         length, held = min(recurrence.sequence_length, steps), tf.reduce_sum(as_count(valid), 0)
 
         def take(chosen: tf.Tensor) -> _Samples:
