@@ -6,7 +6,7 @@ CHECK_VERSION := import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit( 
 	"tf_hrl is tested on Python 3.11 to 3.13, not %d.%d. Try: make PYTHON=python3.11" \
 	% sys.version_info[:2])
 
-.PHONY: install train test lint validate
+.PHONY: install train test lint validate gpu-check
 .DELETE_ON_ERROR:
 
 install: .venv/.installed
@@ -25,6 +25,10 @@ lint: install .venv-mypy/.installed
 
 validate: install
 	$(BIN)/python scripts/sweep.py --quick $(ARGS)
+
+gpu-check: install
+	$(BIN)/python -m pip install --constraint requirements.txt --editable ".[gpu]"
+	$(BIN)/python benchmarks/gpu_check.py $(ARGS)
 
 .venv/.installed: requirements.txt setup.py | .venv/bin/python
 	$(BIN)/python -m pip install --requirement requirements.txt --editable .

@@ -37,14 +37,18 @@ class RunningMeans:
         """Whether nothing added since the last reset was NaN or infinite."""
         return tf.math.is_finite(tf.reduce_sum(self._totals))
 
+    def total(self, name: str) -> tf.Tensor:
+        """One metric's [sum, count], inside a graph."""
+        return self._totals[self._slot(name)]
+
     def totals(self) -> dict[str, np.ndarray]:
-        """[sum, count] by name."""
+        """[sum, count] by name. `reset` keeps the order, so a resumed run traces alike."""
         totals = self._totals.numpy()
-        return {name: totals[slot] for name, slot in sorted(self._slots.items())}
+        return {name: totals[slot] for name, slot in self._slots.items()}
 
     def means(self) -> dict[str, float]:
         """The mean of each metric that has been counted at least once."""
-        return {name: float(total / n) for name, (total, n) in self.totals().items() if n}
+        return {name: float(total / n) for name, (total, n) in sorted(self.totals().items()) if n}
 
     def reset(self, totals: Mapping[str, np.ndarray] | None = None) -> None:
         """Starts again from nothing, or from earlier `totals`."""

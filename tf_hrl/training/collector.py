@@ -27,7 +27,6 @@ from tf_hrl.training.metrics import (
     episode_metrics,
     goal_metrics,
     info_metrics,
-    success_metrics,
 )
 from tf_hrl.training.multi_step import MultiStepTrainer
 from tf_hrl.training.recorder import Recorder
@@ -214,8 +213,9 @@ class Collector(Stateful):
             tf.nest.map_structure(lambda before: before | (success > 0), counts.succeeded),
         )
         self.tally.add(
-            episode_metrics(counts.episode_return, counts.episode_length, over)
-            | success_metrics(success, counts.succeeded, over)
+            episode_metrics(
+                counts.episode_return, counts.episode_length, success, over, counts.succeeded
+            )
             | info_metrics(step.logged, over)
             | goal_metrics(self.stack.levels, before, outcomes)
         )

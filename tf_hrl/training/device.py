@@ -19,6 +19,8 @@ def prepare_devices(wanted: str, hide_gpus: bool = True) -> tuple[str | None, in
     for gpu in tf.config.get_visible_devices("GPU"):
         with suppress(RuntimeError, ValueError):  # already in use, or set up by the user
             tf.config.experimental.set_memory_growth(gpu, True)
+        # TF32 keeps 10 bits of a product's inputs, so the export would act otherwise on a CPU.
+        tf.config.experimental.enable_tensor_float_32_execution(False)
     return match[1], int(match[2] or 0)
 
 

@@ -17,7 +17,7 @@ from tf_hrl.envs.borrowing import make_or_borrow
 from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.training.loop import FiniteGuard, Loop
-from tf_hrl.training.metrics import Metrics, as_line, episode_metrics, info_metrics, success_metrics
+from tf_hrl.training.metrics import Metrics, as_line, episode_metrics, info_metrics
 from tf_hrl.training.players import Player
 from tf_hrl.training.results import Evaluation
 
@@ -103,9 +103,9 @@ class Evaluator:
             _Rows(player.state_spec, command, count, count, count, spec(), flag), self.env.rows
         )
         self._rows = row_state(self._blank, self.env.in_graph)
-        self._tally, self._guard = RunningMeans(), FiniteGuard("Evaluation")
+        self.tally, self._guard = RunningMeans(), FiniteGuard("Evaluation")
         self._begin = compiled(self._act, eager, xla=False)
-        self._loop = Loop(
+        self.loop = Loop(
             self.env, lambda: self._rows.read().command, self._react, eager=eager, xla=xla
         )
 
@@ -125,18 +125,22 @@ class Evaluator:
         self, seed: int, env_steps: int = 0, interrupted: Callable[[], bool] = bool
     ) -> dict[str, Any] | None:
         """The metrics of one evaluation, or None if it was `interrupted`."""
-        share, rest = divmod(self._length.num_steps, self.env.rows)
-        owed = tf.constant(share + (np.arange(self.env.rows) < rest), tf.int64)
-        self._tally.reset()
-        observation = self.env.reset(seed)
-        self._guard.check_start(observation, env_steps)
-        self._begin(self._blank._replace(owed=owed), observation)
-        while self._loop.run(None)[1]:
+        self.tally.reset()
+        self._guard.check_start(self.start(seed), env_steps)
+        while self.loop.run(None)[1]:
             if interrupted():
                 return None
         self._guard.raise_if_tripped(env_steps)
-        episodes = int(self._tally.totals()["return_mean"][1])
-        return {"episodes": episodes} | as_line(self._tally.means(), self._player.level_names)
+        episodes = int(self.tally.totals()["return_mean"][1])
+        return {"episodes": episodes} | as_line(self.tally.means(), self._player.level_names)
+
+    def start(self, seed: int) -> Observation:
+        """Resets the environments, and chooses the first actions for `loop`."""
+        share, rest = divmod(self._length.num_steps, self.env.rows)
+        owed = tf.constant(share + (np.arange(self.env.rows) < rest), tf.int64)
+        observation = self.env.reset(seed)
+        self._begin(self._blank._replace(owed=owed), observation)
+        return observation
 
     def _react(self, step: EnvStep) -> tuple[Command, tf.Tensor]:
         rows = self._rows.read()
@@ -145,7 +149,7 @@ class Evaluator:
         length, total = rows.length + 1, rows.total + step.reward
         success = self.env.success(step)
         succeeded = rows.succeeded | (success > 0)
-        metrics |= episode_metrics(total, length, over) | success_metrics(success, succeeded, over)
+        metrics |= episode_metrics(total, length, success, over, succeeded)
         metrics |= info_metrics(step.logged, over)
         if self.cap is not None:
             metrics["cut_off_share"] = (~(step.terminated | step.truncated), over)
@@ -172,4 +176,4 @@ class Evaluator:
         return command
 
     def _count(self, metrics: Metrics, owed: tf.Tensor) -> None:
-        self._tally.add({name: (x, mask & (owed > 0)) for name, (x, mask) in metrics.items()})
+        self.tally.add({name: (x, mask & (owed > 0)) for name, (x, mask) in metrics.items()})

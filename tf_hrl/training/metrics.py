@@ -14,14 +14,15 @@ Metrics = dict[str, tuple[tf.Tensor, tf.Tensor]]
 _AT_BOUND = 0.98
 
 
-def episode_metrics(total: tf.Tensor, length: tf.Tensor, over: tf.Tensor) -> Metrics:
-    """The return and the length of the episodes that are `over`."""
-    return {"return_mean": (total, over), "episode_length": (length, over)}
+def episode_metrics(
+    total: tf.Tensor, length: tf.Tensor, success: tf.Tensor, over: tf.Tensor, succeeded: Nest = ()
+) -> Metrics:
+    """The return, length and success of the episodes that are `over`.
 
-
-def success_metrics(success: tf.Tensor, succeeded: Nest, over: tf.Tensor) -> Metrics:
-    """Their success on the last step and, if `succeeded` is tracked, on any."""
-    metrics = {"success_rate": (success > 0, over), "success_known": (success >= 0, over)}
+    `success` is that of the last step. `succeeded`, if it is tracked, is that of any step.
+    """
+    metrics = {"return_mean": (total, over), "episode_length": (length, over)}
+    metrics |= {"success_rate": (success > 0, over), "success_known": (success >= 0, over)}
     if tf.is_tensor(succeeded):
         metrics["success_rate_any_step"] = (succeeded, over)
     return metrics
