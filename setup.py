@@ -55,6 +55,7 @@ setup(
         "matplotlib>=3.9,<4",
         "numpy>=2,<3",
         "pillow>=10.1",
+        "platformdirs>=4",
         "prometheus-client>=0.20,<1",
         "psutil>=6",
         "tensorboard>=2.22,<3",

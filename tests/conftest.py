@@ -12,6 +12,7 @@ for name, value in {
     "TF_NUM_INTRAOP_THREADS": "1",
     "TF_NUM_INTEROP_THREADS": "1",
     "XLA_FLAGS": "--xla_backend_optimization_level=0",  # Most programs run only a few steps.
+    "TF_HRL_CACHE": "",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "SDL_VIDEODRIVER": "dummy",

@@ -9,7 +9,6 @@ from tf_hrl.api.run import create_seeded_graph
 from tf_hrl.config.building import Builder
 from tf_hrl.config.reading import read_config
 from tf_hrl.config.statements import Config
-from tf_hrl.core import process
 from tf_hrl.core.signals import stopping_on_signals
 from tf_hrl.parallel.cluster import Cluster
 from tf_hrl.parallel.workers import Workers
@@ -27,7 +26,7 @@ def train_together(
     started: float,
 ) -> training.RunOutcome:
     """Joins the cluster. The chief then trains, and the others do as it says."""
-    process.use_threads(training.threads_for(config, {}))
+    training.set_up_compiler(config, {})
     workers = Workers(cluster, device or str(config.value("TaskParameters.device", "auto")))
     if not workers.is_chief:
         _follow(workers, config, folder, device, eager)

@@ -24,6 +24,7 @@ from tf_hrl.runs.recorder import RunRecorder
 from tf_hrl.serving.versions import latest_version
 from tf_hrl.training.device import prepare_devices
 from tf_hrl.training.evaluation import fresh_seed
+from tf_hrl.xla.cache import keep_programs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,12 +72,19 @@ def threads_for(config: Config, record: dict[str, Any]) -> int:
     return int(threads) if isinstance(threads, int | float) and 0 <= threads < 2**16 else 1
 
 
+def set_up_compiler(config: Config, record: dict[str, Any]) -> None:
+    """Sets the process's compute threads, and has it keep what it compiles for them."""
+    threads = threads_for(config, record)
+    keep_programs(threads)
+    process.use_threads(threads)
+
+
 def _plan(config: Config, folder: RunFolder, record: dict[str, Any], device: str | None) -> Run:
     stored = find_stored(folder, record)
     if stored and stored.checkpoint.env_steps == 0 and not stored.damaged:
         stored = None  # There is nothing to lose, so a corrected config may take the folder.
     # Both before the user's modules are imported, since one that makes a tensor starts TensorFlow.
-    process.use_threads(threads_for(config, record if stored else {}))
+    set_up_compiler(config, record if stored else {})
     wanted = device or config.value("TaskParameters.device", "auto")
     with contextlib.suppress(UsageError):  # Building the graph refuses it, and says where it is.
         prepare_devices(wanted if isinstance(wanted, str) else "auto")

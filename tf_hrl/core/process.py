@@ -102,8 +102,17 @@ def library_versions() -> dict[str, str]:
 
 def processor() -> str:
     """The processor's model name."""
+    return _cpuinfo("model name") or platform.processor() or platform.machine()
+
+
+def processor_features() -> str:
+    """The processor's instruction sets, where the system lists them."""
+    return _cpuinfo("flags", "Features")
+
+
+def _cpuinfo(*fields: str) -> str:
     with contextlib.suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
+            if line.startswith(fields):
                 return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
+    return ""

@@ -132,6 +132,10 @@ class OutputPipeline(Stateful):
             fitted = IntegerRescale(*fitted.given)
         self.agent_space = fitted.prepare(self.agent_space)
         self.filters.append(fitted)
+        if type(fitted).__module__ == ActionFilter.__module__:
+            # Keras names a layer's operations otherwise in the call that builds it, and a resumed
+            # run would then not find its compiled program.
+            fitted.build(None)
 
     def _mask_columns(self) -> tf.Tensor:
         """[choices, elements]: where the environment's mask has the values of each choice."""

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from tf_hrl.core.errors import NonFiniteError
 from tf_hrl.core.tensors import Nest, Observation, as_count, compiled, flatten_rows
 from tf_hrl.core.variables import counter
 from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep, StepIf, StepStalledError
+from tf_hrl.xla import cache
 
 SECONDS_PER_CALL = 0.5
 _MAX_GROWTH = 4
@@ -42,7 +44,7 @@ class Loop:
         def unpack_and_react(packed: Nest, *arguments: tf.Tensor) -> tuple[Command, tf.Tensor]:
             return react(env.unpack(packed), *arguments)
 
-        self._steps_per_call = 1
+        self._steps_per_call, self._has_run = 1, False
         self._call: Callable[..., Any]
         if xla and not eager and meanwhile is None and (step_if := env.packed_step_from_xla()):
             self._react = unpack_and_react
@@ -70,7 +72,8 @@ class Loop:
         self._steps_per_call = 1
 
     def _take(self, steps: int, arguments: Sequence[tf.Tensor]) -> tuple[int, bool]:
-        with self._env.own_errors():
+        with self._env.own_errors(), nullcontext() if self._has_run else cache.first_call():
+            self._has_run = True
             taken, go_on = self._call(tf.constant(steps, tf.int64), *arguments)
             return int(taken), bool(go_on)
 

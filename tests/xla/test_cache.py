@@ -1,0 +1,78 @@
+import os
+
+import pytest
+
+from tests.commands import TINY, script, weights
+from tf_hrl.xla import cache
+
+
+def stored(folder):
+    return {path.name: path.stat().st_mtime_ns for path in folder.glob("*.pb")}
+
+
+def test_a_second_run_and_a_resumed_one_compile_nothing_and_end_alike(tmp_path, monkeypatch):
+    folder = tmp_path / 'a "cache"'
+    monkeypatch.setenv("TF_HRL_CACHE", str(folder))
+    (tmp_path / "tiny.gin").write_text(TINY)
+
+    def train(root, steps):
+        flags = ["--gin_file", "tiny.gin", "--root_dir", root, "--max_steps", steps]
+        done = script("train", *flags, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        return stored(folder / "programs")
+
+    first = train("first", 4)
+    assert len(first) >= 2  # training and evaluation
+    assert train("first", 8) == first
+
+    largest = max((folder / "programs").glob("*.pb"), key=lambda path: path.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:-100] + bytes(100))
+    rebuilt = train("second", 8)
+    assert [name for name in rebuilt if rebuilt[name] != first.get(name)] == [largest.name]
+    assert weights(tmp_path / "second") == weights(tmp_path / "first")
+
+
+def test_only_the_newest_whole_programs_stay(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_PROGRAMS", 4)
+    for age, name in enumerate(["ours_new", "ours_cut", "theirs", "ours_whole", "ours_old"]):
+        (tmp_path / f"{name}.pb").write_text(name)
+        os.utime(tmp_path / f"{name}.pb", (1000 - age, 1000 - age))
+    cache.seal(tmp_path, "ours")
+    (tmp_path / "ours_cut.pb").write_text("ours")
+    (tmp_path / "ours_new.sha1").unlink()
+    cache.tidy(tmp_path, "ours")
+    assert sorted(os.listdir(tmp_path)) == ["ours_whole.pb", "ours_whole.sha1", "theirs.pb"]
+
+
+@pytest.fixture
+def flags(monkeypatch, tmp_path):
+    """Turns the cache on, and gives what TensorFlow is then told."""
+    monkeypatch.setenv("TF_HRL_CACHE", str(tmp_path))
+    monkeypatch.setattr(cache, "_in_use", None)
+
+    def told(threads=1, given=""):
+        monkeypatch.setenv("TF_XLA_FLAGS", given)
+        cache.keep_programs(threads)
+        return os.environ["TF_XLA_FLAGS"]
+
+    return told
+
+
+def test_programs_are_kept_apart_by_threads_options_and_processor(flags, monkeypatch):
+    seen = [flags(), flags(threads=2)]
+    assert flags() == seen[0]
+    monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_max_isa=AVX")
+    seen.append(flags())
+    monkeypatch.setattr(cache, "processor_features", lambda: "sse")
+    assert len({*seen, flags()}) == 4
+
+
+def test_the_users_own_cache_and_a_folder_that_cannot_be_used_turn_it_off(
+    flags, monkeypatch, tmp_path
+):
+    own = "--tf_xla_persistent_cache_directory=elsewhere"
+    assert flags(given=own) == own
+    (tmp_path / "programs").write_text("a file")
+    assert flags() == ""
+    monkeypatch.setenv("TF_HRL_CACHE", "")
+    assert flags() == ""

@@ -1,0 +1,104 @@
+"""Keeps compiled programs on disk, so that a second run or a resumed one need not compile them.
+
+TensorFlow stores and finds the programs, by a hash of their code. This adds what that hash leaves
+out (the machine and the compiler's options), a checksum for each file, and a limit on their number.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import platformdirs
+import psutil
+import tensorflow as tf
+
+from tf_hrl.core.process import processor, processor_features
+from tf_hrl.xla import private
+
+MAX_PROGRAMS = 100
+_FLAG = "--tf_xla_persistent_cache"
+_ROOM_NEEDED = 2**30
+_NUMBERING_STRIDE = 2**16
+_in_use: tuple[Path, str] | None = None  # the folder, and this machine's prefix in it
+
+
+def keep_programs(threads: int) -> None:
+    """Turns the cache on for this process. Call it first: any use of `tf.config` fixes the flags.
+
+    TF_HRL_CACHE names the folder. If that is empty, or the folder cannot be used, nothing is kept.
+    """
+    global _in_use
+    name = os.environ.get("TF_HRL_CACHE", platformdirs.user_cache_dir("tf_hrl"))
+    given = os.environ.get("TF_XLA_FLAGS", "").strip()
+    if not name or _FLAG in given or (given and not given.startswith("--")):  # or a file's name
+        return
+    folder, prefix = Path(name).absolute() / "programs", _machine_key(threads)
+    with suppress(OSError):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if _can_write(folder):
+            tidy(folder, prefix)
+            quoted = re.sub(r'(["\\])', r"\\\1", str(folder))
+            os.environ["TF_XLA_FLAGS"] = (
+                f'{given} {_FLAG}_directory="{quoted}" {_FLAG}_prefix={prefix} '
+                f"{_FLAG}_device_types=CPU"
+            ).strip()
+            _in_use = folder, prefix
+
+
+@contextmanager
+def first_call() -> Iterator[None]:
+    """Goes around the call that traces and compiles a program that is worth keeping."""
+    # A program's hash covers its functions' names, which TensorFlow numbers from a counter that
+    # every eager tensor advances. Starting from a round number makes the names repeat.
+    while _in_use and private.uid and private.uid() % _NUMBERING_STRIDE:
+        pass
+    yield
+    if _in_use:
+        seal(*_in_use)
+
+
+def seal(folder: Path, prefix: str) -> None:
+    """Records the checksums of the programs that TensorFlow has just stored."""
+    for program in folder.glob(f"{prefix}*.pb"):
+        if not (checksum := program.with_suffix(".sha1")).exists():
+            with suppress(OSError):
+                checksum.write_bytes(_checksum(program))
+
+
+def tidy(folder: Path, prefix: str) -> None:
+    """Deletes all but the newest programs, and any of this machine's that fails its checksum."""
+    programs = sorted(folder.glob("*.pb"), key=lambda path: path.stat().st_mtime, reverse=True)
+    for age, program in enumerate(programs):
+        if age >= MAX_PROGRAMS or (program.name.startswith(prefix) and not _is_whole(program)):
+            program.unlink(missing_ok=True)
+    for checksum in folder.glob("*.sha1"):
+        if not checksum.with_suffix(".pb").exists():
+            checksum.unlink(missing_ok=True)
+
+
+def _is_whole(program: Path) -> bool:
+    checksum = program.with_suffix(".sha1")
+    return checksum.exists() and checksum.read_bytes() == _checksum(program)
+
+
+def _checksum(program: Path) -> bytes:
+    return hashlib.sha1(program.read_bytes(), usedforsecurity=False).hexdigest().encode()
+
+
+def _can_write(folder: Path) -> bool:
+    """TensorFlow fails the whole call if it cannot store the program."""
+    limit = getattr(psutil, "RLIMIT_FSIZE", None)
+    if limit is not None and psutil.Process().rlimit(limit)[0] != psutil.RLIM_INFINITY:
+        return False
+    return os.access(folder, os.W_OK) and shutil.disk_usage(folder).free > _ROOM_NEEDED
+
+
+def _machine_key(threads: int) -> str:
+    options = [os.environ.get(x) for x in ("XLA_FLAGS", "TF_XLA_FLAGS", "TF_ENABLE_ONEDNN_OPTS")]
+    build = tf.version.VERSION, tf.version.GIT_VERSION
+    about = build, processor(), processor_features(), threads, options
+    return hashlib.sha256(repr(about).encode()).hexdigest()[:16]
