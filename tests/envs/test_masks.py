@@ -132,7 +132,7 @@ def test_a_last_observation_needs_no_mask():
 def test_a_mask_that_reset_leaves_out_is_named():
     env = wheel("info", length=1, masks={0: None})
     place = env.reset(0)["observation"][0, 0]
-    with pytest.raises(UsageError, match="but its reset does not"):
+    with pytest.warns(RuntimeWarning, match="but its reset does not"):
         step(env, (int(place) + 1) % 4)
 
 

@@ -1,6 +1,7 @@
 """All that training asks of gymnasium environments, and its answer for those in this process."""
 
 import copy
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -169,9 +170,12 @@ class WrapperGroup(Simulators):
         """Resets one copy, and gives its observation as a batch of one."""
         member = self.members[row]
         if self._expects_no_mask and member.info.get(ACTION_MASK) is not None:
-            raise UsageError(
+            self._expects_no_mask = False
+            warnings.warn(
                 f"The environment's step gives {masks.FROM_INFO}, but its reset does not, so the "
-                "first action of an episode could not obey it. Return it from reset too."
+                "mask is ignored. Return it from reset too.",
+                RuntimeWarning,
+                stacklevel=1,
             )
         if self._seeds_once and seed is not None:
             seed = None if row in self._seeded else seed
