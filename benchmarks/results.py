@@ -103,7 +103,7 @@ def tables(presets: dict[str, Preset], root: Path) -> str:
                 bsuite[variant.label] = bsuite_row(summary)
     parts = [markdown_table([HEADING, *rows])]
     if missing:
-        parts.append(f"Not run: {', '.join(dict.fromkeys(missing))}.")
+        parts.append(f"Not in this table: {', '.join(dict.fromkeys(missing))}.")
     if bsuite:
         heading = ["Preset", "bsuite's rule met", "At episode", "Last share of bad episodes"]
         parts.append(markdown_table([heading, *bsuite.values()]))

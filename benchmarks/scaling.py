@@ -23,7 +23,7 @@ from tf_hrl.parallel.launcher import free_addresses
 from tf_hrl.report.tables import markdown_table
 
 RARE_LINES = "VisualizationParameters.log_every_steps = 1000000"
-WORKERS_PRESET, AVERAGE_EVERY = "bench_td3_pendulum16", 256
+WORKERS_PRESET = "bench_td3_pendulum16"
 
 
 class Row(NamedTuple):
@@ -123,31 +123,28 @@ def images(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
 
 
 def workers(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
-    teams = {
-        "one worker": (1, []),
-        "two, averaging gradients": (2, []),
-        f"two, averaging parameters every {AVERAGE_EVERY} updates": (
-            2,
-            [f"TaskParameters.average_every = {AVERAGE_EVERY}"],
-        ),
+    variants = {
+        "one process": (1, []),
+        "two processes": (2, []),
+        "two, averaging gradients": (2, ["train.average_gradients = True"]),
     }
     chiefs = []
-    for count, bindings in teams.values():
+    for count, bindings in variants.values():
         addresses = free_addresses(count)
-        team = [
+        members = [
             start_ours(
                 stack, WORKERS_PRESET, bindings, TF_CONFIG=Cluster(addresses, place).as_tf_config()
             )
             for place in range(count)
         ]
-        team[0].start_up()
-        for member, core in zip(team, itertools.cycle(CORES)):
+        members[0].start_up()
+        for member, core in zip(members, itertools.cycle(CORES)):
             member.pin([core])
-        chiefs.append(team[0])
+        chiefs.append(members[0])
     rates = median_rates(chiefs, args)
     return [
         Row(f"`{WORKERS_PRESET}`, {name}", f"{rate:,.0f} steps/s, {rate / rates[0]:.2f}×")
-        for name, rate in zip(teams, rates, strict=True)
+        for name, rate in zip(variants, rates, strict=True)
     ]
 
 

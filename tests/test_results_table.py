@@ -40,9 +40,9 @@ def test_the_table_is_rewritten_from_what_has_finished(tmp_path, monkeypatch):
     )
     assert lines[4].endswith("| 3,000 | 30 s | 9,000 | 77 s | 66 s |")
     assert lines[5].startswith("| flat: `flat` | `success_rate >= 0.9` | 0 of 5 |")
-    assert "Not run: `slow`." in lines
+    assert "Not in this table: `slow`." in lines
     assert any(line.startswith("| `deep` | 4 of 5 | 100, 101, 102, 103, never |") for line in lines)
 
     files["deep"].write_text(files["deep"].read_text() + "A.b = 2\n")
     assert main(["--table_only", *places]) == 0
-    assert "Not run: `deep`, `slow`." in page.read_text()
+    assert "Not in this table: `deep`, `slow`." in page.read_text()

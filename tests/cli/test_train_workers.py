@@ -18,6 +18,7 @@ from tf_hrl.parallel.launcher import free_addresses
 from tf_hrl.runs.checkpoints import Checkpoints
 
 CONFIG = f"""{TINY}
+TaskParameters.average_every = 1
 ScheduleParameters.improve_steps = 1000
 ScheduleParameters.steps_between_evaluation_periods = 20
 """

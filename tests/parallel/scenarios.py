@@ -179,6 +179,10 @@ def main():
         "interrupted": lead(workers, flat(workers), interrupted, average_every=4),
         "observed": lead(workers, flat(workers, learners=[Summing()]), observed, average_every=4),
         "planned": lead(workers, planning(workers), planned),
+        "automatic": [
+            lead(workers, graph, lambda x: x.collector.round_length, average_every="auto")
+            for graph in (flat(workers), flat(workers, ppo))
+        ],
         "drift": refusal(workers, flat(workers), drift),
         "own_optimizer": refusal(workers, flat(workers, Scripted), None) if workers.is_chief else 0,
     }

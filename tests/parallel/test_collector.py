@@ -84,9 +84,13 @@ def test_an_on_policy_level_learns_when_any_workers_rollout_is_full(seen):
     assert seen["on_policy"]["line"]["levels"][0]["updates"] == 2
 
 
-def test_a_state_from_between_meetings_goes_on_as_if_unbroken(seen):
+def test_a_state_from_within_a_round_goes_on_as_if_unbroken(seen):
     assert seen["interrupted"]["apart"]
     assert seen["interrupted"]["changed"] == seen["interrupted"]["differing"] == []
+
+
+def test_by_default_they_average_after_256_updates_or_one_rollout(seen):
+    assert seen["automatic"] == [256, 3]
 
 
 def test_weights_that_drift_apart_are_noticed(seen):

@@ -79,3 +79,10 @@ def test_a_crash_while_resuming_leaves_a_folder_that_still_has_it(writes, tmp_pa
         command("train", "--root_dir", root, "--max_steps", 60, "--eager")
     assert behaviours(load_settings(root)) == [1, OLD]
     assert RunFolder(root).read_record()["format_version"] == (2 if writes == 2 else 1)
+
+
+def test_processes_average_gradients_in_an_old_run_and_parameters_in_a_new_one():
+    assert load_settings(DATA / "two_workers/run").task().average_every is None
+    assert built(["td3"], ["train.workers = 2"]).task().average_every == "auto"
+    assert built(["td3"], ["train.average_gradients = True"]).task().average_every is None
+    assert built(["td3"], ["TaskParameters.average_every = 7"]).task().average_every == 7

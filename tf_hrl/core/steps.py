@@ -17,7 +17,7 @@ class StepUnit:
 
 
 class EnvironmentSteps(StepUnit):
-    """Real steps, summed over environments."""
+    """Environment steps, summed over environments."""
 
 
 class EnvironmentEpisodes(StepUnit):
@@ -25,14 +25,14 @@ class EnvironmentEpisodes(StepUnit):
 
 
 class TrainingSteps(StepUnit):
-    """Graph steps, which are runs of the top level, summed over environments."""
+    """Graph steps, summed over environments. One is the top level's step limit of its actions."""
 
 
 UNITS = (EnvironmentSteps, EnvironmentEpisodes, TrainingSteps)
 
 
 def as_step_unit(name: str, length: StepUnit | int) -> StepUnit:
-    """Reads a plain number as real steps."""
+    """Reads a plain number as environment steps."""
     if isinstance(length, StepUnit):
         return length
     return EnvironmentSteps(check_count(name, length, minimum=0))

@@ -86,7 +86,7 @@ class GraphManager:
         self.seconds: dict[str, float] = defaultdict(float)
         self.notes: list[str] = []
         self._collector: Collector | None = None
-        self._team: ParallelCollector | None = None  # the collector, if there are several workers
+        self._parallel: ParallelCollector | None = None  # the collector, if it is one of several
         self._evaluators: dict[StepUnit, Evaluator] = {}
         self._place = _SchedulePosition()
         self._callbacks: Sequence[Callback] = ()
@@ -118,12 +118,14 @@ class GraphManager:
             self.estimated_goals = chosen_goals(self.agents_params, self.levels)
             stack = Stack(self.levels, self.env_params.end_goal, self.check_goals_every_step)
             self.policy = Policy(stack)
-            self._team = (
+            self._parallel = (
                 ParallelCollector(stack, self.env_params, task, workers, self.stop)
                 if workers
                 else None
             )
-            self._collector = self._team or Collector(stack, self.env_params, task.seed, task.eager)
+            self._collector = self._parallel or Collector(
+                stack, self.env_params, task.seed, task.eager
+            )
             self._place, self._compiled, self._evaluators = _SchedulePosition(), False, {}
             self.notes = [note for part in (env, *self.levels) for note in part.notes]
             if self.schedule_params.evaluation_steps.num_steps and (
@@ -214,11 +216,11 @@ class GraphManager:
             self._callbacks, self._max_steps, self._stop_asked = (), math.inf, False
 
     def follow(self) -> None:
-        """What a worker other than the chief calls in place of `improve`."""
-        if self._team is None:
+        """In data-parallel training, what each process but the chief calls instead of `improve`."""
+        if self._parallel is None:
             raise UsageError("Only a graph that create_graph was given workers for can follow.")
         with self._doing("train"):
-            self._team.follow()
+            self._parallel.follow()
 
     def stop(self) -> None:
         """Makes `improve` return within about a second. Safe to call from a signal handler."""
@@ -231,13 +233,13 @@ class GraphManager:
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         """The inverse of `get_weights`."""
         self.notes += restore_weights(self.collector.stack, weights)
-        if self._team:
-            self._team.hand_out_weights()
+        if self._parallel:
+            self._parallel.hand_out_weights()
 
     def get_state(self) -> Arrays:
         """Everything that an exact resume needs."""
         place = {f"place/{name}": np.array(x) for name, x in asdict(self._place).items()}
-        others = self._team.others_state() if self._team else {}
+        others = self._parallel.others_state() if self._parallel else {}
         return take_snapshot(self.collector) | others | place
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> list[str]:
@@ -250,7 +252,7 @@ class GraphManager:
             started = bool(place.started)
             notes = restore_snapshot(collector, state, started)
             self._place = place
-            return notes + (self._team.restore_others(started, state) if self._team else [])
+            return notes + (self._parallel.restore_others(started, state) if self._parallel else [])
 
     def close(self) -> None:
         """Frees the environments."""
@@ -294,8 +296,8 @@ class GraphManager:
     def _finish(self) -> bool:
         for callback in self._callbacks:
             callback.on_finish(self)
-        if self._team:
-            self._team.settle()
+        if self._parallel:
+            self._parallel.settle()
         if (
             self.env_steps
             and self._steps_to_next_line(self.env_steps - self.collector.total_rows) > 1
@@ -352,8 +354,8 @@ class GraphManager:
 
     def _training_line(self) -> Line:
         episodes = sum(self.collector.count(EnvironmentEpisodes, x) for x in (False, True))
-        figures = as_line(self.collector.figures(), [level.name for level in self.levels])
-        return {"phase": "train", "env_steps": self.env_steps, "episodes": episodes} | figures
+        metrics = as_line(self.collector.figures(), [level.name for level in self.levels])
+        return {"phase": "train", "env_steps": self.env_steps, "episodes": episodes} | metrics
 
     def _evaluator(self, length: StepUnit) -> Evaluator:
         if length not in self._evaluators:

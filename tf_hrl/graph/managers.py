@@ -27,9 +27,10 @@ class HRLGraphManager(GraphManager):
         schedule_params: The lengths of the phases.
         vis_params: Logs and videos.
         consecutive_steps_to_run_each_level: The most actions that a level takes for one action of
-            the level above: one limit for all, or a list. None is no limit. The top's limit ends
-            nothing; it is the length of a graph step, by which the schedule counts.
-        preset_validation_params: The mark to meet.
+            the level above: one limit for all, or a list. None is no limit. The top level acts
+            until the episode ends. Its limit only sets how many of its actions count as one of the
+            schedule's `TrainingSteps`.
+        preset_validation_params: The pass mark, which also ranks evaluations.
         check_goals_every_step: Whether levels that stop at goals check them on every real step, as
             in Levy's HAC, and not just when one of their own actions completes.
     """

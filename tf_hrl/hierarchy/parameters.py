@@ -29,7 +29,7 @@ class AgentParameters:
         relabellers: What edits each sampled batch, in order.
         memory_size: How many actions the replay holds, over all environments.
         updates_per_step: Updates for each of the level's own actions. Fractions are kept exactly.
-        end_run_cond_fn: A `cond_fn` predicate that ends a run, asked after each of its actions.
+        end_run_cond_fn: A `cond_fn` predicate, asked after each action, that ends the turn.
         frozen: Whether the level only acts, without noise, and never changes.
         initial_weights: Weights and filter statistics to start from. `load_level` sets them.
         memory_on_host: Whether the replay stays in the host's memory, for one that is too large

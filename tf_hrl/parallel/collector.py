@@ -1,8 +1,8 @@
-"""Data-parallel training: each worker collects by itself, and all meet after a set number of steps.
+"""Data-parallel training: each process collects by itself, and they synchronise every few steps.
 
 Only the chief runs the schedule and the callbacks. It sends the others an order for each thing
-that needs them, so stops, evaluations and checkpoints are agreed by construction. Meetings fall on
-multiples of the round's length, wherever Python regains control.
+that needs them, so they always agree on stops, evaluations and checkpoints. They synchronise at
+multiples of `round_length`, however often Python regains control in between.
 """
 
 import time
@@ -36,12 +36,13 @@ from tf_hrl.training.snapshot import (
     with_prefix,
 )
 
-_MEETINGS_BETWEEN_CHECKS = 100
+_AUTO_UPDATES = 256
+_ROUNDS_BETWEEN_CHECKS = 100
 _NEVER = EnvironmentSteps(2**53)
 
 
 class ParallelCollector(Collector):
-    """One worker's collector. On the chief, its public methods act for the whole team."""
+    """One process's collector. On the chief, its public methods act for all processes."""
 
     def __init__(
         self,
@@ -95,19 +96,19 @@ class ParallelCollector(Collector):
                 _ORDERS[name](self, *arguments)
 
     def count(self, unit: type[StepUnit], heatup: bool) -> int:
-        """The sum over the workers, as of the last meeting."""
+        """The sum over the workers, as of the last synchronisation."""
         return int(self.team_counts.total.numpy()[int(heatup), UNITS.index(unit)])
 
     def figures(self) -> dict[str, float]:
         with self._together("figures"):
-            figures = super().figures()
+            metrics = super().figures()
             episodes = np.sum(self._workers.gather(self.agent_episodes.numpy().tolist()), axis=0)
             for level, total in zip(self.stack.levels, episodes, strict=True):
-                figures[f"{level.name}/episodes"] = int(total)
-            figures |= self._means(self.tally) | self._means(self.lifetime_tally)
+                metrics[f"{level.name}/episodes"] = int(total)
+            metrics |= self._means(self.tally) | self._means(self.lifetime_tally)
             for name, tally in self.level_tallies():
-                figures |= {f"{name}/{key}": x for key, x in self._means(tally).items()}
-        return figures
+                metrics |= {f"{name}/{key}": x for key, x in self._means(tally).items()}
+        return metrics
 
     def reset_figures(self) -> None:
         with self._together("reset_figures"):
@@ -118,7 +119,7 @@ class ParallelCollector(Collector):
             super().start(heatup)
 
     def run(self, until: StepUnit, heatup: bool, max_batched_steps: int) -> None:
-        """Takes rounds for a short while, stopping at the first meeting that reaches `until`."""
+        """Takes rounds for a short while, stopping after the first that reaches `until`."""
         arguments = (UNITS.index(type(until)), until.num_steps, heatup, max_batched_steps)
         with self._together("_run", *arguments):
             self._run(*arguments)
@@ -180,7 +181,7 @@ class ParallelCollector(Collector):
                 continue
             flags = tf.constant([time.monotonic() > deadline, self._workers.stop_wished])
             is_late, stop_wished = self._synchronize(flags).numpy()
-            if number % _MEETINGS_BETWEEN_CHECKS == 1:
+            if number % _ROUNDS_BETWEEN_CHECKS == 1:
                 sync.check_equal(self._workers, self._parameters_by_name())
             if stop_wished:
                 self._workers.stop_wished = True
@@ -189,22 +190,24 @@ class ParallelCollector(Collector):
                 return
 
     def _learn(self) -> tf.Tensor:
-        """With shared gradients, learning happens at meetings: XLA cannot compile an all-reduce."""
+        """Gradients are averaged when synchronising, since XLA cannot compile an all-reduce."""
         return super()._learn() if self._averages else tf.constant(True)
 
     def _steps_taken(self) -> int:
         return int(self.batched_steps.numpy())
 
-    def _steps_for(self, updates: int) -> int:
-        """The batched steps in which the level that learns most often takes about `updates`."""
-        rates, action_length = [], 1
+    def _steps_for(self, every: int | str) -> int:
+        """The batched steps until the first level has taken that many updates."""
+        updates, rollouts = (every, every) if isinstance(every, int) else (_AUTO_UPDATES, 1)
+        lengths: list[float] = []
+        action_length = 1
         for level in reversed(self.stack.levels):
             if level.learns and (rollout := level.agent.rollout_steps):
-                rates.append(1 / (rollout * action_length))
-            elif level.learns:
-                rates.append(level.parameters.updates_per_step * self.env.rows / action_length)
+                lengths.append(rollouts * rollout * action_length)
+            elif level.learns and (rate := level.parameters.updates_per_step * self.env.rows):
+                lengths.append(updates / (rate / action_length))
             action_length *= level.steps_limit or 1
-        return max(round(updates / (max(rates, default=0) or 1)), 1)
+        return max(round(min(lengths, default=updates)), 1)
 
     def _parameters_by_name(self) -> dict[str, tf.Variable]:
         return {
@@ -217,7 +220,7 @@ class ParallelCollector(Collector):
         totals: dict[str, Any] = {}
         for each in self._workers.gather({n: x.tolist() for n, x in tally.totals().items()}):
             totals |= {name: np.add(totals.get(name, 0), x) for name, x in each.items()}
-        return {name: float(total / n) for name, (total, n) in totals.items() if n}
+        return {name: float(total / n) for name, (total, n) in sorted(totals.items()) if n}
 
     def _check_alike(self) -> None:
         own: dict[str, Any] = {n: list(x.shape) for n, x in weight_variables(self.stack).items()}

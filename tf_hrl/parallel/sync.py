@@ -1,4 +1,4 @@
-"""What workers pool when they meet: counters, updates, parameters, statistics, experience."""
+"""What processes synchronise: counters, updates, parameters, statistics, experience."""
 
 import zlib
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,7 @@ from tf_hrl.training.trainer import Trainer
 
 
 class Reduction(Stateful):
-    """One subject of a meeting. Each worker makes an `offer`, and `accept`s the sum of them all."""
+    """One part of an all-reduce. Each process makes an `offer`, and `accept`s the sum of all."""
 
     def offer(self) -> list[tf.Tensor]:
         """This worker's terms."""
@@ -140,7 +140,7 @@ class SharedUpdates(Reduction):
 
 
 class SharedExperience(Reduction):
-    """Holds a level's actions back until the workers meet. Its learners then observe them all.
+    """Holds a level's actions until the next synchronisation, when its learners observe all.
 
     Every worker takes them in the same order, so whatever `observe` builds is the same on all.
     """

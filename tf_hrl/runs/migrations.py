@@ -54,7 +54,7 @@ def _since(version: int) -> list[Migration]:
 # What follows describes format 1. It is frozen, whatever becomes of the tuples that it lists.
 
 _FORMAT_1_SETTINGS: Settings = {
-    "train": {"confirm_best": False},
+    "train": {"confirm_best": False, "average_gradients": True},
     "EnvironmentParameters": {"reading_version": 1},
     "AgentParameters": {
         "reading_version": 1,

@@ -31,6 +31,8 @@ class TrainSettings:
             whatever their own parameters say. Such a run gets it if Python code makes those.
         confirm_best: Whether an evaluation becomes the best only if the best weights so far do no
             better on the same episodes. If not, the highest figure wins, however lucky.
+        average_gradients: Whether several processes average the gradient of every update, which is
+            slow, instead of their parameters now and then. `TaskParameters.average_every` wins.
     """
 
     graph_manager: GraphManager
@@ -44,6 +46,7 @@ class TrainSettings:
     task_parameters: TaskParameters = dataclasses.field(default_factory=TaskParameters)
     behaviour_version: Literal[1, 2] = 2
     confirm_best: bool = True
+    average_gradients: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**31:
@@ -61,7 +64,11 @@ class TrainSettings:
         """The task parameters with this run's seed, and with what the flags say."""
         bound = self.task_parameters
         return dataclasses.replace(
-            bound, seed=self.seed, device=device or bound.device, eager=eager or bound.eager
+            bound,
+            seed=self.seed,
+            device=device or bound.device,
+            eager=eager or bound.eager,
+            average_every=bound.average_every or (None if self.average_gradients else "auto"),
         )
 
 

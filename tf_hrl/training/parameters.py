@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 from tf_hrl.core.checks import check_count
 from tf_hrl.core.errors import UsageError
@@ -84,19 +84,20 @@ class TaskParameters:
         device: 'auto' (a GPU if there is one), 'cpu', 'gpu' or 'gpu:N'.
         eager: Whether to run the same code without compiling it, for debugging.
         apply_stop_condition: Whether training ends at the first evaluation that meets the mark.
-        average_every: Several workers learn apart, and average their parameters after about this
-            many updates. With None they average the gradient of every update.
+        average_every: In data-parallel training, each process learns by itself, and they average
+            their parameters after about this many updates. 'auto' is 256 updates, or one rollout of
+            an on-policy level if that is sooner. With None, `train.average_gradients` decides.
     """
 
     seed: int = 0
     device: str = "auto"
     eager: bool = False
     apply_stop_condition: bool = False
-    average_every: int | None = None
+    average_every: int | Literal["auto"] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "seed", check_count("The seed", self.seed, minimum=0))
-        if self.average_every is not None:
+        if self.average_every not in (None, "auto"):
             every = check_count("TaskParameters.average_every", self.average_every)
             object.__setattr__(self, "average_every", every)
 
