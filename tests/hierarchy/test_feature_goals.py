@@ -10,6 +10,7 @@ from tests import toys
 from tests.commands import command
 from tf_hrl.agents import AgentSpaces, DQNAgent, MultiGoalDQNAgent
 from tf_hrl.agents.multi_goal_dqn import GoalOutcomes
+from tf_hrl.agents.recurrence import Recurrence
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import spec
@@ -104,6 +105,8 @@ def test_experience_under_one_goal_teaches_the_values_of_all():
         agent.targets(batch._replace(annotations=()))
     with pytest.raises(UsageError, match="needs FeatureGoals or a GoalList"):
         LevelManager(AgentParameters(MultiGoalDQNAgent), KeyDoor())
+    with pytest.raises(UsageError, match="cannot be recurrent"):
+        MultiGoalDQNAgent(offered, recurrence=Recurrence())
     with pytest.raises(UsageError, match="AllGoals needs a list of goals"):
         LevelManager(AgentParameters(DQNAgent, relabellers=[AllGoals()]), KeyDoor())
 

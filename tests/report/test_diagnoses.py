@@ -26,6 +26,7 @@ CASES = {
     "idle": ({"level_0/updates": lambda t: 0}, "level_0 has not been updated"),
     "no signal": ({"return_mean": lambda t: 0.0}, "The task's reward tells the agent nothing"),
     "collapse": ({"success_rate": lambda t: float(t < 0.5)}, "The policy lost what it had learnt"),
+    "late success": ({"success_rate": lambda t: float(t == 1)}, None),
     "miss": ({"success_rate": lambda t: t / 2}, "No evaluation met the mark"),
 }
 

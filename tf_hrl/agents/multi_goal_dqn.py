@@ -40,7 +40,7 @@ class MultiGoalDQNAgent(DQNAgent):
                 f"{type(self).__name__} needs FeatureGoals or a GoalList as its level's "
                 f"in_action_space, and at most {LARGEST_TABLE:,} actions. Use DQNAgent."
             )
-        outputs = Discrete(self.goals * spaces.action_size)
+        outputs: Any = Discrete(self.goals * spaces.action_size)
         super().__init__(replace(spaces, action=outputs, choices=()), **settings)
         self.spaces = spaces
         if tf.nest.flatten(self.state_spec):

@@ -55,7 +55,7 @@ def complete_goal_spaces(
         run_length = None if index == 0 or None in spans else math.prod(spans)
         if run_length and agents[index - 1].planner is not None:
             run_length *= TURNS_TO_WAYPOINT
-        bounded = copy.copy(parameters.in_action_space)
+        bounded: Any = copy.copy(parameters.in_action_space)
         bounded.low, bounded.high = estimate_bounds(goals, rollout, run_length)
         estimated[level_name(index)] = (bounded.low, bounded.high)
         completed[index] = replace(parameters, in_action_space=bounded)

@@ -74,7 +74,8 @@ class DirectiveSpace(LevelPart):
 
     def names(self) -> list[str]:
         """What to call each directive, if they are a list."""
-        return [str(x) for x in range(self.space.n)] if isinstance(self.space, Discrete) else []
+        count = int(self.space.n) if isinstance(self.space, Discrete) else 0
+        return [str(index) for index in range(count)]
 
     def distance(self, achieved: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
         """How far each row is from its target."""

@@ -53,6 +53,7 @@ class FeatureGoals(DirectiveSpace):
     """
 
     has_goal = stop_at_goal = True
+    _entries: dict[str, Leaf]
 
     def __init__(
         self,
@@ -94,7 +95,7 @@ class FeatureGoals(DirectiveSpace):
                 "List some in FeatureGoals.goals."
             )
         ties = np.random.default_rng(seed).permutation(len(counts))
-        kept = np.sort(np.lexsort([ties, list(counts.values())])[: self.max_goals])
+        kept = np.sort(np.lexsort([ties, np.array([*counts.values()])])[: self.max_goals])
         chosen, found = copy.copy(self), list(counts)
         chosen.goals = [tuple(found[index]) for index in kept]
         return chosen
@@ -190,9 +191,9 @@ def _ranges(
         is_listed = np.isfinite(high - low) and (not is_box or high - low < most)
         values = np.linspace(low, high, int(min(high - low + 1, most))) if is_listed else seen
         return [(int(x), int(x)) for x in np.unique(np.round(values))]
-    ends = np.where(np.isfinite(declared), declared, (seen.min(), seen.max()))
+    first, last = np.where(np.isfinite(declared), declared, (seen.min(), seen.max()))
     # Rounded, so that the numbers written into a config are the ones in use.
-    cuts = dict.fromkeys(float(f"{x:.4g}") for x in np.linspace(*ends, _INTERVALS + 1)[1:-1])
+    cuts = dict.fromkeys(float(f"{x:.4g}") for x in np.linspace(first, last, _INTERVALS + 1)[1:-1])
     return list(itertools.pairwise([None, *cuts, None]))
 
 

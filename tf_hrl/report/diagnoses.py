@@ -78,7 +78,8 @@ def _no_signal(run: Run) -> Iterator[Finding]:
 
 def _collapse(run: Run) -> Iterator[Finding]:
     steps, values = run.series("eval", "success_rate")
-    if len(values) >= 2 * FEWEST_LINES and values.max() - _late(values) >= 0.5:
+    # The last value too, since a policy that has only just learnt is also low in the last quarter.
+    if len(values) >= 2 * FEWEST_LINES and values.max() - max(_late(values), values[-1]) >= 0.5:
         yield Finding(
             "The policy lost what it had learnt",
             f"Success was {values.max():.0%} at step {steps[values.argmax()]:,.0f}, and is "

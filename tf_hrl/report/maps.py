@@ -67,8 +67,8 @@ def _draw_floor(ax: Any, paths: Paths) -> None:
     if visits := paths.get("visits"):
         counts = np.ma.masked_equal(visits["counts"], 0)
         ax.pcolormesh(visits["x"], visits["y"], counts, cmap=_VISITS, norm=LogNorm(), zorder=-1)
-        label = "visited in training; darker is more often"
-        ax.plot([], [], "s", color=_VISITS(0.8), ms=10, label=label)
+        meaning = "visited in training; darker is more often"
+        ax.plot([], [], "s", color=_VISITS(0.8), ms=10, label=meaning)
     for kind, centres in paths.get("cells", {}).items():
         size = paths["cell_size"]
         for x, y in centres:

@@ -69,7 +69,7 @@ def render_page(groups: Sequence[Group], sections: Iterable[Section], notes: Seq
 
 def _overview(runs: Sequence[Run]) -> _Markup:
     heading = ["Run", "Seed", "State", "Steps", "Time", "Best evaluation", "Last", "Mark"]
-    heading.append("Exported at")
+    heading += ["Exported at", "On fresh episodes"]
     rows = [_tag("tr", *(_tag("th", text) for text in heading))]
     for run in runs:
         last, mark = run.lines[-1] if run.lines else {}, run.mark
@@ -85,6 +85,7 @@ def _overview(runs: Sequence[Run]) -> _Markup:
             number(values[-1]) if values.size else MISSING,
             MISSING if mark.threshold is None else f"at least {mark.threshold}",
             number(run.exported_step),
+            number((run.record.get("fresh_evaluation") or {}).get(mark.metric)),
         ]
         rows.append(_tag("tr", *(_tag("td", text) for text in cells)))
     return _tag("table", *rows)

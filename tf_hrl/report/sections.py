@@ -75,7 +75,7 @@ def _maps(maps: Sequence[tuple[str, Paths]]) -> Iterator[Section]:
 
 
 def _goals(maps: Sequence[tuple[str, Paths]]) -> Iterator[Section]:
-    lists = [(run, *each) for run, paths in maps for each in paths.get("goals", {}).items()]
+    lists = [(run, name, x) for run, paths in maps for name, x in paths.get("goals", {}).items()]
     for index, (run, level, figures) in enumerate(lists[:_MOST_GOAL_LISTS]):
         shown = {key: column for key, column in _GOAL_COLUMNS.items() if key in figures}
         columns = [(title, figures[key], form) for key, (title, form, _) in shown.items()]
