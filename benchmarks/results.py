@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tf_hrl.config.preset_headers import Preset, read_presets
 from tf_hrl.core.errors import UsageError
-from tf_hrl.report.tables import MISSING, duration, markdown_table, number
+from tf_hrl.report.tables import MISSING, markdown_table, number
 from tf_hrl.runs.files import write_text
 from tf_hrl.sweep import pool
 from tf_hrl.sweep.summary import Summary
@@ -26,10 +26,7 @@ HEADING = [
     "Seeds 0 to 4",
     "Interquartile mean [95%]",
     "Steps to mark",
-    "Time to mark",
     "Steps",
-    "Wall",
-    "CPU",
 ]
 SEEDS = range(5)
 NO_REPORT = {"train.report": False}
@@ -67,10 +64,7 @@ def row(summary: Summary, is_baseline: bool) -> list[str]:
         ", ".join(values.get(seed, "not run") for seed in SEEDS),
         summary.central_value(),
         number(summary.median("steps_to_mark")),
-        duration(summary.median("seconds_to_mark")),
         number(summary.median("env_steps")),
-        duration(summary.median("wall_seconds")),
-        duration(summary.median("cpu_seconds")),
     ]
 
 
