@@ -15,6 +15,7 @@ from tf_hrl.core.tensors import as_float
 from tf_hrl.core.variables import Stateful, named_variables
 from tf_hrl.networks.adam import Adam
 from tf_hrl.tf_util import copy, flat_grad, numel, var_shape
+from tf_hrl.xla.convolution import speed_up_convolutions
 from tf_hrl.xla.fusion import LARGE, optimization_barrier
 
 
@@ -39,6 +40,7 @@ class Network(Stateful):
         **adam_options: Any,
     ) -> None:
         layer(*example)
+        speed_up_convolutions(layer)
         self._run = partial(_infer, layer)
         self._scope = partial(_scope, layer)
         self._begin_update = partial(_Update, layer)

@@ -13,6 +13,12 @@ def optimization_barrier(x: tf.Tensor) -> tf.Tensor:
     return _barrier(x) if compiling_for_cpu() else x
 
 
+def materialized(x: tf.Tensor) -> tf.Tensor:
+    """`x`, with its floats laid out in the order of its axes."""
+    # XLA must move the floats into a vector. A matrix it would only give another layout.
+    return tf.reshape(optimization_barrier(tf.reshape(x, [-1])), x.shape)
+
+
 def compiling_for_cpu() -> bool:
     """Whether a function is being traced for XLA on a CPU, where barriers help and can be had."""
     if not (private.get_enclosing_xla_context and private.xla_optimization_barrier):

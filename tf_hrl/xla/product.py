@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tf_hrl.xla.fusion import LARGE, compiling_for_cpu, optimization_barrier
+from tf_hrl.xla.fusion import LARGE, compiling_for_cpu, materialized, optimization_barrier
 
 # Where a row's length is a multiple of this, a column falls on a few of the cache's sets.
 _CLASHING_LENGTH = 128
@@ -37,6 +37,4 @@ def _transposed(x: tf.Tensor) -> tf.Tensor:
     if x.shape[-1] % _CLASHING_LENGTH == 0:
         padded = tf.pad(x, [[0, 0]] * (x.shape.rank - 1) + [[0, _PADDING]])
         x = optimization_barrier(padded)[..., :-_PADDING]
-    x = tf.linalg.matrix_transpose(x)
-    # XLA must move the floats into a vector. A matrix it would only give another layout.
-    return tf.reshape(optimization_barrier(tf.reshape(x, [-1])), x.shape)
+    return materialized(tf.linalg.matrix_transpose(x))
