@@ -127,7 +127,7 @@ class GraphManager:
                 stack, self.env_params, task.seed, task.eager
             )
             self._place, self._compiled, self._evaluators = _SchedulePosition(), False, {}
-            self.notes = [note for part in (env, *self.levels) for note in part.notes]
+            self.notes = [*env.notes, *(note for level in self.levels for note in level.notes)]
             if self.schedule_params.evaluation_steps.num_steps and (
                 not workers or workers.is_chief
             ):

@@ -74,6 +74,7 @@ class LevelManager:
         name: How messages, logs and gin scopes name the level.
     """
 
+    carry_spec: Nest
     agent: Any = None
     _loads_weights = True
 
@@ -291,7 +292,7 @@ class LevelManager:
         )
         self.output = OutputPipeline(action_space, outputs, version, self.mask_name is not None)
         self.output_spec = self.output.spec
-        self.carry_spec: Nest = self.input.state_spec
+        self.carry_spec = self.input.state_spec
 
     def _build_agent(self) -> None:
         make_agent = self.parameters.agent

@@ -186,7 +186,7 @@ def _own_parameters(configurable: Configurable, passed: float) -> Iterator[str]:
     """Those that can be bound. Not a base class's, since the subclass may supply them."""
     target = configurable.target
     is_class = inspect.isclass(target)
-    signature = inspect.signature(target.__init__ if is_class else target)  # type: ignore[misc]
+    signature = inspect.signature(target.__init__ if is_class else target)
     for place, each in enumerate(list(signature.parameters.values())[is_class:]):
         known = configurable.parameters.get(each.name)
         is_free = each.kind is each.KEYWORD_ONLY or place >= passed

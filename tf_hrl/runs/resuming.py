@@ -42,7 +42,9 @@ class Resumption:
 
     def check(self, folder: RunFolder) -> list[str]:
         """Refuses a setting that the user has changed. Returns notes on the others."""
-        refused, retuned, left_out = [], [], []
+        refused: list[Difference] = []
+        retuned: list[Difference] = []
+        left_out = []
         for each in differences(self.stored, self.wanted):
             is_estimate = each.stored and each.stored.target in self.record.get("estimated", ())
             if is_estimate and each.now is None:

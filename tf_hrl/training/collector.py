@@ -122,7 +122,8 @@ class Collector(Stateful):
 
     def level_tallies(self) -> list[tuple[str, RunningMeans]]:
         """The metrics of each level's agent and learners, with that level's name."""
-        return [(name, x.tally) for name, x in (*self.trainers.items(), *self.learners.items())]
+        tallies = [(name, x.tally) for name, x in self.trainers.items()]
+        return tallies + [(name, x.tally) for name, x in self.learners.items()]
 
     def reset_figures(self) -> None:
         """Starts the means of the next line of metrics."""

@@ -46,7 +46,7 @@ class Recorder(Stateful):
                 segment = Segment(self._below.view_spec, lower_goal, self._below.action_spec)
             elif needs_path:
                 segment = Segment({}, lower_goal, ())
-            limit = self._below.steps_limit
+            limit = self._below.steps_limit or 0  # Without one, no segment is asked for.
             segment = tf.nest.map_structure(lambda s: spec(limit, *s.shape, dtype=s.dtype), segment)
             lower_run = LowerRun(lower_goal, lower_goal, flag, spec(dtype=tf.int64), flag, segment)
         notes = specs_of(explorer.held.read().annotations)

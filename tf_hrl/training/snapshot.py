@@ -145,7 +145,7 @@ def _variables(collector: Collector) -> dict[str, tf.Variable]:
 
 
 def _rings(collector: Collector) -> dict[int, Ring]:
-    owners = (*collector.trainers.values(), *collector.learners.values())
+    owners: list[Any] = [*collector.trainers.values(), *collector.learners.values()]
     return {id(ring.items): ring for x in owners if x.memory for ring in x.memory.rings()}
 
 
