@@ -132,7 +132,10 @@ def train(task: Task, seed: int, variant: str, extra: list[str]) -> dict[str, An
 def cell(result: dict[str, Any] | None) -> str:
     if result is None:
         return "not run"
-    return f"{result['steps'] / 1000:g}k" if result["met"] else f"no ({max(result['curve']):.3g})"
+    if result["met"]:
+        return f"{result['steps'] / 1000:g}k"
+    best = max(result["curve"])
+    return f"no ({best:,.{0 if abs(best) >= 10 else 2}f})"
 
 
 def table(results: dict[str, Any]) -> str:
