@@ -115,7 +115,14 @@ def test_it_makes_one_copy_plays_legal_moves_and_tries_the_presets(run):
     report = run(Picky, presets=True, limit=10)
     assert "Mask action_masks(), which allowed 2 of 5 choices" in report
     assert "Rewards 1 a step, 10 an episode" in report
-    assert fitting(report) == ["bootstrapped_dqn", "dqn", "ppo"]
+    assert fitting(report) == [
+        "bootstrapped_dqn",
+        "dqn",
+        "hdqn",
+        "ppo",
+        "recurrent_dqn",
+        "recurrent_ppo",
+    ]
     assert re.search(r"^ td3 no: .*TD3Agent", report, re.MULTILINE)
     assert (Picky.made, ordinary_envs.Exclusive.taken) == (1, False)
 
@@ -123,7 +130,16 @@ def test_it_makes_one_copy_plays_legal_moves_and_tries_the_presets(run):
 def test_a_goal_environment_shows_its_contract_and_fits_the_hierarchies(run):
     report = run(f"{CASES}:Reach-v0", presets=True)
     assert "with compute_reward, given the step's info; it gave every step's reward" in report
-    assert fitting(report) == ["hac", "her", "hiro", "planner", "ppo", "sac", "td3"]
+    assert fitting(report) == [
+        "hac",
+        "her",
+        "hiro",
+        "planner",
+        "ppo",
+        "recurrent_ppo",
+        "sac",
+        "td3",
+    ]
 
 
 def test_a_broken_goal_contract_is_reported(run):

@@ -14,6 +14,7 @@ from tf_hrl.config.resolving import plan_config
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.graph.building import build_levels, complete_goal_spaces
 from tf_hrl.graph.graph_manager import GraphManager
+from tf_hrl.hierarchy.feature_goals import FeatureGoals
 from tf_hrl.hierarchy.goals import GoalSpace
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.parameters import AgentParameters
@@ -56,7 +57,7 @@ def try_config(graph: GraphManager, env: BatchedEnvironment) -> Fit:
 
 
 def _for_trial(parameters: AgentParameters, env: BatchedEnvironment) -> AgentParameters:
-    """With a small replay buffer, and with no goal bounds left to estimate from more episodes."""
+    """With a small replay buffer, and with no goals or bounds left to estimate from more episodes."""
     goals = parameters.in_action_space
     if isinstance(goals, GoalSpace) and (fitted := goals.fitted(env)).space is None:
         low, high = fitted.known_bounds()
@@ -64,5 +65,8 @@ def _for_trial(parameters: AgentParameters, env: BatchedEnvironment) -> AgentPar
         goals = copy.copy(goals)
         goals.low = low.tolist()
         goals.high = np.where(np.isfinite(high), high, np.maximum(low, 0) + 1).tolist()
+    if isinstance(goals, FeatureGoals) and goals.goals is None:
+        goals = copy.copy(goals)
+        goals.goals = [(entry, 0, None, 0) for entry in goals.fitted(env).entries]
     size = min(parameters.memory_size, _TRIAL_MEMORY_SIZE)
     return dataclasses.replace(parameters, in_action_space=goals, memory_size=size)

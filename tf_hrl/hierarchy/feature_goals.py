@@ -53,7 +53,7 @@ class FeatureGoals(DirectiveSpace):
     """
 
     has_goal = stop_at_goal = True
-    _entries: dict[str, Leaf]
+    entries: dict[str, Leaf]
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class FeatureGoals(DirectiveSpace):
     def fitted(self, env: BatchedEnvironment) -> Self:
         """A copy fitted to `env`. Its `space` is None if the goals still have to be chosen."""
         fitted = super().fitted(env)
-        fitted._entries = {entry_name(leaf.path): leaf for leaf in self._candidates(env)}
+        fitted.entries = {entry_name(leaf.path): leaf for leaf in self._candidates(env)}
         if self.goals is not None:
             fitted._set_goals(self.goals)
         return fitted
@@ -77,7 +77,7 @@ class FeatureGoals(DirectiveSpace):
         """A copy of a fitted one whose `goals` come from a random rollout's `observations`."""
         counts: dict[_Goal, int] = {}
         patterns = set()
-        for entry, leaf in self._entries.items():
+        for entry, leaf in self.entries.items():
             values = joined(observations, [leaf]).numpy().T
             for element, declared in enumerate(
                 zip(*map(np.ravel, useful_bounds(leaf.space)), strict=True)
@@ -113,7 +113,7 @@ class FeatureGoals(DirectiveSpace):
 
     def achieved(self, observation: Nest) -> tf.Tensor:
         """1 for each goal that is met, and otherwise 0."""
-        x = tf.gather(joined(observation, self._entries.values()), self._columns, axis=1)
+        x = tf.gather(joined(observation, self.entries.values()), self._columns, axis=1)
         met = as_float((self._low <= x) & (x <= self._high))
         return tf.pad(met, [[0, 0], [0, int(self.task_goal)]])
 
@@ -158,7 +158,7 @@ class FeatureGoals(DirectiveSpace):
     def _set_goals(self, goals: Sequence[Sequence[Any]]) -> None:
         if len(goals) == 0:
             raise UsageError("FeatureGoals.goals is empty. List some, or use None.")
-        sizes = {entry: size_of([leaf]) for entry, leaf in self._entries.items()}
+        sizes = {entry: size_of([leaf]) for entry, leaf in self.entries.items()}
         self._goals = [_checked(goal, sizes) for goal in goals]
         starts = dict(zip(sizes, itertools.accumulate([0, *sizes.values()]), strict=False))
         self._columns = np.array([starts[goal.entry] + goal.element for goal in self._goals])
@@ -167,7 +167,7 @@ class FeatureGoals(DirectiveSpace):
         self.space = spaces.Discrete(self.size)
 
     def _element_name(self, goal: _Goal) -> str:
-        shape = self._entries[goal.entry].shape
+        shape = self.entries[goal.entry].shape
         index = ", ".join(map(str, np.unravel_index(goal.element, shape))) if shape else ""
         return f"{goal.entry}[{index}]" if index else goal.entry
 
