@@ -40,8 +40,9 @@ class Contender:
         self, python: Any, script: str, settings: Mapping[str, Any], **variables: str
     ) -> None:
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 (it lives until `close`)
-        # Start-up is timed as users see it, with Python's bytecode cached.
-        variables = {"PYTHONPATH": str(REPOSITORY), "PYTHONDONTWRITEBYTECODE": ""} | variables
+        # Start-up is that of a config's first run: bytecode is cached, and XLA's programs are not.
+        usual = {"PYTHONPATH": str(REPOSITORY), "PYTHONDONTWRITEBYTECODE": "", "TF_HRL_CACHE": ""}
+        variables = usual | variables
         self._began = time.perf_counter()
         self.process = subprocess.Popen(
             [python, CONTENDERS / script, json.dumps(settings)],

@@ -8,6 +8,7 @@ import argparse
 import itertools
 import statistics
 import sys
+import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from typing import NamedTuple
@@ -63,12 +64,15 @@ def collection(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
 
 
 def first_step(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
-    contender = start_ours(stack, "hiro_point_maze")
+    cache = stack.enter_context(tempfile.TemporaryDirectory())
+    contender = start_ours(stack, "hiro_point_maze", TF_HRL_CACHE=cache)
     seconds, peak = contender.start_up(), contender.last["megabytes"]
+    again = start_ours(stack, "hiro_point_maze", TF_HRL_CACHE=cache).start_up()
     return [
         Row(
             "`hiro_point_maze`, command to first update", f"{seconds:.1f} s", "20 s", seconds <= 20
         ),
+        Row("The same on a second run, with its compiled programs kept", f"{again:.1f} s"),
         Row("Its peak memory by then", f"{peak:,.0f} MB", "1,500 MB", peak <= 1500),
         Row("Its training rate", f"{median_rates([contender], args)[0]:,.0f} steps/s"),
     ]

@@ -57,7 +57,7 @@ def try_config(graph: GraphManager, env: BatchedEnvironment) -> Fit:
 
 
 def _for_trial(parameters: AgentParameters, env: BatchedEnvironment) -> AgentParameters:
-    """With a small replay buffer, and with no goals or bounds left to estimate from more episodes."""
+    """With a small replay buffer, and no goals or bounds left to estimate from more episodes."""
     goals = parameters.in_action_space
     if isinstance(goals, GoalSpace) and (fitted := goals.fitted(env)).space is None:
         low, high = fitted.known_bounds()
