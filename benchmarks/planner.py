@@ -19,10 +19,11 @@ from tf_hrl.sweep.summary import Summary
 from tf_hrl.sweep.trials import Trial, Variant, fingerprint, parse_seeds, trials_of
 
 SEEDS = range(10)
+ESTIMATION_STEPS = 2000  # taken before training, by every preset that has a goal space
 
 
 class Task(NamedTuple):
-    """An environment, the steps allowed, and the success rate to reach."""
+    """An environment, the steps of training, and the success rate to reach."""
 
     env: str
     steps: int
@@ -62,7 +63,7 @@ def row(task: Task, preset: str, root: Path) -> list[str]:
     met = f"{summary.passes} of {len(values)}" if values else "not run"
     return [
         f"`{task.env}`",
-        f"{task.steps:,}",
+        f"{task.steps + ESTIMATION_STEPS * (preset != 'her'):,}",
         str(task.mark),
         f"`{preset}`",
         met,

@@ -24,5 +24,5 @@ def test_seeds_run_one_after_another_and_the_table_shows_each(tmp_path, monkeypa
 
     assert main(["--rows", "0", "--seeds", "0,3", *places]) == 0
     assert asked == [(0, "planner"), (0, "her"), (3, "planner"), (3, "her")]
-    assert "| 30,000 | 0.9 | `planner` | 1 of 2 | 0: 1, 3: 0 |" in page.read_text()
-    assert "| 75,000 | 0.9 | `planner` | not run |" in page.read_text()
+    assert "| 32,000 | 0.9 | `planner` | 1 of 2 | 0: 1, 3: 0 |" in page.read_text()
+    assert "| 77,000 | 0.9 | `planner` | not run |" in page.read_text()
