@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 
 import hypothesis
 
@@ -19,6 +20,9 @@ for name, value in {
     "SDL_AUDIODRIVER": "dummy",
 }.items():
     os.environ.setdefault(name, value)
+
+# A shell starts a background job with Ctrl-C ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 hypothesis.settings.register_profile(
     "repeatable",

@@ -87,6 +87,7 @@ def assert_same_run(resumed, unbroken):
         assert weights(resumed, which) == weights(unbroken, which)
 
 
+@pytest.mark.slow
 def test_after_a_crash_on_a_tensor_task(tmp_path, monkeypatch, capsys):
     unbroken, resumed = tmp_path / "unbroken", tmp_path / "resumed"
 

@@ -155,6 +155,7 @@ def test_a_refused_config_stops_the_sweep_with_its_message(tmp_path, capsys, mon
     assert [path.name for path in tmp_path.glob("td3/*")] == ["seed0.json"]
 
 
+@pytest.mark.slow
 def test_a_real_sweep_is_stopped_resumed_and_judged(tmp_path, capsys, monkeypatch):
     (tmp_path / "tiny.gin").write_text(TINY_HIERARCHY)
     root = tmp_path / "sweep[1] *? 100%s é"

@@ -85,6 +85,7 @@ def test_a_process_that_hangs_is_ended_but_has_longer_to_start(monkeypatch):
         batch(Fragile, processes=2, process_timeout=0.001)
 
 
+@pytest.mark.slow
 def test_a_run_whose_process_died_says_so_once_and_resumes_to_the_same_weights(
     tmp_path, capsys, monkeypatch
 ):

@@ -1,4 +1,4 @@
-"""Coach's recorded event orders, replayed through the compiled loop."""
+"""Coach's recorded event orders, replayed through the training loop."""
 
 import json
 from pathlib import Path
@@ -35,8 +35,8 @@ OUR_PHASES = {
 
 
 @pytest.fixture(scope="module")
-def compiled_graph():
-    """Compiles once for each list of limits, and rewinds that graph for each case."""
+def shared_graph():
+    """Builds once for each list of limits, and rewinds that graph. Only the first is compiled."""
     built = {}
 
     def get(case):
@@ -44,7 +44,7 @@ def compiled_graph():
         if limits not in built:
             # Goals 100 steps ahead are never reached, so the cases without stopping fit too.
             levels = toys.scripted_levels(case["offsets"], stop_at_goal=True)
-            graph = toys.build(levels, toys.Counter, limits, eager=False)
+            graph = toys.build(levels, toys.Counter, limits, eager=bool(built))
             built[limits] = graph, graph.get_state()
         assert case["stop_at_goal"] or min(case["offsets"]) > case["episode_length"]
         graph, start = built[limits]
@@ -58,8 +58,8 @@ def compiled_graph():
 
 
 @golden.each([{"id": case["name"], **case} for case in golden.cases("level_traces")])
-def test_levels_take_turns_as_in_coach(case, compiled_graph):
-    graph = compiled_graph(case)
+def test_levels_take_turns_as_in_coach(case, shared_graph):
+    graph = shared_graph(case)
     graph.train_and_act(EnvironmentEpisodes(case["episodes"]))
 
     depths = range(len(graph.levels))

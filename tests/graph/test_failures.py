@@ -119,7 +119,7 @@ def test_actions_that_no_agent_can_take(actions, message):
 
 
 def test_a_replay_that_cannot_fit_is_refused_with_its_size():
-    with pytest.raises(UsageError, match=r"level_0: The replay needs 32,000.0 GB.*memory_size"):
+    with pytest.raises(UsageError, match=r"The replay would take 32,000.0 GB.*memory_size"):
         toys.build([toys.level(toys.Scripted, memory_size=1e12)], toys.Counter)
 
 

@@ -175,6 +175,7 @@ def test_her_scores_new_goals_with_the_environments_compute_reward(takes_batches
     assert np.mean(goal != 9) == pytest.approx(0.6, abs=0.08)
 
 
+@pytest.mark.slow
 def test_hac_compiles_over_a_gymnasium_goal_environment_and_learns_what_eager_does():
     def weights(eager):
         top = [HindsightActions(), HindsightGoals(), SubgoalTesting(0.5), BoundedQ()]

@@ -45,7 +45,8 @@ def pair(manager, worker, eager=True):
         ("td3", "sac", True),
         ("sac", "dqn", True),
         ("dqn", "ppo", True),
-        ("ppo", "bootstrapped", False),
+        ("ppo", "bootstrapped", True),
+        pytest.param("ppo", "bootstrapped", False, marks=pytest.mark.slow),
         ("bootstrapped", "td3", True),
     ],
 )

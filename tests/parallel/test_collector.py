@@ -12,6 +12,8 @@ import pytest
 from tf_hrl.parallel.cluster import Cluster
 from tf_hrl.parallel.launcher import free_addresses
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def seen():

@@ -93,6 +93,7 @@ def test_another_format_is_refused(capsys):
     assert ".gif or .mp4" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_videos_of_training_change_nothing_and_evaluate_makes_one_too(tmp_path, capsys):
     (tmp_path / "maze.gin").write_text(MAZE)
     plain, filmed = tmp_path / "plain", tmp_path / "filmed"

@@ -28,9 +28,11 @@ def at_step(step):
 
 
 def contents(checkpoint):
-    return repr(
-        {**vars(checkpoint), "state": {k: np.asarray(v) for k, v in checkpoint.state.items()}}
-    )
+    arrays = {
+        field: {name: np.asarray(x) for name, x in getattr(checkpoint, field).items()}
+        for field in ("state", "weights", "best_weights")
+    }
+    return repr(vars(checkpoint) | arrays)
 
 
 @pytest.fixture

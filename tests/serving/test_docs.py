@@ -37,6 +37,7 @@ def saved_model_cli_run(flags):
     saved_model_cli.run_saved_model_with_feed_dict(*model, inputs, flags["--outdir"], False)
 
 
+@pytest.mark.slow
 def test_the_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names, url = {}, "no server yet"

@@ -66,11 +66,13 @@ def second_device():
     return json.loads(subprocess.check_output(line, cwd=root, timeout=600))
 
 
+@pytest.mark.slow
 def test_every_variable_lands_on_the_chosen_device(second_device):
     assert second_device[0]["variables"] > 50
     assert second_device[0]["elsewhere"] == []
 
 
+@pytest.mark.slow
 def test_replay_alone_can_stay_on_the_host_and_the_same_is_learnt(second_device):
     on_device, on_host = second_device
     ring = "trainers/level_1/memory/ring/"

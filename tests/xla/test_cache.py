@@ -10,6 +10,7 @@ def stored(folder):
     return {path.name: path.stat().st_mtime_ns for path in folder.glob("*.pb")}
 
 
+@pytest.mark.slow
 def test_a_second_run_and_a_resumed_one_compile_nothing_and_end_alike(tmp_path, monkeypatch):
     folder = tmp_path / 'a "cache"'
     monkeypatch.setenv("TF_HRL_CACHE", str(folder))

@@ -20,6 +20,7 @@ print(os.environ["XLA_FLAGS"])
 """
 
 
+@pytest.mark.slow
 def test_later_programs_are_ordered_for_memory_and_the_users_flags_are_kept(tmp_path):
     flags = f"--xla_dump_to={tmp_path}"
     printed = subprocess.check_output(
