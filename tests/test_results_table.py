@@ -38,7 +38,7 @@ def test_the_table_is_rewritten_from_what_has_finished(tmp_path, monkeypatch):
     assert lines[4].startswith(
         "| **`deep`** | `success_rate >= 0.9` | 4 of 5 | 1, 1, 1, 1, 0 | 1 ["
     )
-    assert lines[4].endswith("| 3,000 | 30 s | 9,000 | 77 s | 66 s |")
+    assert lines[4].endswith("| 3,000 | 9,000 |")
     assert lines[5].startswith("| flat: `flat` | `success_rate >= 0.9` | 0 of 5 |")
     assert "Not in this table: `slow`." in lines
     assert any(line.startswith("| `deep` | 4 of 5 | 100, 101, 102, 103, never |") for line in lines)

@@ -35,12 +35,12 @@ def test_the_tutorial_leads_to_a_served_policy(tmp_path, monkeypatch, capsys):
                 exec(block.replace(DOCUMENTED_URL, url), names := {})
                 endings.append(names["observation"])
                 continue
-            ((_, name, *flags),) = commands(block)
-            if name == "serve":
-                folder = dict([flags])["--model_dir"]
-                url = stack.enter_context(running_server(find_policy_dir(folder)))
-            else:
-                assert main([name, *flags, *BRIEFLY[name]]) == 0
+            for _, name, *flags in commands(block):
+                if name == "serve":
+                    folder = dict([flags])["--model_dir"]
+                    url = stack.enter_context(running_server(find_policy_dir(folder)))
+                else:
+                    assert main([name, *flags, *BRIEFLY[name]]) == 0
 
     in_python, over_http = endings
     np.testing.assert_allclose(over_http, in_python, atol=1e-4)
