@@ -25,12 +25,12 @@ BRIEFLY = {
 def test_the_tutorial_leads_to_a_served_policy(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    (_, environment), (_, config), *steps = code_blocks("tutorial.md")
+    (_, environment), check, (_, config), *steps = code_blocks("tutorial.md")
     Path("harbour.py").write_text(environment)
     Path("harbour.gin").write_text(config)
     url, endings = "no server yet", []
     with ExitStack() as stack:
-        for language, block in steps:
+        for language, block in [check, *steps]:
             if language == "python":
                 exec(block.replace(DOCUMENTED_URL, url), names := {})
                 endings.append(names["observation"])

@@ -1,5 +1,6 @@
 """What has nothing to do with the goal survives its relabelling."""
 
+import sys
 from functools import partial
 
 import pytest
@@ -7,6 +8,8 @@ import tensorflow as tf
 
 from tests import toys
 from tests.envs.simulators import Cliff
+from tf_hrl.core.errors import UserEnvironmentError
+from tf_hrl.envs.host.goal_terms import GoalTracker
 from tf_hrl.hierarchy import GoalSpace, HindsightGoals
 
 
@@ -37,6 +40,32 @@ def test_a_crash_costs_and_ends_the_same_under_any_goal(goal, rewards, terminals
     graph = toys.build([hindsight()], Cliff)
     graph.train_and_act(2)
     assert scored_for(graph, goal) == (rewards, terminals)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="XLA calls Python only on Linux")
+def test_relabelled_goals_are_scored_inside_the_loops_one_program(monkeypatch):
+    def trained(eager):
+        level = toys.level("td3", relabellers=[HindsightGoals()])
+        graph = toys.build([level], Cliff, eager=eager)
+        graph.heatup(6)
+        graph.train_and_act(4)
+        return graph
+
+    graph, plain = trained(eager=False), trained(eager=True)
+    (traced,) = graph.collector.loop.program._list_all_concrete_functions()
+    assert "PyFunc" not in str(traced.graph.as_graph_def())
+    loss, wanted = (x.collector.figures()["level_0/loss"] for x in (graph, plain))
+    assert loss == pytest.approx(wanted, rel=1e-4)
+
+    # The step itself is scored one row at a time, so only an update fails.
+    score, before = GoalTracker.score, graph.env_steps
+    failing = lambda self, goals, *rest: score(self, goals, *rest) if len(goals) == 1 else 1 / 0  # noqa: E731
+    monkeypatch.setattr(GoalTracker, "score", failing)
+    with pytest.raises(UserEnvironmentError, match="ZeroDivisionError"):
+        graph.train_and_act(10)
+    assert graph.env_steps == before + 1
+    monkeypatch.undo()
+    graph.train_and_act(2)
 
 
 def test_a_manager_keeps_what_each_step_of_its_action_paid_beside_the_goal():

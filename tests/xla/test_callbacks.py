@@ -55,9 +55,8 @@ def test_a_loop_calls_when_asked_and_the_function_may_keep_its_arguments():
 def test_a_failure_is_reported_to_the_program_and_raised_once_afterwards(function, error):
     callback, program = program_of(function, [], [spec(2)])
     assert not program(tf.constant(True))[0]
-    with pytest.raises(error):
-        callback.raise_if_failed()
-    callback.raise_if_failed()
+    assert isinstance(callback.take_error(), error)
+    assert callback.take_error() is None
 
 
 def test_an_input_of_another_size_is_refused():

@@ -130,8 +130,12 @@ class BatchedEnvironment(Stateful, ABC):
     def step(self, command: Command, meanwhile: Callable[[], Any] | None = None) -> EnvStep:
         """Carries out a command, and runs `meanwhile` at the same time where that is possible."""
 
+    def can_be_called_from_xla(self) -> bool:
+        """Whether an XLA program can call Python for its step and its `compute_reward`."""
+        return False
+
     def packed_step_from_xla(self) -> StepIf | None:
-        """A `packed_step` that calls Python from inside an XLA program, if there can be one."""
+        """Such a `packed_step`, or None. From then on, `compute_reward` too is traced that way."""
         return None
 
     def packed_step(self, command: Command, meanwhile: Callable[[], Any] | None = None) -> Nest:

@@ -164,8 +164,10 @@ class Collector(Stateful):
         """Compiles as much into one XLA program as the calls to the host allow."""
         self._eager = eager
         overlap = self._parameters.overlap and not self.env.in_graph
-        learns_on_host = any(trainer.needs_host for trainer in self.trainers.values())
         stores_in_xla = not any(trainer.memory_on_host for trainer in self.trainers.values())
+        learns_on_host = any(trainer.needs_host for trainer in self.trainers.values())
+        if learns_on_host and stores_in_xla and not overlap:
+            learns_on_host = not self.env.can_be_called_from_xla()
         learn = compiled(self._learn, eager, xla=not learns_on_host)
         # Where one level's learning calls the host, the others' is still compiled.
         self._train = {

@@ -34,7 +34,7 @@ def call_python(function: Callable[..., Any], inputs: Any, types: Sequence[tf.DT
 class XlaCallback:
     """A function from arrays to arrays, which XLA calls without leaving its program.
 
-    It runs on any of XLA's threads. What it raises waits for `raise_if_failed`, because ending
+    It runs on any of XLA's threads. What it raises waits for `take_error`, because ending
     the program would leave its variables half written.
     """
 
@@ -68,11 +68,10 @@ class XlaCallback:
         returned, *results = ffi.custom_call(_TARGET, operands, specs)
         return returned, results
 
-    def raise_if_failed(self) -> None:
-        """Raises, once, what the function last raised."""
+    def take_error(self) -> BaseException | None:
+        """Gives, once, what the function last raised."""
         error, self._error = self._error, None
-        if error is not None:
-            raise error
+        return error
 
     def answer(self, inputs: Sequence[int], results: Sequence[int]) -> bool:
         """Calls the function on the buffers at these addresses. Says whether it returned."""

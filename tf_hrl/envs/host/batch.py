@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
-from tf_hrl.core.tensors import Nest, Observation, flatten_rows, spec
+from tf_hrl.core.tensors import Nest, Observation, flatten_rows, spec, specs_of
 from tf_hrl.envs.batch import (
     BatchedEnvironment,
     Command,
@@ -41,7 +41,7 @@ class HostBatch(BatchedEnvironment):
 
     in_graph = False
     _bundle: ArrayBundle
-    _callback: XlaCallback | None
+    _callbacks: list[XlaCallback]  # the step's, and then those of `compute_reward`
     _goals: GoalTracker | None
 
     def __init__(
@@ -110,18 +110,15 @@ class HostBatch(BatchedEnvironment):
         with tf.control_dependencies([finished]):
             return self._call_host(finish, [], specs, self.rows)
 
+    def can_be_called_from_xla(self) -> bool:
+        return XlaCallback.is_available()
+
     def packed_step_from_xla(self) -> StepIf | None:
-        if not XlaCallback.is_available():
+        if not self.can_be_called_from_xla():
             return None
         flag = spec(dtype=tf.bool)
-        inputs, results = (
-            [spec(self.rows, *x.shape, dtype=x.dtype) for x in specs]
-            for specs in (Command(self.action_spec, flag, flag), self._bundle.piece_specs)
-        )
-        step = partial(self._guarded, self._step)
-        if not self._xla_may_step:
-            step = partial(self._thread.call, step)
-        callback = self._callback = XlaCallback(step, inputs, results)
+        inputs = Command(self.action_spec, flag, flag)
+        callback = self._from_xla(self._step, inputs, self._bundle.piece_specs, self.rows)
         return lambda wanted, command: callback.call_if(wanted, *command)
 
     def unpack(self, packed: Nest) -> EnvStep:
@@ -153,7 +150,12 @@ class HostBatch(BatchedEnvironment):
             can_end = self._guarded(self.simulators.can_terminate)
         specs = [spec(), spec(dtype=tf.bool)] if can_end else [spec()]
         inputs = [flatten_rows(achieved), flatten_rows(desired), *([] if info is None else [info])]
-        answers = self._call_host(self._score, inputs, specs, achieved.shape[0])
+        if self._callbacks and not tf.executing_eagerly():
+            callback = self._from_xla(self._score, specs_of(inputs), specs, achieved.shape[0])
+            returned, answers = callback.call_if(tf.constant(True), *inputs)
+            answers = [tf.where(returned, x, tf.zeros_like(x)) for x in answers]
+        else:
+            answers = self._call_host(self._score, inputs, specs, achieved.shape[0])
         return answers[0], answers[1] if can_end else None
 
     def reset_seed(self, row: int, episode: int) -> int | None:
@@ -178,8 +180,9 @@ class HostBatch(BatchedEnvironment):
                 raise
             # When eager, TensorFlow has wiped the cause on the way here.
             raise self._error from self._error.__cause__ or self._error.__context__
-        if self._callback:
-            self._callback.raise_if_failed()
+        errors = [callback.take_error() for callback in self._callbacks]
+        for error in filter(None, errors):
+            raise error
 
     def close(self) -> None:
         if not self._is_borrowed:
@@ -208,7 +211,7 @@ class HostBatch(BatchedEnvironment):
         self._episodes = EpisodeRunner(
             self.simulators, self.step_limit, self.rows, self._mask, self.parameters.seed_once
         )
-        self._goals = self._callback = None
+        self._goals, self._callbacks = None, []
         self._steps_finished = 0
         self._lay_out_results()
 
@@ -247,6 +250,20 @@ class HostBatch(BatchedEnvironment):
             else:
                 answers = self.simulators.score(achieved, desired, [{} for _ in achieved])
         return [x for x in answers if x is not None]
+
+    def _from_xla(
+        self, function: Callable[..., Any], inputs: Any, results: Any, rows: int
+    ) -> XlaCallback:
+        def call(*arrays: np.ndarray) -> Any:
+            if self._error:  # The loop ends only at a step that fails.
+                raise self._error
+            if self._xla_may_step:
+                return self._guarded(function, *arrays)
+            return self._thread.call(self._guarded, function, *arrays)
+
+        batched = ([spec(rows, *x.shape, dtype=x.dtype) for x in xs] for xs in (inputs, results))
+        self._callbacks.append(XlaCallback(call, *batched))
+        return self._callbacks[-1]
 
     def _call_host(self, function: Callable[..., Any], inputs: Any, specs: Any, rows: int) -> Any:
         if tf.executing_eagerly():
