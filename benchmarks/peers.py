@@ -1,4 +1,4 @@
-"""Installs Stable-Baselines3, SBX and tf-agents, and times them in turn with tf_hrl.
+"""Installs Stable-Baselines3, SBX, tf-agents and Rejax, and times them in turn with tf_hrl.
 
 For each preset, every library starts once per thread setting, and short trials pick its best.
 The winners then take turns at timed windows, so that a change in the machine's load meets them
@@ -10,6 +10,7 @@ import contextlib
 import statistics
 import subprocess
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import harness
@@ -23,19 +24,33 @@ OURS = "tf_hrl"
 TRIALS = 3
 MARKS = {
     "bench_td3_pendulum": 2.0,
-    "bench_td3_pendulum16": 1.3,
-    "bench_td3_cheetah": 1.5,
+    "bench_td3_pendulum16": 2.0,
+    "bench_td3_cheetah": 1.8,
     "bench_dqn_cartpole": 1.0,
     "bench_ppo_cartpole": 1.0,
+    "tensor_td3_pendulum": 1.0,
+    "tensor_dqn_cartpole": 1.0,
+    "tensor_ppo_cartpole": 1.0,
 }
 # tf-agents and SBX need different releases of TensorFlow Probability, so they cannot share one.
-ENVIRONMENTS = {".venv-peers": "baselines.txt", ".venv-peers-tf-agents": "tf_agents.txt"}
+ENVIRONMENTS = {
+    ".venv-peers": "baselines.txt",
+    ".venv-peers-tf-agents": "tf_agents.txt",
+    ".venv-peers-rejax": "rejax.txt",
+}
 PEERS = {
     "stable_baselines3": (".venv-peers", "run_baselines.py"),
     "sbx": (".venv-peers", "run_baselines.py"),
     "tf_agents": (".venv-peers-tf-agents", "run_tf_agents.py"),
+    "rejax": (".venv-peers-rejax", "run_rejax.py"),
 }
-TITLES = {OURS: "**tf_hrl**", "stable_baselines3": "SB3", "sbx": "SBX", "tf_agents": "tf-agents"}
+TITLES = {
+    OURS: "**tf_hrl**",
+    "stable_baselines3": "SB3",
+    "sbx": "SBX",
+    "tf_agents": "tf-agents",
+    "rejax": "Rejax",
+}
 SHARED_SETTINGS = {
     "EnvironmentParameters": ("env", "num_envs"),
     "AgentParameters": ("memory_size", "updates_per_step"),
@@ -54,9 +69,22 @@ def install(name: str) -> None:
         installed.write_text(wanted.read_text())
 
 
+def is_on_tensor_task(preset: str) -> bool:
+    return preset.startswith("tensor_")
+
+
+def gin_file(preset: str) -> str:
+    return str(CONTENDERS / f"{preset}.gin") if is_on_tensor_task(preset) else preset
+
+
+def entrants(preset: str, libraries: Iterable[str] = TITLES) -> list[str]:
+    """Rejax runs only compiled environments, and the other peers only gymnasium's."""
+    return [x for x in libraries if x == OURS or (x == "rejax") == is_on_tensor_task(preset)]
+
+
 def read_case(preset: str) -> dict[str, Any]:
     """The preset's settings. The peers get theirs from here, so that they cannot drift apart."""
-    config = read_config([preset])
+    config = read_config([gin_file(preset)])
     agent = config.value("AgentParameters.agent").name
     own = [binding.parameter for binding in config.bindings if binding.name == agent]
     case = {
@@ -69,7 +97,7 @@ def read_case(preset: str) -> dict[str, Any]:
 
 def start(stack: contextlib.ExitStack, library: str, preset: str, threads: int) -> Contender:
     if library == OURS:
-        return harness.start_ours(stack, preset, [f"train.threads = {threads}"])
+        return harness.start_ours(stack, gin_file(preset), [f"train.threads = {threads}"])
     environment, script = PEERS[library]
     case = read_case(preset) | {"library": library, "threads": threads}
     contender = Contender(REPOSITORY / environment / "bin" / "python", script, case)
@@ -106,9 +134,9 @@ def at_its_best(
 
 def race(preset: str, args: argparse.Namespace) -> dict[str, dict[str, Any]]:
     """Each library's figures on one preset. One that fails has None."""
-    results, running = dict.fromkeys(args.libraries), {}
+    results, running = dict.fromkeys(entrants(preset, args.libraries)), {}
     with contextlib.ExitStack() as stack:
-        for library in args.libraries:
+        for library in results:
             try:
                 running[library], results[library] = at_its_best(stack, library, preset, args)
                 print(preset, library, results[library], flush=True)
@@ -121,16 +149,16 @@ def race(preset: str, args: argparse.Namespace) -> dict[str, dict[str, Any]]:
     return results
 
 
-def lead(results: dict[str, Any]) -> float | None:
+def lead(preset: str, results: dict[str, Any]) -> float | None:
     """Our median rate over the fastest peer's, if every library has a result."""
-    if not all(results.get(library) for library in TITLES):
+    if not all(results.get(library) for library in entrants(preset)):
         return None
     rates = {library: statistics.median(x["rates"]) for library, x in results.items()}
     return rates.pop(OURS) / max(rates.values())
 
 
 def rows_of(preset: str, results: dict[str, Any]) -> list[list[str]]:
-    rows, ratio = [], lead(results)
+    rows, ratio = [], lead(preset, results)
     for library in (library for library in TITLES if library in results):
         row = ["" if rows else f"`{preset}`", TITLES[library]]
         if (x := results[library]) is None:
@@ -151,7 +179,8 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"{unknown[0]} is no benchmark. They are {', '.join(MARKS)}.")
     results, presets = harness.Results(args.results), args.presets or list(MARKS)
     if not args.table_only:
-        for name in sorted({PEERS[library][0] for library in args.libraries if library != OURS}):
+        needed = {x for preset in presets for x in entrants(preset, args.libraries)} - {OURS}
+        for name in sorted({PEERS[library][0] for library in needed}):
             install(name)
     heading = ["Preset", "Library", "Steps/s", "Range", "Threads", "Start-up", "Peak memory"]
     for preset in [None] if args.table_only else presets:
@@ -160,7 +189,7 @@ def run(args: argparse.Namespace) -> int:
         rows = [row for name in MARKS for row in rows_of(name, results.get(name, {}))]
         table = markdown_table([[*heading, "Against the fastest peer (mark)"], *rows])
         harness.publish(args.page, "peers", table)
-    return int(any((lead(results.get(preset, {})) or 0) < MARKS[preset] for preset in presets))
+    return int(any((lead(x, results.get(x, {})) or 0) < MARKS[x] for x in presets))
 
 
 def main() -> int:

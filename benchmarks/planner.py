@@ -1,4 +1,4 @@
-"""Trains the general presets on gymnasium-robotics' tasks, for the table in docs/planner.md.
+"""Trains the general presets on mazes and on FetchReach, for the table in docs/planner.md.
 
 It finishes one seed before it begins the next, and can be stopped and started again. A preset whose
 bindings have changed starts afresh. It needs the extra `robotics`.
@@ -18,52 +18,59 @@ from tf_hrl.sweep import pool
 from tf_hrl.sweep.summary import Summary
 from tf_hrl.sweep.trials import Trial, Variant, fingerprint, parse_seeds, trials_of
 
-SEEDS = range(10)
-ESTIMATION_STEPS = 2000  # taken before training, by every preset that has a goal space
+ESTIMATION_STEPS = 2000  # taken before training, to find goal bounds that a preset does not give
+ESTIMATING = ("planner", "hiro", "hac")
 
 
 class Task(NamedTuple):
-    """An environment, the steps of training, and the success rate to reach."""
+    """An environment, all the steps that a run may take, and the success rate to reach."""
 
     env: str
     steps: int
     mark: float
     presets: Sequence[str] = ("planner", "her")
+    seeds: range = range(10)
 
 
+ANT = ("planner_ant_maze", "her_ant_maze")
 TASKS = [
     Task("PointMaze_UMaze-v3", 30_000, 0.9),
     Task("PointMaze_Medium-v3", 75_000, 0.9),
     Task("PointMaze_Large-v3", 150_000, 0.9),
     Task("FetchReach-v4", 30_000, 0.95),
-    Task("PointMaze_UMaze-v3", 60_000, 0.9, ("her", "hiro", "hac")),
-    Task("PointMaze_Medium-v3", 200_000, 0.9, ("her", "hiro")),
+    Task("PointMaze_UMaze-v3", 60_000, 0.9, ("planner", "her", "hiro", "hac")),
+    Task("PointMaze_Medium-v3", 200_000, 0.9, ("planner", "her", "hiro")),
+    Task("tf_hrl/SparseAntMaze-v0", 500_000, 0.9, ANT, range(3)),
+    Task("tf_hrl/SparseAntBottleneck-v0", 500_000, 0.9, ANT, range(3)),
+    Task("tf_hrl/SparseAntComplex-v0", 2_000_000, 0.8, ("planner_ant_complex", ANT[1]), range(3)),
 ]
 
 
 def trials(task: Task, preset: str, seeds: Sequence[int], root: Path) -> list[Trial]:
     # Without evaluations the last weights are exported, so no lucky checkpoint is picked.
     overrides = {
-        "train.max_steps": task.steps,
+        "train.max_steps": task.steps - ESTIMATION_STEPS * (preset in ESTIMATING),
         "train.report": False,
         "ScheduleParameters.evaluation_steps": 0,
         "PresetValidationParameters.metric": "success_rate",
         "PresetValidationParameters.threshold": task.mark,
     }
-    label = f"{preset}-{task.env}-{task.steps}"
-    variant = Variant(label, [preset], env=f"gymnasium_robotics:{task.env}", overrides=overrides)
-    return trials_of(variant, seeds, root / f"{label}-{fingerprint(variant.config())}")
+    label = f"{preset}-{task.env.removeprefix('tf_hrl/')}-{task.steps}"
+    env = task.env if "/" in task.env else f"gymnasium_robotics:{task.env}"
+    variant = Variant(label, [preset], env=env, overrides=overrides)
+    wanted = [seed for seed in seeds if seed in task.seeds]
+    return trials_of(variant, wanted, root / f"{label}-{fingerprint(variant.config())}")
 
 
 def row(task: Task, preset: str, root: Path) -> list[str]:
-    summary = Summary.of(trials(task, preset, SEEDS, root))
+    summary = Summary.of(trials(task, preset, task.seeds, root))
     values = [
         f"{x['seed']}: {'failed' if 'error' in x else number(x['value'])}" for x in summary.results
     ]
     met = f"{summary.passes} of {len(values)}" if values else "not run"
     return [
         f"`{task.env}`",
-        f"{task.steps + ESTIMATION_STEPS * (preset != 'her'):,}",
+        f"{task.steps:,}",
         str(task.mark),
         f"`{preset}`",
         met,

@@ -1,16 +1,12 @@
 """Stable-Baselines3 on PyTorch, or SBX, which is the same interface on JAX."""
 
 import importlib
-import os
 
-from stopwatch import Stopwatch, settings
+from stopwatch import Stopwatch, limit_jax_threads, settings
 
 case = settings()
 if case["library"] == "sbx":
-    os.environ |= {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": str(case["threads"])}
-    if case["threads"] == 1:  # Nothing is then gained by handing work to another thread.
-        os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
-        os.environ["JAX_CPU_ENABLE_ASYNC_DISPATCH"] = "false"
+    limit_jax_threads(case["threads"])
 
 import numpy as np  # noqa: E402
 import torch  # noqa: E402

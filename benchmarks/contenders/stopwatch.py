@@ -15,6 +15,14 @@ def settings() -> dict:
     return json.loads(sys.argv[1])
 
 
+def limit_jax_threads(threads: int) -> None:
+    """Call this before JAX is imported."""
+    os.environ |= {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": str(threads)}
+    if threads == 1:  # Nothing is then gained by handing work to another thread.
+        os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
+        os.environ["JAX_CPU_ENABLE_ASYNC_DISPATCH"] = "false"
+
+
 def megabytes(field: str) -> float:
     """Resident memory: "VmRSS" now, or "VmHWM" at its peak. Without /proc, always the peak."""
     status = Path("/proc/self/status")

@@ -102,6 +102,16 @@ def test_reward_filters_apply_in_order_and_honour_a_bound_of_zero():
     assert pipeline.reward(tf.constant([1.0, -1.0, -5.0])).numpy().tolist() == [0, 2, 3]
 
 
+@given(st.lists(st.lists(st.integers(-9, 9), min_size=3, max_size=3), min_size=1, max_size=4))
+def test_rewards_are_normalised_by_the_mean_size_of_those_that_are_not_zero(batches):
+    pipeline = InputPipeline(VECTOR, [filters.RewardRescale(2), filters.RewardNormalization()])
+    for batch in batches:
+        pipeline.update_rewards(tf.constant(batch, tf.float32))
+    sizes = [abs(2 * x) for batch in batches for x in batch if x] or [1]
+    wanted = np.array([-6, 0]) / np.mean(sizes)
+    assert pipeline.reward(tf.constant([-3.0, 0.0])).numpy() == pytest.approx(wanted, rel=1e-5)
+
+
 @pytest.mark.parametrize(
     ("space", "chain", "message"),
     [

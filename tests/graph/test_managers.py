@@ -1,11 +1,13 @@
 """Phases, evaluation and settings."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import pytest
 
 from tests import toys
+from tf_hrl.agents import TD3Agent
 from tf_hrl.core.errors import UsageError
 from tf_hrl.envs import on_termination
 from tf_hrl.filters import ObservationNormalization
@@ -21,7 +23,7 @@ from tf_hrl.graph import (
     TrainingSteps,
     VisualizationParameters,
 )
-from tf_hrl.hierarchy import GoalSpace, HindsightGoals
+from tf_hrl.hierarchy import AgentParameters, GoalSpace, HindsightGoals
 
 TWO = toys.scripted_levels([100])
 
@@ -49,6 +51,24 @@ def test_one_limit_serves_all_levels_or_each_has_its_own(given, limits):
 def test_wrong_levels_and_limits_are_refused_at_once(levels, limits, message):
     with pytest.raises(UsageError, match=message):
         HRLGraphManager(levels, consecutive_steps_to_run_each_level=limits)
+
+
+@pytest.mark.parametrize(
+    ("limits", "wanted"),
+    [
+        ([1, "auto"], [{"discount": 1 - 1 / 8}, {"step limit": 8, "discount": 1 - 1 / 8}]),
+        ([1, 16], [{"discount": 1 - 1 / 4}, {"discount": 1 - 1 / 16}]),
+        ([1, "auto", "auto"], [{"discount": 0.75}, *[{"step limit": 4, "discount": 0.75}] * 2]),
+    ],
+)
+def test_auto_limits_and_discounts_follow_from_the_time_limit(limits, wanted):
+    agent = functools.partial(TD3Agent, hidden_sizes=[2], discount="auto")
+    goals = [None, *[GoalSpace([0], low=-1, high=1)] * (len(limits) - 1)]
+    levels = [AgentParameters(agent, in_action_space=x, memory_size=64) for x in goals]
+    task = EnvironmentParameters("tf_hrl/PointMaze-v0", max_frames=64)
+    graph = HRLGraphManager(levels, task, consecutive_steps_to_run_each_level=limits)
+    chosen = graph.create_graph(TaskParameters(eager=True)).auto_settings()
+    assert list(chosen.values()) == wanted
 
 
 def test_building_changes_no_parameters_and_levels_share_no_state():

@@ -42,16 +42,21 @@ class Reach(gymnasium.Env):
         return self.compute_terminated(achieved_goal, desired_goal, info) - 1.0
 
 
-@pytest.mark.parametrize(("preset", "reach"), [("hiro", 0.2), ("hac", 6.0)])
-def test_a_general_preset_needs_no_further_config(preset, reach, monkeypatch):
+@pytest.mark.parametrize("preset", ["hiro", "hac"])
+def test_a_general_preset_needs_no_further_config(preset, monkeypatch):
     spec = gymnasium.envs.registration.EnvSpec("Reach-v0", Reach, max_episode_steps=2)
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     bindings = ["EnvironmentParameters.env = 'Reach-v0'", "EnvironmentParameters.num_envs = 2"]
     plan = plan_config(read_config([preset], bindings))
     graph = Builder(plan).build(plan.root).graph_manager.create_graph(TaskParameters(eager=True))
-    # HIRO's displacements span one run; HAC's goals also span what the task asks for.
-    assert graph.estimated_bounds["level_1"][1] == pytest.approx([reach] * 2, rel=0.1)
+    assert graph.estimated_bounds["level_1"][1] == pytest.approx([0.2] * 2, rel=0.1)
     graph.train_and_act(4)
     figures = graph.collector.figures()
     assert figures["level_0/relabel_rate"] > 0
     assert figures["level_1/loss"] > 0
+
+
+def test_optional_hindsight_is_left_out_where_the_task_has_no_goal():
+    plan = plan_config(read_config(["hiro"], ["EnvironmentParameters.env = 'Pendulum-v1'"]))
+    graph = Builder(plan).build(plan.root).graph_manager.create_graph(TaskParameters(eager=True))
+    assert [type(x).__name__ for x in graph.levels[0].relabellers] == ["OffPolicyCorrection"]

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_hrl.agents.agent import Agent, AgentSpaces
+from tf_hrl.agents.agent import Agent, AgentSpaces, Discount
 from tf_hrl.agents.encoders import Encoders
 from tf_hrl.agents.recurrence import Recurrence
 from tf_hrl.agents.targets import regression_loss, td_target
@@ -31,7 +31,7 @@ class ActorCriticAgent(Agent):
         num_critics: int,
         huber_loss: bool,
         tau: float,
-        discount: float,
+        discount: Discount,
         batch_size: int,
         torso: TorsoFactory | None = None,
         recurrence: Recurrence | None = None,

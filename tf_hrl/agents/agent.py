@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
@@ -26,6 +26,8 @@ from tf_hrl.networks.encoder import encoder_widths
 _BARRED = -1e30  # finite, so that a probability of 0 times its logarithm is 0
 _COPIES_OF_WEIGHTS = 6  # the layer's own, the flat vector, its target, its gradient and Adam's two
 
+Discount = float | Literal["auto"]
+
 
 @dataclass(frozen=True)
 class AgentSpaces:
@@ -37,6 +39,7 @@ class AgentSpaces:
     choices: tuple[int, ...] = ()  # the number of values of each element, for `with_choices`
     is_masked: bool = False  # whether features have a `mask`; set once the agent is made
     entries: tuple[FeatureEntry, ...] = ()  # what the features are made of, if a level has said
+    horizon: int = 100  # about how many actions it takes in an episode, or below the top in a turn
 
     @property
     def is_discrete(self) -> bool:
@@ -158,10 +161,14 @@ class Agent(Stateful):
         elif replaces("learn_from_batch", "targets", "train_critics"):
             cls.supports = frozenset(cls.supports) - {"n_step"}
 
-    def __init__(self, spaces: AgentSpaces, discount: float = 0.99, batch_size: int = 256) -> None:
+    def __init__(
+        self, spaces: AgentSpaces, discount: Discount = 0.99, batch_size: int = 256
+    ) -> None:
         self.spaces = spaces
         self.name = type(self).__name__
-        self.discount = check_range(self.setting("discount"), discount, 0.0, 1.0)
+        self.has_auto_discount = discount == "auto"
+        given = 1 - 1 / spaces.horizon if discount == "auto" else discount
+        self.discount = check_range(self.setting("discount"), given, 0.0, 1.0)
         self.batch_size = check_count(self.setting("batch_size"), batch_size)
 
     def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration
+from tf_hrl.agents.agent import Agent, AgentSpaces, Discount, Exploration
 from tf_hrl.agents.encoders import Encoders
 from tf_hrl.agents.recurrence import Recurrence
 from tf_hrl.agents.targets import regression_loss, td_target, value_of_action
@@ -55,7 +55,7 @@ class BootstrappedDQNAgent(Agent):
         huber_loss: Whether the loss is linear in errors beyond 1.
         learning_rate: For Adam: a number or a schedule.
         adam_epsilon: Adam's epsilon.
-        discount: Per action of this agent, however long the action lasts.
+        discount: Per action of this agent, however long it lasts. 'auto' is 1 - 1 / horizon.
         batch_size: Transitions per update.
         target_update_period: Updates between copies to the target.
         epsilon_start: The share of random actions at the start.
@@ -84,7 +84,7 @@ class BootstrappedDQNAgent(Agent):
         huber_loss: bool = True,
         learning_rate: float | Schedule = 2.5e-4,
         adam_epsilon: float = 1e-4,
-        discount: float = 0.99,
+        discount: Discount = 0.99,
         batch_size: int = 32,
         target_update_period: int = 2500,
         epsilon_start: float = 1.0,
@@ -225,7 +225,7 @@ class DQNAgent(BootstrappedDQNAgent):
         huber_loss: bool = True,
         learning_rate: float | Schedule = 2.5e-4,
         adam_epsilon: float = 1e-4,
-        discount: float = 0.99,
+        discount: Discount = 0.99,
         batch_size: int = 32,
         target_update_period: int = 500,
         epsilon_start: float = 1.0,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import tensorflow as tf
 
-from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration, recurrence_of
+from tf_hrl.agents.agent import Agent, AgentSpaces, Discount, Exploration, recurrence_of
 from tf_hrl.agents.encoders import Encoders
 from tf_hrl.agents.recurrence import Recurrence
 from tf_hrl.agents.targets import (
@@ -55,7 +55,7 @@ class PPOAgent(Agent):
         spaces: Given by the level.
         hidden_sizes: The tanh layers of the policy and of the value network.
         learning_rate: For Adam: a number or a schedule.
-        discount: Per action of this agent, however long the action lasts.
+        discount: Per action of this agent, however long it lasts. 'auto' is 1 - 1 / horizon.
         gae_lambda: The advantage estimator's lambda.
         rollout_steps: It learns whenever one environment has taken this many of its actions.
         epochs: Passes over each rollout.
@@ -78,7 +78,7 @@ class PPOAgent(Agent):
         *,
         hidden_sizes: Sequence[int] = (64, 64),
         learning_rate: float | Schedule = 3e-4,
-        discount: float = 0.99,
+        discount: Discount = 0.99,
         gae_lambda: float = 0.95,
         rollout_steps: int = 128,
         epochs: int = 10,

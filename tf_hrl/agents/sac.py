@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_hrl.agents.actor_critic import ActorCriticAgent
-from tf_hrl.agents.agent import AgentSpaces, Exploration
+from tf_hrl.agents.agent import AgentSpaces, Discount, Exploration
 from tf_hrl.agents.recurrence import Recurrence
 from tf_hrl.core.checks import check_positive
 from tf_hrl.core.random import Rng
@@ -41,7 +41,7 @@ class SACAgent(ActorCriticAgent):
         hidden_sizes: The ReLU layers of the actor and of each critic.
         actor_learning_rate: For Adam: a number or a schedule. The temperature uses it too.
         critic_learning_rate: For Adam: a number or a schedule.
-        discount: Per action of this agent, however long the action lasts.
+        discount: Per action of this agent, however long it lasts. 'auto' is 1 - 1 / horizon.
         batch_size: Transitions per update.
         tau: How far the target critics move at each update.
         initial_temperature: The weight of the entropy at the start.
@@ -62,7 +62,7 @@ class SACAgent(ActorCriticAgent):
         hidden_sizes: Sequence[int] = (256, 256),
         actor_learning_rate: float | Schedule = 3e-4,
         critic_learning_rate: float | Schedule = 1e-3,
-        discount: float = 0.99,
+        discount: Discount = 0.99,
         batch_size: int = 256,
         tau: float = 0.005,
         initial_temperature: float = 0.2,

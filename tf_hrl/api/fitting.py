@@ -12,7 +12,7 @@ from tf_hrl.config.preset_headers import read_presets
 from tf_hrl.config.reading import read_config
 from tf_hrl.config.resolving import plan_config
 from tf_hrl.envs.batch import BatchedEnvironment
-from tf_hrl.graph.building import build_levels, complete_goal_spaces
+from tf_hrl.graph.building import build_levels, complete_goal_spaces, limits_for
 from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.hierarchy.feature_goals import FeatureGoals
 from tf_hrl.hierarchy.goals import GoalSpace
@@ -44,8 +44,9 @@ def general_presets() -> dict[str, GraphManager]:
 def try_config(graph: GraphManager, env: BatchedEnvironment) -> Fit:
     """Builds the levels of `graph` on a batch of one row. Raises what training would raise."""
     small = [_for_trial(parameters, env) for parameters in graph.agents_params]
-    agents, _ = complete_goal_spaces(small, graph.steps_limits, env, graph.env_params, seed=0)
-    levels = build_levels(agents, graph.steps_limits, env)
+    limits = limits_for(graph.steps_limits, env)
+    agents, _ = complete_goal_spaces(small, limits, env, graph.env_params, seed=0)
+    levels = build_levels(agents, limits, env)
     stack = Stack(levels, graph.env_params.end_goal, graph.check_goals_every_step)
     collector = Collector(stack, graph.env_params, seed=0, eager=True)
     rows, replay = graph.env_params.num_envs, 0.0

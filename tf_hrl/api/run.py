@@ -170,6 +170,7 @@ class Run:
             **self.machine,
             **self._origins,
             "estimated": self.record.get("estimated", [binding.target for binding in bounds]),
+            "auto": self.graph.auto_settings(),
             "budget": self.budget(),
             "finished": False,
         }

@@ -127,6 +127,9 @@ def _opening_lines(run: Run, folder: RunFolder, had_record: bool) -> list[str]:
         lines.append(f"Estimated the goal bounds of {level}: [{low}] to [{high}].")
     for level, goals in graph.estimated_goals.items():
         lines.append(f"Estimated the goals of {level}: {goals.summary()}.")
+    for level, chosen in graph.auto_settings().items():
+        values = " and ".join(f"a {name} of {value:.3g}" for name, value in chosen.items())
+        lines.append(f"From the time limit, {level} has {values}.")
     return [*lines, *summarize(graph.collector), *run.notes, *graph.notes]
 
 

@@ -9,7 +9,7 @@ from tf_hrl.filters.observation import (
     ObservationRescale,
     ObservationSelection,
 )
-from tf_hrl.filters.reward import RewardClipping, RewardFilter, RewardRescale
+from tf_hrl.filters.reward import RewardClipping, RewardFilter, RewardNormalization, RewardRescale
 
 __all__ = [
     "ActionFilter",
@@ -25,5 +25,6 @@ __all__ = [
     "Resize",
     "RewardClipping",
     "RewardFilter",
+    "RewardNormalization",
     "RewardRescale",
 ]

@@ -153,6 +153,12 @@ class InputPipeline(Stateful):
                 fitted.update(x, mask)
                 x = fitted(x)
 
+    def update_rewards(self, reward: tf.Tensor) -> None:
+        """Lets reward filters with running statistics learn from a batch."""
+        for fitted in self.rewards:
+            fitted.update(reward)
+            reward = fitted(reward)
+
     def reward(self, reward: tf.Tensor) -> tf.Tensor:
         """The reward as the agent learns from it."""
         for fitted in self.rewards:

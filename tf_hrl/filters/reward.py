@@ -6,11 +6,34 @@ import tensorflow as tf
 
 from tf_hrl.core.checks import check_range
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.tensors import as_float
 from tf_hrl.filters.base import Filter
 
 
 class RewardFilter(Filter):
     """Maps a batch of rewards. A subclass writes `call`."""
+
+    def update(self, reward: tf.Tensor) -> None:
+        """Learns from the rewards of a batch, before they are filtered. Only training calls it."""
+
+
+class RewardNormalization(RewardFilter):
+    """Divides by the mean size of the rewards so far, leaving out zeros. Signs stay as they are."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.count = self.add_weight((), "zeros", dtype="int64", trainable=False)
+        self.size = self.add_weight((), "ones", trainable=False)
+
+    def call(self, reward: tf.Tensor) -> tf.Tensor:
+        return reward / self.size.value
+
+    def update(self, reward: tf.Tensor) -> None:
+        added = tf.math.count_nonzero(reward)
+        count = as_float(self.count.value.assign_add(added))
+        kept = 1 - tf.math.divide_no_nan(as_float(added), count)
+        new = tf.math.divide_no_nan(tf.reduce_sum(tf.abs(reward)), count)
+        self.size.value.assign(kept * self.size.value + new)
 
 
 class RewardRescale(RewardFilter):

@@ -13,7 +13,7 @@ from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.hierarchy.feature_goals import FeatureGoals
 from tf_hrl.hierarchy.goal_bounds import ROLLOUT_ROWS, estimate_bounds, random_rollout
 from tf_hrl.hierarchy.goals import GoalSpace
-from tf_hrl.hierarchy.level import LevelManager, naming_level
+from tf_hrl.hierarchy.level import LevelManager, episode_length, naming_level
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.hierarchy.planning.level import TURNS_TO_WAYPOINT, PlannerLevel
 from tf_hrl.hierarchy.skills import SkillLevel, Skills
@@ -24,6 +24,12 @@ Bounds = dict[str, tuple[list[float], list[float]]]
 def level_name(index: int) -> str:
     """The name, and gin scope, of the level at this depth."""
     return f"level_{index}"
+
+
+def limits_for(limits: Sequence[int | str | None], env: BatchedEnvironment) -> list[int | None]:
+    """The levels' step limits, with a number for each 'auto'."""
+    root = max(round(episode_length(env) ** (1 / len(limits))), 2)
+    return [root if isinstance(limit, str) else limit for limit in limits]
 
 
 def complete_goal_spaces(

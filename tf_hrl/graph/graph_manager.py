@@ -19,7 +19,7 @@ from tf_hrl.core.steps import EnvironmentEpisodes, EnvironmentSteps, StepUnit, a
 from tf_hrl.core.variables import read_variables
 from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.parameters import EnvironmentParameters
-from tf_hrl.graph.building import build_levels, chosen_goals, complete_goal_spaces
+from tf_hrl.graph.building import build_levels, chosen_goals, complete_goal_spaces, limits_for
 from tf_hrl.graph.callback import Callback
 from tf_hrl.hierarchy.level import naming_level
 from tf_hrl.hierarchy.parameters import AgentParameters
@@ -70,7 +70,7 @@ class GraphManager:
     def __init__(
         self,
         agents_params: Sequence[AgentParameters],
-        limits: Sequence[int | None],
+        limits: Sequence[int | str | None],
         env_params: EnvironmentParameters | None,
         schedule_params: ScheduleParameters | None,
         vis_params: VisualizationParameters | None,
@@ -110,11 +110,12 @@ class GraphManager:
         schedule_for_one_thread()
         with self._doing("build"), keeping_generators():
             env = make_batch(self.env_params, self.env_params.num_envs)
+            limits = limits_for(self.steps_limits, env)
             agents, self.estimated_bounds = complete_goal_spaces(
-                self.agents_params, self.steps_limits, env, self.env_params, task.seed
+                self.agents_params, limits, env, self.env_params, task.seed
             )
             keras.utils.set_random_seed(task.seed % 2**32)
-            self.levels = build_levels(agents, self.steps_limits, env)
+            self.levels = build_levels(agents, limits, env)
             self.estimated_goals = chosen_goals(self.agents_params, self.levels)
             stack = Stack(self.levels, self.env_params.end_goal, self.check_goals_every_step)
             self.policy = Policy(stack)
@@ -138,6 +139,16 @@ class GraphManager:
     def collector(self) -> Collector:
         """The state of training. Asking for it builds the graph if that has not been done."""
         return self._collector or self.create_graph().collector
+
+    def auto_settings(self) -> dict[str, dict[str, float]]:
+        """The step limits and discounts that were 'auto', by the name of their level."""
+        chosen: dict[str, dict[str, float]] = defaultdict(dict)
+        for level, limit in zip(self.levels, self.steps_limits, strict=True):
+            if limit == "auto" and level.steps_limit:
+                chosen[level.name]["step limit"] = level.steps_limit
+            if getattr(level.agent, "has_auto_discount", False):
+                chosen[level.name]["discount"] = level.agent.discount
+        return dict(chosen)
 
     @property
     def env_steps(self) -> int:

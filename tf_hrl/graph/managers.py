@@ -1,6 +1,7 @@
 """The two graphs that a config can ask for."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.steps import EnvironmentSteps
@@ -15,7 +16,7 @@ from tf_hrl.training.parameters import (
     VisualizationParameters,
 )
 
-Limit = EnvironmentSteps | int | None
+Limit = EnvironmentSteps | int | Literal["auto"] | None
 
 
 class HRLGraphManager(GraphManager):
@@ -27,9 +28,10 @@ class HRLGraphManager(GraphManager):
         schedule_params: The lengths of the phases.
         vis_params: Logs and videos.
         consecutive_steps_to_run_each_level: The most actions that a level takes for one action of
-            the level above: one limit for all, or a list. None is no limit. The top level acts
-            until the episode ends. Its limit only sets how many of its actions count as one of the
-            schedule's `TrainingSteps`.
+            the level above: one limit for all, or a list. None is no limit. With n levels, 'auto'
+            is the n-th root of the time limit, so that every level has about the same horizon. The
+            top level acts until the episode ends. Its limit only sets how many of its actions count
+            as one of the schedule's `TrainingSteps`.
         preset_validation_params: The pass mark, which also ranks evaluations.
         check_goals_every_step: Whether levels that stop at goals check them on every real step, as
             in Levy's HAC, and not just when one of their own actions completes.
@@ -63,7 +65,7 @@ class HRLGraphManager(GraphManager):
         for index, (parameters, limit) in enumerate(zip(agents_params, limits, strict=True)):
             with naming_level(level_name(index)):
                 agents.append(only_agent(parameters))
-                checked.append(check_limit(limit))
+                checked.append(limit if limit == "auto" else check_limit(limit))
         super().__init__(
             agents,
             checked,

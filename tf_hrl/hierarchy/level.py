@@ -99,7 +99,7 @@ class LevelManager:
         self.learners: list[Learner] = []
         self.notes: list[str] = []  # what the user should be told
         with naming_level(name):
-            self.parameters = only_agent(agents)
+            self.parameters = _without_idle_relabellers(only_agent(agents), self.real_environment)
             self.steps_limit = check_limit(steps_limit)
             self.in_action_space = self._fit_directives()
             self._build(self.below.action_space if self.below else environment.action_space)
@@ -240,7 +240,6 @@ class LevelManager:
             check_type("in_action_space", given, DirectiveSpace)
             return given.fitted(env)
         for relabeller in self.parameters.relabellers:
-            check_type("Each of relabellers", relabeller, Relabeller)
             if relabeller.changes_goals and is_goal_dict(env.observation_space):
                 if env.declared("compute_reward") is None:
                     raise UsageError(
@@ -253,7 +252,6 @@ class LevelManager:
     def _build(self, action_space: Any) -> None:
         self._build_filters(action_space)
         for template in self.parameters.relabellers:
-            check_type("Each of relabellers", template, Relabeller)
             self.relabellers.append(template.own_copy())
             self.relabellers[-1].build(self)
         self._build_agent()
@@ -307,7 +305,8 @@ class LevelManager:
         observation = specs_of(self.features(zeros(self.input.view_spec, 1), goal, goal))
         values = next((r.value_range for r in self.relabellers if r.value_range), ValueRange())
         offered = AgentSpaces(observation, self.output.agent_space, values, self.output.choices)
-        self.agent = make_agent(replace(offered, entries=self._feature_entries(goal)))
+        offered = replace(offered, entries=self._feature_entries(goal), horizon=self._horizon())
+        self.agent = make_agent(offered)
         check_type("What AgentParameters.agent makes", self.agent, Agent)
         self.agent.name = self.name.replace("level", "agent")
         self._fit_actions()
@@ -321,6 +320,15 @@ class LevelManager:
                 f"{type(self.agent).__name__} is on-policy. Set this level's relabellers to [], or "
                 "use TD3Agent, SACAgent or a DQN."
             )
+
+    def _horizon(self) -> int:
+        if self.should_reset_agent_state_after_time_limit_passes and self.steps_limit:
+            return self.steps_limit
+        actions, level = float(episode_length(self.real_environment)), self
+        while level.below is not None:
+            level = level.below
+            actions /= level.steps_limit or 1
+        return max(round(actions), 2)
 
     def _check_n_step(self) -> None:
         agent, fix = self.agent, "Set this level's AgentParameters.n_step to 1"
@@ -391,6 +399,11 @@ class LevelManager:
         return not names
 
 
+def episode_length(env: BatchedEnvironment) -> int:
+    """What settings of 'auto' take an episode's length to be."""
+    return env.max_frames or 1000
+
+
 def check_limit(limit: object) -> int | None:
     """A step limit as a count of at least 1, or None."""
     if isinstance(limit, StepUnit) and not isinstance(limit, EnvironmentSteps):
@@ -423,6 +436,17 @@ def only_agent(agents: Any) -> AgentParameters:
         entries = entries[0]
     check_type("A level's agent", entries, AgentParameters)
     return entries
+
+
+def _without_idle_relabellers(
+    parameters: AgentParameters, env: BatchedEnvironment
+) -> AgentParameters:
+    for relabeller in parameters.relabellers:
+        check_type("Each of relabellers", relabeller, Relabeller)
+    used = [x for x in parameters.relabellers if x.applies(parameters.in_action_space, env)]
+    if len(used) == len(parameters.relabellers):
+        return parameters
+    return replace(parameters, relabellers=used)
 
 
 def check_type(what: str, value: object, kind: type) -> None:

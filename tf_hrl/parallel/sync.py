@@ -175,7 +175,7 @@ class SharedExperience(Reduction):
 def statistics_pools(level: LevelManager, workers: int) -> list[Reduction]:
     """Pools for a level's filters. Statistics of an unknown kind are averaged."""
     pools: list[Reduction] = []
-    for fitted in (fitted for filters in level.input.late.values() for fitted in filters):
+    for fitted in (x for each in (*level.input.late.values(), level.input.rewards) for x in each):
         if isinstance(fitted, ObservationNormalization):
             pools.append(Moments(fitted))
         elif variables := parameters_of(fitted):

@@ -134,6 +134,7 @@ class Trainer(Stateful):
         )
 
     def _filtered_reward(self, experience: Experience, stored: Experience) -> tf.Tensor:
+        self.level.input.update_rewards(experience.reward)
         move = _move(experience)
         return rewards.filtered_reward(self.level, move, experience.reward, stored.terminal)
 

@@ -8,6 +8,8 @@ from tf_hrl.agents.targets import ValueRange
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import Nest, Observation
+from tf_hrl.envs.batch import BatchedEnvironment
+from tf_hrl.hierarchy.directives import DirectiveSpace
 from tf_hrl.hierarchy.goals import GoalList, GoalSpace
 from tf_hrl.hierarchy.parts import LevelPart
 from tf_hrl.memory.memory import Experience, Memory, Position
@@ -55,6 +57,10 @@ class Relabeller(LevelPart):
     changes_goals = False  # whether `relabel` sets targets; it may then use `Memory.run_end`
     test_share = 0.0  # the share of this level's actions that the levels below follow noise-free
     value_range: ValueRange | None = None  # bounds for the agent's Q
+
+    def applies(self, goals: DirectiveSpace | None, env: BatchedEnvironment) -> bool:
+        """Whether a level with this `in_action_space` uses it, and does not just leave it out."""
+        return True
 
     def build(self, level: "LevelManager") -> None:
         """Takes the level, whose agent is not yet made. Raises UsageError if it does not fit."""

@@ -8,8 +8,10 @@ from tf_hrl.agents.targets import ValueRange
 from tf_hrl.core.checks import check_choice, check_positive, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
+from tf_hrl.core.spaces import is_goal_dict
 from tf_hrl.core.tensors import select
-from tf_hrl.hierarchy.directives import EnvironmentGoal
+from tf_hrl.envs.batch import BatchedEnvironment
+from tf_hrl.hierarchy.directives import DirectiveSpace, EnvironmentGoal
 from tf_hrl.hierarchy.goals import GoalList, GoalSpace
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.relabellers.base import Relabeller, SampleContext
@@ -27,13 +29,22 @@ class HindsightGoals(Relabeller):
         strategy: 'future' takes the result of this or a later action of the turn, 'final' that
             of its last action so far.
         share: The share of each batch to relabel.
+        optional: Whether a level that has no goal to relabel goes without, and is not refused.
     """
 
     changes_goals = True
 
-    def __init__(self, strategy: str = "future", share: float = 0.75) -> None:
+    def __init__(
+        self, strategy: str = "future", share: float = 0.75, optional: bool = False
+    ) -> None:
         check_choice("HindsightGoals.strategy", strategy, ("future", "final"))
         self.strategy, self.share = strategy, check_range("HindsightGoals.share", share, 0.0, 1.0)
+        self.optional = optional
+
+    def applies(self, goals: DirectiveSpace | None, env: BatchedEnvironment) -> bool:
+        if goals is not None or not self.optional:
+            return True
+        return is_goal_dict(env.observation_space) and env.declared("compute_reward") is not None
 
     def build(self, level: LevelManager) -> None:
         super().build(level)
