@@ -12,6 +12,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.envs import on_termination
 from tf_hrl.filters import ObservationNormalization
 from tf_hrl.graph import (
+    AgentParameters,
     BasicRLGraphManager,
     EnvironmentEpisodes,
     EnvironmentParameters,
@@ -23,7 +24,7 @@ from tf_hrl.graph import (
     TrainingSteps,
     VisualizationParameters,
 )
-from tf_hrl.hierarchy import AgentParameters, GoalSpace, HindsightGoals
+from tf_hrl.hierarchy import GoalSpace, HindsightGoals
 
 TWO = toys.scripted_levels([100])
 

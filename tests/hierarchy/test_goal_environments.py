@@ -50,7 +50,7 @@ def test_a_general_preset_needs_no_further_config(preset, monkeypatch):
     plan = plan_config(read_config([preset], bindings))
     graph = Builder(plan).build(plan.root).graph_manager.create_graph(TaskParameters(eager=True))
     assert graph.estimated_bounds["level_1"][1] == pytest.approx([0.2] * 2, rel=0.1)
-    graph.train_and_act(4)
+    graph.train_and_act(8)
     figures = graph.collector.figures()
     assert figures["level_0/relabel_rate"] > 0
     assert figures["level_1/loss"] > 0
