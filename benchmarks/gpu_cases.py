@@ -31,6 +31,7 @@ def start_tensorflow() -> None:
     from tf_hrl.core import process
 
     process.quiet_tensorflow()
+    process.import_tensorflow()
     process.use_threads(process.DEFAULT_THREADS)
 
 

@@ -10,10 +10,11 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.borrowing import make_or_borrow
 from tf_hrl.envs.parameters import EnvironmentParameters
+from tf_hrl.hierarchy.checks import naming_level
 from tf_hrl.hierarchy.feature_goals import FeatureGoals
 from tf_hrl.hierarchy.goal_bounds import ROLLOUT_ROWS, estimate_bounds, random_rollout
 from tf_hrl.hierarchy.goals import GoalSpace
-from tf_hrl.hierarchy.level import LevelManager, episode_length, naming_level
+from tf_hrl.hierarchy.level import LevelManager, episode_length
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.hierarchy.planning.level import TURNS_TO_WAYPOINT, PlannerLevel
 from tf_hrl.hierarchy.skills import SkillLevel, Skills

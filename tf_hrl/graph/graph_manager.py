@@ -21,7 +21,7 @@ from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.graph.building import build_levels, chosen_goals, complete_goal_spaces, limits_for
 from tf_hrl.graph.callback import Callback
-from tf_hrl.hierarchy.level import naming_level
+from tf_hrl.hierarchy.checks import naming_level
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.hierarchy.policy import Policy
 from tf_hrl.hierarchy.stepping import Stack

@@ -1,7 +1,6 @@
 """One level of a hierarchy."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from tf_hrl.agents.targets import ValueRange
 from tf_hrl.core.checks import check_count, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import ACTION_MASK, DESIRED_GOAL, is_goal_dict, join
-from tf_hrl.core.steps import EnvironmentSteps, StepUnit
+from tf_hrl.core.steps import EnvironmentSteps
 from tf_hrl.core.tensors import Nest, Observation, clear, select, spec, specs_of, zeros
 from tf_hrl.core.transitions import FeatureEntry, Features
 from tf_hrl.core.variables import named_variables
@@ -21,6 +20,7 @@ from tf_hrl.envs.factory import as_batch
 from tf_hrl.filters.observation import ObservationRescale
 from tf_hrl.filters.output_pipeline import OutputPipeline
 from tf_hrl.filters.pipelines import InputPipeline
+from tf_hrl.hierarchy.checks import check_limit, check_n_step, check_type, naming_level, only_agent
 from tf_hrl.hierarchy.directives import DirectiveSpace, EnvironmentGoal, desired_leaves
 from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.parameters import AgentParameters
@@ -311,7 +311,7 @@ class LevelManager:
         self.agent.name = self.name.replace("level", "agent")
         self._fit_actions()
         if self.learns and self.parameters.n_step > 1:
-            self._check_n_step()
+            check_n_step(self.agent, self.relabellers)
         if self.learns and self.agent.rollout_steps is None:
             check_batch_fits(self.agent)
         if self.relabellers and self.learns and self.agent.rollout_steps is not None:
@@ -329,25 +329,6 @@ class LevelManager:
             level = level.below
             actions /= level.steps_limit or 1
         return max(round(actions), 2)
-
-    def _check_n_step(self) -> None:
-        agent, fix = self.agent, "Set this level's AgentParameters.n_step to 1"
-        if agent.rollout_steps is not None:
-            raise UsageError(
-                f"{type(agent).__name__} is on-policy and sums its own returns. {fix}."
-            )
-        if "n_step" not in agent.supports:
-            raise UsageError(
-                f"{type(agent).__name__} does not list 'n_step' in its `supports`. {fix}, or "
-                "discount its TD target by self.discount_for(batch) and list it."
-            )
-        for each in self.relabellers:
-            relabels = type(each).relabel is not Relabeller.relabel
-            if each.test_share or (relabels and not each.changes_goals):
-                raise UsageError(
-                    f"{type(each).__name__} replaces a sample's action or its result, so the steps "
-                    f"after it no longer follow from it. {fix}, or take it out of relabellers."
-                )
 
     def _feature_entries(self, goal: tf.Tensor) -> tuple[FeatureEntry, ...]:
         relabels = any(relabeller.changes_goals for relabeller in self.relabellers)
@@ -404,40 +385,6 @@ def episode_length(env: BatchedEnvironment) -> int:
     return env.max_frames or 1000
 
 
-def check_limit(limit: object) -> int | None:
-    """A step limit as a count of at least 1, or None."""
-    if isinstance(limit, StepUnit) and not isinstance(limit, EnvironmentSteps):
-        raise UsageError(f"A step limit is a number or EnvironmentSteps, not {limit}.")
-    count = limit.num_steps if isinstance(limit, EnvironmentSteps) else limit
-    return (
-        None
-        if count is None
-        else check_count("The limit in consecutive_steps_to_run_each_level", count)
-    )
-
-
-@contextmanager
-def naming_level(name: str) -> Iterator[None]:
-    """Puts the level's name before the message of any refusal."""
-    try:
-        yield
-    except UsageError as error:
-        if not str(error).startswith("level_"):
-            error.args = (f"{name}: {error}",)
-        raise
-
-
-def only_agent(agents: Any) -> AgentParameters:
-    """The one `AgentParameters` of a level."""
-    entries = list(agents.values()) if isinstance(agents, Mapping) else agents
-    if isinstance(entries, Sequence):
-        if len(entries) != 1:
-            raise UsageError(f"A level holds one agent, not {len(entries)}. Make a level for each.")
-        entries = entries[0]
-    check_type("A level's agent", entries, AgentParameters)
-    return entries
-
-
 def _without_idle_relabellers(
     parameters: AgentParameters, env: BatchedEnvironment
 ) -> AgentParameters:
@@ -447,12 +394,3 @@ def _without_idle_relabellers(
     if len(used) == len(parameters.relabellers):
         return parameters
     return replace(parameters, relabellers=used)
-
-
-def check_type(what: str, value: object, kind: type) -> None:
-    """Refuses a setting that is not an instance of `kind`."""
-    if not isinstance(value, kind):
-        raise UsageError(
-            f"{what} must be an instance of {kind.__name__}, not {value!r}. In gin, end the "
-            "reference with ()."
-        )

@@ -15,8 +15,8 @@ from tf_hrl.core.tensors import Nest, Observation, as_count, clear, compiled, se
 from tf_hrl.core.variables import Stateful, counter, row_state
 from tf_hrl.envs.batch import Command, EnvStep
 from tf_hrl.envs.parameters import EnvironmentParameters
+from tf_hrl.hierarchy.checks import naming_level
 from tf_hrl.hierarchy.conditions import BoundAgent
-from tf_hrl.hierarchy.level import naming_level
 from tf_hrl.hierarchy.stepping import Decision, Outcome, Stack, States, ends_graph_step
 from tf_hrl.memory.memory import Memory, check_replay_fits
 from tf_hrl.training.explorer import Explorer

@@ -12,9 +12,10 @@ from tf_hrl.core.tensors import Observation, as_float, batch_size_of, spec
 from tf_hrl.core.transitions import Features
 from tf_hrl.filters.output_pipeline import OutputPipeline
 from tf_hrl.filters.pipelines import InputPipeline
+from tf_hrl.hierarchy.checks import check_type
 from tf_hrl.hierarchy.directives import DirectiveSpace, desired_leaves, size_of
 from tf_hrl.hierarchy.goals import GoalList, GoalSpace
-from tf_hrl.hierarchy.level import Carry, Choice, Chooser, LevelManager, Situation, check_type
+from tf_hrl.hierarchy.level import Carry, Choice, Chooser, LevelManager, Situation
 from tf_hrl.hierarchy.planning.agent import PlanningAgent
 from tf_hrl.hierarchy.planning.graph import GoalGraph
 from tf_hrl.hierarchy.planning.landmarks import Landmarks
