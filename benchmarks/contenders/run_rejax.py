@@ -28,7 +28,7 @@ def options() -> dict:
     }
     if case["algorithm"] == "DQN":
         period = round(case["target_update_period"] / case["updates_per_step"])
-        targets = {"target_update_freq": period, "polyak": 0.0}
+        targets = {"target_update_freq": period, "polyak": 0.0, "ddqn": False}
         return replay | targets | {"agent_kwargs": {"activation": "relu"}}
     return replay | {f"{name}_kwargs": {"activation": "relu"} for name in ("actor", "critic")}
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from tf_hrl.config.presets import presets
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.process import import_tensorflow
+from tf_hrl.core.process import available_cores, import_tensorflow
 from tf_hrl.core.signals import exit_status
 from tf_hrl.parallel.cluster import Cluster
 from tf_hrl.parallel.launcher import local_workers
@@ -74,11 +74,15 @@ def run(args: argparse.Namespace) -> int:
         import_tensorflow()
 
         from tf_hrl.api.distributed import train_together
+        from tf_hrl.api.threads import useful_threads
         from tf_hrl.api.training import train
 
         if cluster:
             outcome = train_together(cluster, config, folder, args.device, args.eager, started)
         else:
+            is_open = config.value("train.threads") is None and not folder.record.exists()
+            if is_open and (threads := useful_threads(config, available_cores())) > 1:
+                config.override("train.threads", threads, "the networks' size")
             outcome = train(config, folder, args.device, args.eager, started=started)
     return exit_status(outcome.signal) if outcome.signal else 0
 

@@ -68,6 +68,11 @@ def _without_early_logs() -> Iterator[None]:
         yield
 
 
+def available_cores() -> int:
+    """The cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def use_threads(threads: int) -> int:
     """Asks for that many compute threads and returns the count in force (0 for every core)."""
     import tensorflow as tf

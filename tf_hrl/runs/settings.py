@@ -21,7 +21,7 @@ class TrainSettings:
         graph_manager: The hierarchy, its environment and its schedule.
         seed: Decides every random draw of the run.
         max_steps: Real steps over all environments. Replaces the schedule's `improve_steps`.
-        threads: Compute threads. With small networks, one is as fast as several.
+        threads: Compute threads. If it is not bound, `train` takes more for large networks.
         workers: Processes that train together, each with environments of its own.
         export: "best" exports the weights of the best evaluation, "last" the final ones.
         report: Whether to write the run's report when training ends.

@@ -1,7 +1,6 @@
 """Runs trials in parallel processes, and stops them at their checkpoints on a signal."""
 
 import contextlib
-import os
 import subprocess
 import sys
 import time
@@ -12,6 +11,7 @@ import filelock
 
 import tf_hrl
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.process import available_cores as available_cores
 from tf_hrl.core.signals import stopping_on_signals
 from tf_hrl.sweep.summary import describe_result
 from tf_hrl.sweep.trials import Trial
@@ -19,10 +19,6 @@ from tf_hrl.sweep.trials import Trial
 _LOCK = ".sweep.lock"
 _MARKER = ".sweep"
 _POLL_SECONDS = 0.1
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """HIRO's Ant Maze, Ant Push and Ant Fall (arXiv 1805.08296) as gymnasium goal environments."""
 
-import os
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -12,6 +11,7 @@ from mujoco import rollout
 from tf_hrl.core import spaces
 from tf_hrl.core.checks import check_choice, check_count
 from tf_hrl.core.errors import NonFiniteError, UsageError
+from tf_hrl.core.process import available_cores
 from tf_hrl.envs.tasks import ant_model, ant_registry
 from tf_hrl.envs.tasks.ant_model import ANT_POSITIONS, ANT_VELOCITIES
 from tf_hrl.envs.tasks.drawing import draw_maze
@@ -195,7 +195,7 @@ class AntBatch:
 
     def __init__(self, envs: Sequence[AntEnv]) -> None:
         self._envs = list(envs)
-        threads = min(envs[0].num_threads or _available_cores(), len(envs))
+        threads = min(envs[0].num_threads or available_cores(), len(envs))
         self._pool = rollout.Rollout(nthread=threads) if threads > 1 else _CALLING_THREAD
         self._workspaces = [mujoco.MjData(envs[0].model) for _ in range(threads)]
 
@@ -265,7 +265,3 @@ def _observe(envs: Sequence[AntEnv], states: np.ndarray) -> Observation:
 
 def _only_row(observations: Observation) -> Observation:
     return {key: value[0] for key, value in observations.items()}
-
-
-def _available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
