@@ -40,9 +40,9 @@ TASKS = [
     Task("FetchReach-v4", 30_000, 0.95),
     Task("PointMaze_UMaze-v3", 60_000, 0.9, ("planner", "her", "hiro", "hac")),
     Task("PointMaze_Medium-v3", 200_000, 0.9, ("planner", "her", "hiro")),
-    Task("tf_hrl/SparseAntMaze-v0", 500_000, 0.9, ANT, range(3)),
+    Task("tf_hrl/SparseAntMaze-v0", 300_000, 0.9, ANT, range(3)),
     Task("tf_hrl/SparseAntBottleneck-v0", 500_000, 0.9, ANT, range(3)),
-    Task("tf_hrl/SparseAntComplex-v0", 2_000_000, 0.8, ("planner_ant_complex", ANT[1]), range(3)),
+    Task("tf_hrl/SparseAntComplex-v0", 1_000_000, 0.8, ("planner_ant_complex", ANT[1]), range(3)),
 ]
 
 

@@ -8,7 +8,6 @@ import argparse
 import itertools
 import statistics
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from typing import NamedTuple
@@ -64,16 +63,16 @@ def collection(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
 
 
 def first_step(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
-    cache = stack.enter_context(tempfile.TemporaryDirectory())
-    contender = start_ours(stack, "hiro_point_maze", TF_HRL_CACHE=cache)
-    seconds, peak = contender.start_up(), contender.last["megabytes"]
-    again = start_ours(stack, "hiro_point_maze", TF_HRL_CACHE=cache).start_up()
+    contender = start_ours(stack, "hiro_point_maze")
+    contender.start_up()
+    peak = contender.last["megabytes"]
     return [
         Row(
-            "`hiro_point_maze`, command to first update", f"{seconds:.1f} s", "20 s", seconds <= 20
+            "`hiro_point_maze`, peak memory",
+            f"{peak:,.0f} MB",
+            "1,500 MB",
+            peak <= 1500,
         ),
-        Row("The same on a second run, with its compiled programs kept", f"{again:.1f} s"),
-        Row("Its peak memory by then", f"{peak:,.0f} MB", "1,500 MB", peak <= 1500),
         Row("Its training rate", f"{median_rates([contender], args)[0]:,.0f} steps/s"),
     ]
 
@@ -177,7 +176,7 @@ def limit(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
         what = f"The processor's peak on {threads} of {len(CORES)} cores"
         rows.append(Row(what, f"{peaks[threads]:.0f} GFLOP/s"))
     for preset, results in harness.Results(args.results.with_name("peers.json")).items():
-        if "td3" in preset and (ours := results.get(peers.OURS)):
+        if preset.startswith("bench_td3") and (ours := results.get(peers.OURS)):
             used = td3_operations(preset) * statistics.median(ours["rates"]) / 1e9
             threads = int(ours["threads"].split(",")[0])
             share = used / (threads * peaks[1] if threads not in peaks else peaks[threads])

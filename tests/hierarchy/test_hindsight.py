@@ -70,6 +70,28 @@ def test_a_hac_episode_gives_the_transitions_worked_out_on_paper():
     assert [level.agent.spaces.values[:2] for level in graph.levels] == [(-3, 0)] * 2
 
 
+def test_a_share_of_missed_subgoals_keeps_the_proposal_and_its_real_result():
+    graph = toys.build(
+        [
+            toys.level(partial(Planner, batch_size=2000), relabellers=[HindsightActions(0.25)]),
+            toys.level(toys.Scripted, in_action_space=sparse_goals()),
+        ],
+        toys.Counter,
+        limits=[1, 3],
+        max_frames=5,
+        end_goal=[20],
+    )
+    graph.train_and_act(5)
+    assert sampled(graph, 0) == {
+        (0, 20, 2, -1, 2, False),
+        (2, 20, 5, -1, 5, False),
+        (2, 20, 9, -1, 5, False),
+    }
+    actions = graph.collector.trainers[0].draw(tf.constant(0, tf.int64))[0].action.numpy()
+    _, (_, replaced, kept) = np.unique(actions, return_counts=True)
+    assert replaced / (replaced + kept) == pytest.approx(0.25, abs=0.05)
+
+
 class Fidget(toys.Scripted):
     """Acts 1 when it explores and 0 when it does not."""
 

@@ -70,7 +70,17 @@ class HindsightGoals(Relabeller):
 
 
 class HindsightActions(Relabeller):
-    """Replaces a subgoal that was missed by the state that was reached instead."""
+    """Replaces a subgoal that was missed by the state that was reached instead.
+
+    Args:
+        share: The share of missed subgoals to replace. The others show the manager what really
+            comes of a subgoal that is out of reach.
+    """
+
+    share = 1.0  # for a released subclass with its own __init__
+
+    def __init__(self, share: float = 1.0) -> None:
+        self.share = check_range("HindsightActions.share", share, 0.0, 1.0)
 
     def build(self, level: LevelManager) -> None:
         super().build(level)
@@ -79,7 +89,10 @@ class HindsightActions(Relabeller):
     def relabel(self, experience: Experience, draw: SampleContext) -> Experience:
         run = experience.below
         achieved = self._goals.directive(run.next_achieved, run.achieved)
-        action = select(run.reached, experience.action, self.level.output.inverse(achieved))
+        stays = run.reached
+        if self.share < 1:
+            stays |= ~draw.rng.bernoulli(stays.shape, self.share)
+        action = select(stays, experience.action, self.level.output.inverse(achieved))
         return experience._replace(action=action)
 
 
