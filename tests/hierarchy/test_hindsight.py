@@ -87,7 +87,7 @@ def test_a_share_of_missed_subgoals_keeps_the_proposal_and_its_real_result():
         (2, 20, 5, -1, 5, False),
         (2, 20, 9, -1, 5, False),
     }
-    actions = graph.collector.trainers[0].draw(tf.constant(0, tf.int64))[0].action.numpy()
+    actions = graph.levels[0].agent.batches[-1].action
     _, (_, replaced, kept) = np.unique(actions, return_counts=True)
     assert replaced / (replaced + kept) == pytest.approx(0.25, abs=0.05)
 

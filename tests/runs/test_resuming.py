@@ -1,5 +1,7 @@
 """Which commands may resume a run, and the config that is then in force. Nothing is trained."""
 
+from pathlib import Path
+
 import pytest
 
 from tf_hrl.agents import TD3Agent
@@ -109,6 +111,17 @@ def test_a_run_outlasts_the_retuning_of_its_preset(run, begin):
         assert graph.schedule_params.evaluation_steps == EnvironmentEpisodes(3)
         assert "preset has changed" in run.notes
         assert "TD3Agent.tau" in run.notes
+
+
+def test_a_retuned_preset_may_outrank_the_users_own_setting_at_one_level(run):
+    shipped = Path(__file__).parents[2] / "gin/hiro_point_maze.gin"
+    run.preset.write_text(shipped.read_text())
+    own = "TD3Agent.policy_delay = 3"
+    run.begin(own)
+    run.preset.write_text(shipped.read_text() + "level_0/TD3Agent.policy_delay = 5")
+    levels = run.resume(own).agents_params
+    assert [level.agent.keywords["policy_delay"] for level in levels] == [3, 3]
+    assert "preset has changed" in run.notes
 
 
 def test_a_retuned_preset_may_have_other_parts_another_length_and_a_new_include(run):

@@ -107,7 +107,9 @@ class Resumption:
         if "presets" not in self.record:  # Format 1 did not say: take any with this task and parts.
             is_tuning = wanted.setting not in ("EnvironmentParameters.env", *MAY_CHANGE)
             return is_tuning and not difference.changes_parts
-        was_own = stored is not None and stored.target in self.record["own_settings"]
+        # A preset's new binding in a narrower scope may outrank one that the user still gives.
+        is_comparable = stored is not None and len(stored.scope) >= len(wanted.scope)
+        was_own = is_comparable and stored and stored.target in self.record["own_settings"]
         return not was_own and self.preset_names == self.record["presets"]
 
 

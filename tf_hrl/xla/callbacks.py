@@ -73,6 +73,11 @@ class XlaCallback:
         error, self._error = self._error, None
         return error
 
+    def raise_if_failed(self) -> None:
+        """Raises, once, what the function last raised."""
+        if (error := self.take_error()) is not None:
+            raise error
+
     def answer(self, inputs: Sequence[int], results: Sequence[int]) -> bool:
         """Calls the function on the buffers at these addresses. Says whether it returned."""
         try:
