@@ -62,14 +62,19 @@ def speed(release: Path, args: argparse.Namespace) -> list[Row]:
     rows: list[Row] = []
     for preset, threads, mark in (("bench_td3_pendulum", 1, 0.85), ("bench_td3_cheetah", 2, None)):
         with ExitStack() as stack:
-            pair = []
+            pair, binding = [], f"train.threads = {threads}"
+            cache = stack.enter_context(tempfile.TemporaryDirectory())
             for checkout in (release, REPOSITORY):
-                pair.append(start(stack, checkout, preset, "", f"train.threads = {threads}"))
+                pair.append(start(stack, checkout, preset, cache, binding))
                 pair[-1].start_up()
             then, now = median_rates(pair, args)
             rows.append((f"`{preset}`, one step", "µs", 1e6 / then, 1e6 / now, None))
             then, now = (contender.last["megabytes"] for contender in pair)
             rows.append(("Its peak memory", "MB", then, now, mark))
+            again = start(stack, REPOSITORY, preset, cache, binding)
+            again.start_up()
+            median_rates([again], args)
+            rows.append(("The same on a second run", "MB", then, again.last["megabytes"], mark))
     return rows
 
 
