@@ -7,8 +7,15 @@ limit_jax_threads(case["threads"])
 
 import jax  # noqa: E402
 import rejax  # noqa: E402
+from rejax.buffers import ReplayBuffer  # noqa: E402
 
 STEPS_PER_CALL = 4096  # enough to hide the cost of a call
+
+
+def sample_with_replacement(buffer: ReplayBuffer, count: int, key: jax.Array) -> tuple:
+    """As the other libraries do. Rejax's own sampler ranks the whole buffer for every batch."""
+    rows = jax.random.randint(key, (count,), 0, buffer.num_entries)
+    return jax.tree.map(lambda column: column[rows], buffer.data)
 
 
 def options() -> dict:
@@ -34,6 +41,7 @@ def options() -> dict:
 
 
 if __name__ == "__main__":
+    ReplayBuffer.sample = sample_with_replacement
     algorithm = getattr(rejax, case["algorithm"]).create(
         env=case["env"].removeprefix("tensor_tasks:Tensor"),
         num_envs=case["num_envs"],
