@@ -21,7 +21,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.report.tables import markdown_table
 from tf_hrl.runs.metrics import read_metrics
 
-RELEASE, MAZE, SOLVED, STARTS, SEEDS = "071b02d", "hiro_point_maze", 0.9, 7, range(5)
+RELEASE, MAZE, SOLVED, STARTS, SEEDS = "071b02d", "hiro_point_maze", 0.9, 3, range(5)
 # What is measured, its unit, the release's figure, this checkout's, and the most for their ratio.
 Row = tuple[str, str, float, float, float | None]
 

@@ -71,7 +71,7 @@ def write(args: argparse.Namespace) -> int:
 def _training(graph: Any) -> tuple[Any, tuple[Any, ...]]:
     import tensorflow as tf
 
-    @tf.function(jit_compile=True)
+    @tf.function(jit_compile=True, autograph=False)
     def train(steps: tf.Tensor, heatup: tf.Tensor) -> tf.Tensor:
         ends = tf.fill([graph.collector.scheduled.shape[1]], NEVER)
         return graph.collector.loop.program.python_function(steps, heatup, ends)[0]
@@ -90,7 +90,7 @@ def _evaluation(graph: Any) -> tuple[Any, tuple[Any, ...]]:
     player, length = StackPlayer(graph.collector.stack), EnvironmentEpisodes(mark.episodes)
     evaluator = Evaluator(player, graph.env_params, length, like=graph.collector.env)
 
-    @tf.function(jit_compile=True)
+    @tf.function(jit_compile=True, autograph=False)
     def evaluate(seed: tf.Tensor) -> tf.Tensor:
         before = evaluator.tally.total(mark.metric)
         evaluator.start(seed)
