@@ -1,7 +1,7 @@
 """Trains for ten times a preset's length, and checks that memory is flat and nothing is retraced.
 
-Replay is made small, so that it is full within the first fifth, where the comparison starts. Needs
-Linux, for the resident memory.
+Replay has to be full within the first fifth, where the comparison starts. The exit status is also 1
+if checkpoints take over 5% of the time. Needs Linux, for the resident memory.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from tf_hrl.config.resolving import plan_config
 from tf_hrl.graph import Callback
 from tf_hrl.runs.folder import RunFolder
 
-ALLOWED_GROWTH = 0.02
+ALLOWED_GROWTH, ALLOWED_SAVING = 0.02, 0.05
 
 
 def resident_megabytes() -> float:
@@ -54,12 +54,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gin_file", default="td3_pendulum")
     parser.add_argument("--gin_param", action="append", default=[])
+    parser.add_argument("--memory_size", type=int, help="a hundredth of the steps by default")
     args = parser.parse_args()
     config = read_config([args.gin_file], args.gin_param)
     plan = plan_config(config)
     steps = 10 * Builder(plan).build(plan.root).graph_manager.planned_steps()
     config.override("train.max_steps", steps, "the benchmark")
-    config.override("AgentParameters.memory_size", steps // 100, "the benchmark")
+    memory_size = args.memory_size or steps // 100
+    config.override("AgentParameters.memory_size", memory_size, "the benchmark")
 
     watch = Watch(steps)
     with tempfile.TemporaryDirectory() as scratch:
@@ -74,7 +76,7 @@ def main() -> int:
     saving = record["seconds"]["checkpoint"] / record["wall_seconds"]
     print(f"After the first fifth: memory {growth:+.1%}, {retraced} new traces.")
     print(f"Checkpoints took {saving:.1%} of the time.")
-    return growth > ALLOWED_GROWTH or retraced > 0
+    return growth > ALLOWED_GROWTH or retraced > 0 or saving > ALLOWED_SAVING
 
 
 if __name__ == "__main__":
