@@ -33,8 +33,10 @@ def theirs() -> Iterator[float]:
     from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.vec_env import VecNormalize
 
+    model = None  # its constructor already reads the schedules
+
     def left(_: float) -> float:
-        return max(1 - model.num_timesteps / case["steps"], 0)
+        return max(1 - model.num_timesteps / case["steps"], 0) if model else 1.0
 
     torch.set_num_threads(1)
     torch.distributions.Distribution.set_default_validate_args(False)
