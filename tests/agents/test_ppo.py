@@ -6,9 +6,11 @@ import tensorflow as tf
 from tests import toys
 from tests.agents.batches import CONTINUOUS, DISCRETE, batch, exploring, same_features
 from tf_hrl.agents import PPOAgent
+from tf_hrl.agents.ppo import _descending_order
 from tf_hrl.core import resources
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
+from tf_hrl.core.tensors import compiled
 from tf_hrl.core.transitions import Rollout, Transition
 
 
@@ -20,6 +22,12 @@ def make(spaces, **options):
 def scramble(agent):
     agent.network.weights.assign(0.5 * Rng(1).normal(agent.network.weights.shape))
     return agent
+
+
+def test_a_shuffle_follows_its_keys_and_keeps_ties_in_order():
+    keys = np.random.default_rng(0).uniform(0, 3, (3, 500)).round(2).astype(np.float32)
+    order = compiled(_descending_order)(tf.constant(keys))
+    np.testing.assert_array_equal(order, np.argsort(-keys, kind="stable"))
 
 
 def test_discrete_actions_are_drawn_with_the_probabilities_that_are_stored():

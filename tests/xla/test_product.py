@@ -26,7 +26,8 @@ def barriers(program, arrays):
 @pytest.mark.parametrize(
     ("sizes", "expected_barriers"),
     [
-        pytest.param(([2], 512, 128, 6), 2, id="padded and transposed"),
+        pytest.param(([2], 512, 128, 24), 2, id="padded and transposed"),
+        pytest.param(([2], 256, 64, 6), 2, id="the few outputs transposed, and the result"),
         pytest.param(([], 256, 23, 300), 1, id="transposed"),
         pytest.param(([], 256, 256, 1), 0, id="a vector"),
         pytest.param(([2], 32, 128, 6), 0, id="small"),

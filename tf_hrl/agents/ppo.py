@@ -46,6 +46,14 @@ def _gather(samples: _Samples, indices: tf.Tensor) -> _Samples:
     return tf.nest.map_structure(lambda x: tf.gather(x, indices), samples)
 
 
+def _descending_order(keys: tf.Tensor) -> tf.Tensor:
+    """The indices that sort each row of `keys`, which are not negative. Ties keep their order."""
+    # XLA sorts one array far faster than two, and the bits of such floats order as they do.
+    count = keys.shape[-1]
+    ranks = as_count(tf.bitcast(keys, tf.int32)) * count + tf.range(count - 1, -1, -1, tf.int64)
+    return count - 1 - tf.math.top_k(ranks, count).values % count
+
+
 class PPOAgent(Agent):
     """PPO for continuous or discrete actions. Evaluation and the export take the likeliest one.
 
@@ -153,7 +161,7 @@ class PPOAgent(Agent):
         steps_per_epoch = math.ceil(slots / size)
         # One shuffle per epoch, with the empty slots last. Each epoch cycles through the others.
         keys = rng.uniform([self.epochs, slots]) + 2 * as_float(valid)
-        shuffles = tf.reshape(tf.math.top_k(keys, slots).indices, [-1])
+        shuffles = tf.reshape(_descending_order(keys), [-1])
         count = tf.reduce_sum(as_count(valid))
 
         def step(index: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
