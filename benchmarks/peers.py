@@ -21,7 +21,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.report.tables import MISSING, markdown_table
 
 OURS = "tf_hrl"
-TRIALS = 3
+TRIALS = 9
 MARKS = {
     "bench_td3_pendulum": 2.0,
     "bench_td3_pendulum16": 2.0,
