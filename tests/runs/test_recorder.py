@@ -48,7 +48,7 @@ def test_the_later_of_the_best_wins_and_an_extended_run_forgets_its_closing_one(
 
 
 @pytest.mark.parametrize(
-    ("length", "cost", "longest_gap"), [(100, 0.05, 2), (100, 0.2, 5), (100_000, 2, 600)]
+    ("length", "cost", "longest_gap"), [(100, 0.03, 2), (100, 0.2, 10), (100_000, 2, 600)]
 )
 def test_checkpoints_are_frequent_and_take_under_a_twentieth_of_the_time(length, cost, longest_gap):
     saves = [0]

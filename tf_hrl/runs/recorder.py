@@ -15,7 +15,7 @@ from tf_hrl.runs.tensorboard import TensorBoardLog
 
 _SHARE_OF_RUN = 0.02
 _LONGEST_GAP_SECONDS = 600
-_SHARE_OF_TIME = 0.04
+_SHARE_OF_TIME = 0.02
 
 
 def checkpoint_is_due(share_of_run: float, seconds: float, last_cost: float) -> bool:
