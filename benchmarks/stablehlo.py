@@ -71,7 +71,9 @@ def write(args: argparse.Namespace) -> int:
 def _training(graph: Any) -> tuple[Any, tuple[Any, ...]]:
     import tensorflow as tf
 
-    @tf.function(jit_compile=True, autograph=False)
+    from tf_hrl.core.tensors import compiled
+
+    @compiled
     def train(steps: tf.Tensor, heatup: tf.Tensor) -> tf.Tensor:
         ends = tf.fill([graph.collector.scheduled.shape[1]], NEVER)
         return graph.collector.loop.program.python_function(steps, heatup, ends)[0]
@@ -82,6 +84,7 @@ def _training(graph: Any) -> tuple[Any, tuple[Any, ...]]:
 def _evaluation(graph: Any) -> tuple[Any, tuple[Any, ...]]:
     import tensorflow as tf
 
+    from tf_hrl.core.tensors import compiled
     from tf_hrl.graph import EnvironmentEpisodes
     from tf_hrl.training.evaluation import Evaluator
     from tf_hrl.training.players import StackPlayer
@@ -90,7 +93,7 @@ def _evaluation(graph: Any) -> tuple[Any, tuple[Any, ...]]:
     player, length = StackPlayer(graph.collector.stack), EnvironmentEpisodes(mark.episodes)
     evaluator = Evaluator(player, graph.env_params, length, like=graph.collector.env)
 
-    @tf.function(jit_compile=True, autograph=False)
+    @compiled
     def evaluate(seed: tf.Tensor) -> tf.Tensor:
         before = evaluator.tally.total(mark.metric)
         evaluator.start(seed)
