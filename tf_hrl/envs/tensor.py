@@ -46,6 +46,10 @@ class TensorEnvironment:
         """
         return {}
 
+    def position(self, state: Nest) -> tf.Tensor | None:
+        """Each row's (x, y), for reports, if the observation does not show it."""
+        return None
+
     def draw(self, state: Nest, subgoals: Sequence[np.ndarray]) -> np.ndarray | None:
         """An RGB picture of one row's state, given in NumPy, if the task can be drawn."""
         return None

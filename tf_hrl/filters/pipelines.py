@@ -1,6 +1,8 @@
 """One level's observation and reward filters, fitted to its spaces and joined up."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any
 
 import tensorflow as tf
 from gymnasium import spaces
@@ -25,7 +27,6 @@ from tf_hrl.filters.image import FrameStack, Resize
 from tf_hrl.filters.observation import ObservationFilter
 from tf_hrl.filters.one_hot import as_columns, check_one_hot, one_hot_width
 from tf_hrl.filters.output_pipeline import OutputPipeline
-from tf_hrl.filters.reading import Reading
 from tf_hrl.filters.reward import RewardFilter
 
 __all__ = ["InputPipeline", "OutputPipeline"]
@@ -80,7 +81,8 @@ class InputPipeline(Stateful):
         self.feature_entries = {name: _as_feature(entries[name]) for name in self._names}
         self._mask_name: str | None = None
         self._learns_from = {name: name for name in self._names}  # each entry's key in a view
-        self._unfiltered: dict[str, tuple[str, Reading]] = {}  # further keys of a view
+        # Further keys of a view, each with its entry and what is made of that.
+        self._unfiltered: dict[str, tuple[str, Callable[[tf.Tensor], tf.Tensor]]] = {}
         for desired, achieved in twins.items():
             if desired in self._names and entries[desired].normalizer is not None:
                 self._share_statistics(desired, achieved)
@@ -121,12 +123,21 @@ class InputPipeline(Stateful):
 
     def view_of_goal(self, entries: Observation) -> Observation:
         """What a view would hold of these entries, had they been the same all along."""
-        view = {}
-        for name in entries.keys() & self._names:
-            rows = batch_size_of(entries[name])
-            state, restart = zeros(self.state_spec[name], rows), tf.ones([rows], tf.bool)
-            view[name], _ = self._view(name, entries[name], state, restart)
-        return view
+        return {x: self._view_alone(x, entries[x]) for x in self._names if x in entries}
+
+    def hold_for(self, other: "InputPipeline", owner: str) -> Callable[[Observation], Observation]:
+        """Has each view also hold that of `owner`'s stateless pipeline, and gives its reader.
+
+        An entry that both store alike is stored once.
+        """
+        keys = {}
+        for name in other._names:
+            is_shared = name in self._names and self._storage(name) == other._storage(name)
+            key = keys[name] = name if is_shared else f"{owner}_{name}"
+            if not is_shared:
+                self._unfiltered[key] = (name, partial(other._view_alone, name))
+                self.view_spec[key] = other.view_spec[name]
+        return lambda view: {name: view[key] for name, key in keys.items()}
 
     def features(self, view: Observation, extra: Sequence[tf.Tensor] = ()) -> Features:
         """The agent's input, with the columns of `extra` at the end of its vector."""
@@ -194,6 +205,14 @@ class InputPipeline(Stateful):
             key = self._learns_from[desired] = achieved.replace("observation", "unfiltered", 1)
             self._unfiltered[key] = (achieved, self._readings[desired])
             self.view_spec[key] = self.view_spec[desired]
+
+    def _storage(self, name: str) -> tuple[Any, ...]:
+        filters = [(type(f), repr(f._arguments)) for f in self.early[name]]
+        return self.view_spec[name], filters
+
+    def _view_alone(self, name: str, x: tf.Tensor) -> tf.Tensor:
+        rows = batch_size_of(x)
+        return self._view(name, x, zeros(self.state_spec[name], rows), tf.ones([rows], tf.bool))[0]
 
     def _view(
         self, name: str, x: tf.Tensor, state: Nest, restart: tf.Tensor

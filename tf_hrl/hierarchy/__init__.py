@@ -3,6 +3,8 @@
 from tf_hrl._moved import moved_submodules
 from tf_hrl.hierarchy.feature_goals import FeatureGoals
 from tf_hrl.hierarchy.goals import GoalList, GoalSpace
+from tf_hrl.hierarchy.learned_goals import LearnedGoalSpace
+from tf_hrl.hierarchy.learned_skills import LearnedSkills
 from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.planning.parameters import Planner
@@ -27,6 +29,8 @@ __all__ = [
     "GoalSpace",
     "HindsightActions",
     "HindsightGoals",
+    "LearnedGoalSpace",
+    "LearnedSkills",
     "Learner",
     "LevelManager",
     "LevelSkill",

@@ -1,17 +1,20 @@
 """What a level can be told to do."""
 
 import math
-from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import tensorflow as tf
 from gymnasium.spaces import Discrete
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import DESIRED_GOAL, Leaf, goal_leaves, pick
-from tf_hrl.core.tensors import Nest, Observation, batch_size_of, flatten_rows
+from tf_hrl.core.tensors import Nest, Observation, batch_size_of, flatten_rows, zeros
 from tf_hrl.envs.batch import BatchedEnvironment, GoalTerms
 from tf_hrl.hierarchy.parts import LevelPart
+
+if TYPE_CHECKING:
+    from tf_hrl.hierarchy.level import LevelManager
 
 
 class Move(NamedTuple):
@@ -60,6 +63,18 @@ class DirectiveSpace(LevelPart):
         """Where the raw observation lies in the space of targets."""
         return tf.zeros([batch_size_of(observation), self.size])
 
+    def embedder(self, level: "LevelManager") -> Callable[[Observation], tf.Tensor] | None:
+        """If training changes `achieved`: what gives it anew from a view that `level` stored."""
+        return None
+
+    def embedded_goal(self, observation: Observation) -> tf.Tensor | None:
+        """The task's goal as a target, if that is not `desired_goal` as it stands."""
+        return None
+
+    def directive_for(self, start: tf.Tensor, end: tf.Tensor) -> tf.Tensor | None:
+        """In hindsight, the directive for a turn between two achieved points, if there is one."""
+        return None
+
     def target(self, directive: tf.Tensor, achieved: tf.Tensor) -> tf.Tensor:
         """What a directive given at `achieved` aims at."""
         return flatten_rows(directive)
@@ -90,6 +105,12 @@ class DirectiveSpace(LevelPart):
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The level's reward and terminal flag for an action, given the real ones."""
         return reward, terminal
+
+
+def task_goal_size(goals: DirectiveSpace, env: BatchedEnvironment) -> int:
+    """How many numbers the task's own goal has for a level with these `goals`."""
+    embedded = goals.embedded_goal(zeros(env.observation_spec, 1))
+    return size_of(desired_leaves(env).values()) if embedded is None else embedded.shape[1]
 
 
 class EnvironmentGoal(DirectiveSpace):

@@ -120,6 +120,10 @@ class FeatureGoals(DirectiveSpace):
     def target(self, directive: tf.Tensor, achieved: tf.Tensor) -> tf.Tensor:
         return tf.one_hot(directive, self.size)
 
+    def directive_for(self, start: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
+        """A goal that the turn met and did not begin with, or else the last directive."""
+        return self.size - 1 - tf.argmax(tf.reverse(tf.nn.relu(end - start), [1]), axis=1)
+
     def encode(self, target: tf.Tensor, achieved: tf.Tensor) -> list[tf.Tensor]:
         return [target]
 

@@ -94,6 +94,9 @@ class GoalSpace(DirectiveSpace):
         """The directive that, given at `achieved`, aims at `target`."""
         return self._gap(achieved, target) if self.relative else target
 
+    def directive_for(self, start: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
+        return self.directive(end, start)
+
     def encode(self, target: tf.Tensor, achieved: tf.Tensor) -> list[tf.Tensor]:
         centre = (self.space.low + self.space.high) / 2
         return [(self.directive(target, achieved) - centre) / self.half_width]

@@ -76,6 +76,9 @@ class LevelManager:
 
     carry_spec: Nest
     agent: Any = None
+    # From a stored view to a learned space as it is now: the level's own, and the one below.
+    embed: Callable[[Observation], tf.Tensor] | None
+    embed_below: Callable[[Observation], tf.Tensor] | None
     _loads_weights = True
 
     def __init__(
@@ -105,6 +108,7 @@ class LevelManager:
             self._build(self.below.action_space if self.below else environment.action_space)
             for template in self.parameters.learners:
                 self._attach(template)
+            self._follow_learned_spaces()
             if self.parameters.initial_weights is not None and self._loads_weights:
                 self.notes += load_weights_into(self, self.parameters.initial_weights)
 
@@ -258,9 +262,20 @@ class LevelManager:
         if tf.nest.flatten(self.agent.state_spec):
             self.carry_spec = Carry(self.carry_spec, self.agent.state_spec)
 
+    def _follow_learned_spaces(self) -> None:
+        goals, self.embed, self.embed_below = self.in_action_space, None, None
+        if isinstance(goals, Learner) and self.parameters.in_action_space is not None:
+            self._add_learner(goals)
+            self.embed = goals.embedder(self)
+        if self.below and self.relabellers:
+            self.embed_below = self.below.in_action_space.embedder(self)
+
     def _attach(self, template: Learner) -> None:
         check_type("Each of learners", template, Learner)
-        learner, kind = template.own_copy(), type(template).__name__
+        self._add_learner(template.own_copy())
+
+    def _add_learner(self, learner: Learner) -> None:
+        kind = type(learner).__name__
         if self.agent is None and learner.defines("rescore"):
             raise UsageError(f"{kind} rescores an agent's batches, and this level has no agent.")
         if learner.needs_below and (self.below is None or self.below.steps_limit is None):

@@ -15,7 +15,7 @@ from tf_hrl.core.checks import check_vector
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.tensors import Nest, Observation, as_count, clear, flatten_rows, select, spec
 from tf_hrl.hierarchy.conditions import BoundAgent
-from tf_hrl.hierarchy.directives import desired_leaves, size_of
+from tf_hrl.hierarchy.directives import desired_leaves, task_goal_size
 from tf_hrl.hierarchy.level import Choice, Chooser, LevelManager, Situation
 
 
@@ -145,6 +145,8 @@ class Stack:
             return tf.zeros_like(state.target) + self._end_goal
         if not state.target.shape[1]:
             return state.target
+        if (goal := self.levels[0].in_action_space.embedded_goal(observation)) is not None:
+            return goal
         return tf.concat([flatten_rows(observation[x]) for x in desired_leaves(self.env)], axis=1)
 
     def _check_end_goal(self, end_goal: Sequence[float] | None) -> np.ndarray | None:
@@ -157,7 +159,7 @@ class Stack:
                 f"{top.name}: EnvironmentParameters.end_goal needs a goal space to lie in. Give "
                 "this level a GoalSpace as its in_action_space."
             )
-        if size and size != size_of(desired_leaves(self.env).values()):
+        if size and size != task_goal_size(top.in_action_space, self.env):
             raise UsageError(
                 f"{top.name}: The top level has an in_action_space, but nothing gives it a goal of "
                 f"{size} values. Set EnvironmentParameters.end_goal, use an environment with such "

@@ -1,6 +1,6 @@
 """One level's experience, in the order in which each environment produced it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -46,6 +46,8 @@ class Memory(Stateful):
 
     Off-policy levels `sample` it. On-policy levels read its `rollout` and then `forget` it.
     """
+
+    refresh: Callable[[Experience], Experience] | None = None  # applied to all that is read
 
     def __init__(
         self,
@@ -136,7 +138,7 @@ class Memory(Stateful):
             experience.observation[name], experience.next_observation[name] = store.read(*position)
         for name, segment in self.segments.items():
             experience.below.segment.observation[name] = segment.read(*position)
-        return experience
+        return self.refresh(experience) if self.refresh else experience
 
     def run_end(self, position: Position) -> tf.Tensor:
         """The number of the last action so far of the run that each position lies in."""

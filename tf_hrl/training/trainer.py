@@ -3,6 +3,7 @@
 import math
 from contextlib import nullcontext
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -14,6 +15,7 @@ from tf_hrl.core.transitions import Rollout, Transition
 from tf_hrl.core.variables import HOST, Stateful, counter
 from tf_hrl.hierarchy import rewards
 from tf_hrl.hierarchy.directives import EnvironmentGoal, Move
+from tf_hrl.hierarchy.embedding import embedded_anew
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.relabellers.base import SampleContext
 from tf_hrl.memory.memory import Experience, Memory, Position
@@ -28,6 +30,7 @@ class Trainer(Stateful):
         self.memory_on_host = level.parameters.memory_on_host and not self.on_policy
         with tf.device(HOST) if self.memory_on_host else nullcontext():
             self.memory = Memory(specs, rows, **memory_layout(level, rows))
+        self.memory.refresh = partial(embedded_anew, level)
         self._ratio = Fraction(level.parameters.updates_per_step).limit_denominator(10**6)
         self.credit = counter()  # updates owed, times the ratio's denominator
         self.updates = counter()

@@ -10,8 +10,11 @@ from tf_hrl.envs.tasks.ant_registry import register_ant_tasks
 _TENSOR_TASKS: dict[str, tuple[str, dict[str, Any]]] = {
     "PointMaze": ("point_maze:PointMaze", {}),
     "PointMazeEval": ("point_maze:PointMaze", {"target": "far"}),
+    "PointRoom": ("point_maze:PointRoom", {}),
     "SparsePointMaze": ("point_maze:SparsePointMaze", {}),
     "SparsePointMazeEval": ("point_maze:SparsePointMaze", {"target": "marked"}),
+    "MixedPointMaze": ("hidden_point:MixedPointMaze", {}),
+    "PixelPointMaze": ("hidden_point:PixelPointMaze", {}),
     "DeepSea": ("deep_sea:DeepSea", {}),
     "ExplorationChain": ("chain:ExplorationChain", {}),
     "DecisionProcess": ("decision_process:DecisionProcess", {}),

@@ -95,7 +95,7 @@ class PointMaze(TensorEnvironment):
         action = tf.clip_by_value(action, -_MAX_ACTION, _MAX_ACTION)
         heading = state.heading + action[:, 1]
         moved = state.position + _STRIDE * action[:, :1] * _direction(heading)
-        position = select(self._is_blocked(moved), state.position, moved)
+        position = select(self.is_blocked(moved), state.position, moved)
         reward = self.compute_reward(position, state.target)
         return PointState(position, heading, state.target), reward, tf.zeros_like(reward, tf.bool)
 
@@ -122,12 +122,23 @@ class PointMaze(TensorEnvironment):
             return rng.uniform([rows, 2], self._low, self._high)
         return tf.constant(np.tile(self.target, (rows, 1)))
 
-    def _is_blocked(self, position: tf.Tensor) -> tf.Tensor:
+    def is_blocked(self, position: tf.Tensor) -> tf.Tensor:
+        """Whether each point lies off the floor."""
         corner = self.layout.outline[0].astype(np.float32)
         cell = tf.cast(tf.floor((position - corner) / self.layout.cell_size), tf.int32) + 1
         rows, columns = self._blocked.shape
         cell = tf.clip_by_value(cell, 0, [columns - 1, rows - 1])
         return tf.gather(self._blocked.ravel(), cell[:, 1] * columns + cell[:, 0])
+
+
+class PointRoom(PointMaze):
+    """The point in the middle of an open room, 20 wide. Evaluation draws its targets too."""
+
+    max_frames = 200
+    default_eval_kwargs = {}  # noqa: RUF012
+
+    def __init__(self, success_radius: float = 2.5) -> None:
+        super().__init__(LAYOUTS["room"], success_radius=success_radius)
 
 
 class SparsePointMaze(PointMaze):

@@ -9,6 +9,7 @@ from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import as_float
 from tf_hrl.core.transitions import Features
 from tf_hrl.hierarchy.planning.graph import GoalGraph
+from tf_hrl.hierarchy.temporal_distance import temporal_distance_loss
 from tf_hrl.memory.windows import Window
 from tf_hrl.networks.heads import Perceptron
 from tf_hrl.networks.network import Network
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 _HIDDEN_SIZES = (64, 64)
 _LEARNING_RATE = 1e-3
-_CONSTRAINT_WEIGHT = 10.0
 _MIN_VARIANCE = 0.01
 
 
@@ -70,9 +70,7 @@ class Landmarks(GoalGraph):
 
         def loss_fn(embedding: Any) -> tuple[tf.Tensor, None]:
             start, end = tf.split(embedding(*inputs), 2)
-            excess = tf.nn.relu(_length(end - start) - 1)
-            spread = tf.math.log1p(_length(tf.roll(end, 1, axis=0) - start))
-            return tf.reduce_mean(_CONSTRAINT_WEIGHT * tf.square(excess) - spread), None
+            return temporal_distance_loss(start, end), None
 
         return {"loss": self.embedding.minimize(loss_fn)[0]}
 
@@ -84,7 +82,3 @@ class Landmarks(GoalGraph):
         variance = tf.reduce_sum(weight * tf.square((self.nodes - mean) / self._travel), axis=0)
         centred = (points - mean) / self._travel
         return centred, centred * tf.math.rsqrt(variance + _MIN_VARIANCE)
-
-
-def _length(x: tf.Tensor) -> tf.Tensor:
-    return tf.sqrt(tf.reduce_sum(tf.square(x), axis=1) + 1e-8)  # with a gradient at 0

@@ -13,7 +13,7 @@ from tf_hrl.core.transitions import Features
 from tf_hrl.filters.output_pipeline import OutputPipeline
 from tf_hrl.filters.pipelines import InputPipeline
 from tf_hrl.hierarchy.checks import check_type
-from tf_hrl.hierarchy.directives import DirectiveSpace, desired_leaves, size_of
+from tf_hrl.hierarchy.directives import DirectiveSpace, task_goal_size
 from tf_hrl.hierarchy.goals import GoalList, GoalSpace
 from tf_hrl.hierarchy.level import Carry, Choice, Chooser, LevelManager, Situation
 from tf_hrl.hierarchy.planning.agent import PlanningAgent
@@ -98,8 +98,8 @@ class PlannerLevel(LevelManager):
                     f"`indices` as that of {self.environment.name}."
                 )
             return own
-        size = size_of(desired_leaves(self.real_environment).values())
-        if size != below.size and not self.should_reset_agent_state_after_time_limit_passes:
+        is_top = not self.should_reset_agent_state_after_time_limit_passes
+        if is_top and task_goal_size(below, self.real_environment) != below.size:
             raise UsageError(
                 f"A Planner at the top needs a goal of {below.size} values, as "
                 f"{self.environment.name} has. Use an environment with such a desired_goal, set "

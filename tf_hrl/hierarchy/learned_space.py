@@ -1,0 +1,113 @@
+"""What learned goals and learned skills share: a network that embeds the observation."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import tensorflow as tf
+
+from tf_hrl.core.checks import check_count, check_positive, check_range, check_sizes
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.spaces import find_leaf, split
+from tf_hrl.core.tensors import Nest, Observation, zeros
+from tf_hrl.core.transitions import Features
+from tf_hrl.filters.observation import ObservationFilter
+from tf_hrl.filters.pipelines import InputPipeline
+from tf_hrl.hierarchy.directives import DirectiveSpace, desired_leaves
+from tf_hrl.hierarchy.learner import Learner
+from tf_hrl.hierarchy.step_whitening import StepWhitening
+from tf_hrl.memory.memory import Experience
+from tf_hrl.networks.heads import Perceptron
+from tf_hrl.networks.network import Network
+from tf_hrl.networks.torso import TorsoEncoder, TorsoFactory
+
+if TYPE_CHECKING:
+    from tf_hrl.hierarchy.level import LevelManager
+
+
+class LearnedSpace(DirectiveSpace, Learner):
+    """A directive space that is also a learner of its level: `achieved` is a network's output."""
+
+    key: str | None
+    _keeps_average = False  # of the network's weights, as its target
+
+    def _configure(
+        self,
+        size: int,
+        key: str | None,
+        input_filter: Sequence[ObservationFilter],
+        torso: TorsoFactory | None,
+        hidden_sizes: Sequence[int],
+        learning_rate: float,
+        batch_size: int,
+        updates_per_step: float,
+    ) -> None:
+        kind = type(self).__name__
+        self.size, self.key = check_count(f"{kind}.size", size), key
+        self._filters, self._torso = input_filter, torso
+        self._hidden_sizes = check_sizes(f"{kind}.hidden_sizes", hidden_sizes)
+        self._learning_rate = check_positive(f"{kind}.learning_rate", learning_rate)
+        self.batch_size = check_count(f"{kind}.batch_size", batch_size, minimum=2)
+        self.updates_per_step = check_range(f"{kind}.updates_per_step", updates_per_step, 0.0, 1e6)
+
+    def own_copy(self) -> Any:
+        return copy.copy(self)  # Its filters are only templates, and `build` makes the rest.
+
+    def build(self, level: "LevelManager") -> None:
+        super().build(level)
+        env, kind = level.real_environment, type(self).__name__
+        if not level.should_reset_agent_state_after_time_limit_passes and level.learns:
+            raise UsageError(f"{kind} needs a level above it. Bind it in a lower level's scope.")
+        self._space, hidden = env.observation_space, {*desired_leaves(env), env.mask_name}
+        if self.key is not None:
+            hidden = env.leaves.keys() - {find_leaf(self._space, self.key, f"{kind}.key")}
+        self.input = InputPipeline(
+            self._space,
+            self._filters,
+            [name for name in hidden if name],
+            share_goal_statistics=False,
+        )
+        if tf.nest.flatten(self.input.state_spec):
+            raise UsageError(
+                f"{kind} embeds one observation at a time, so its input_filter cannot have a "
+                "filter with state, such as FrameStack. Take it out."
+            )
+        self._held = level.input.hold_for(self.input, level.name)
+        example, encoder = self.input.features(zeros(self.input.view_spec, 1)), None
+        if self._torso is not None:
+            entries = list(self.input.feature_entries.values())
+            encoder = TorsoEncoder(self._torso, example, entries, f"{kind}.torso")
+        width = example.vector.shape[1]
+        self.whitening = StepWhitening(width) if width else None
+        self.network = Network(
+            Perceptron(example, (*self._hidden_sizes, self.size), output_scale=0.1, encoder=encoder),
+            example,
+            learning_rate=self._learning_rate,
+            target=self._keeps_average,
+        )
+
+    def achieved(self, observation: Nest) -> tf.Tensor:
+        return self._embed(self.input.view_of_goal(split(self._space, observation)))
+
+    def embedder(self, level: "LevelManager") -> Callable[[Observation], tf.Tensor]:
+        held = level.input.hold_for(self.input, self.level.name)
+        return lambda view: self._embed(held(view))
+
+    def observe(self, experience: Experience, mask: tf.Tensor) -> None:
+        self.input.update(self._held(experience.observation), mask)
+
+    def _embed(self, view: Observation) -> tf.Tensor:
+        return self.network(self._whitened(self.input.features(view)))
+
+    def _whitened(self, features: Features) -> Features:
+        if self.whitening is None:
+            return features
+        return features._replace(vector=self.whitening(features.vector))
+
+    def _take_in(self, experience: Experience) -> Features:
+        """Updates the whitening. Gives the network's input before, then after each action."""
+        views = map(self._held, (experience.observation, experience.next_observation))
+        features = self.input.features(tf.nest.map_structure(lambda *x: tf.concat(x, 0), *views))
+        if self.whitening is not None:
+            self.whitening.update(*tf.split(features.vector, 2))
+        return self._whitened(features)
