@@ -12,8 +12,18 @@ from tf_hrl._moved import new_path
 ROOT = Path(__file__).parents[1]
 # Each may import only from those before it.
 ORDER = [
-    *("_moved", "core", "xla", "tf_util", "cond_fn", "networks", "filters", "envs", "memory"),
-    *("agents", "hierarchy", "training", "parallel", "graph", "serving", "config", "runs"),
+    *("_moved", "core", "xla", "tf_util", "cond_fn", "networks", "filters", "envs", "datasets"),
+    *(
+        "memory",
+        "agents",
+        "hierarchy",
+        "training",
+        "parallel",
+        "graph",
+        "serving",
+        "config",
+        "runs",
+    ),
     *("report", "api", "sweep", "tfagents", "cli"),
 ]
 

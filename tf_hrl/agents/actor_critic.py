@@ -62,10 +62,12 @@ class ActorCriticAgent(Agent):
         self, batch: Transition, next_action: tf.Tensor, bonus: Any = 0.0
     ) -> dict[str, tf.Tensor]:
         """One step towards r + discount * (the lowest target Q of `next_action` + `bonus`)."""
-        values = self.spaces.values
         next_q = tf.reduce_min(self.critics.target(batch.next_observation, next_action), axis=0)
-        next_value = values.confine(next_q) + bonus
-        discount = self.discount_for(batch)
+        return self.regress_critics(batch, self.spaces.values.confine(next_q) + bonus)
+
+    def regress_critics(self, batch: Transition, next_value: tf.Tensor) -> dict[str, tf.Tensor]:
+        """One step towards r + discount * `next_value`."""
+        values, discount = self.spaces.values, self.discount_for(batch)
         target = values.clip(td_target(batch.reward, batch.terminal, next_value, discount))
 
         def loss_fn(critics: Any) -> tuple[tf.Tensor, tf.Tensor]:

@@ -137,6 +137,7 @@ class Agent(Stateful):
     # per environment, where others learn from replayed batches of `Transition`s.
     rollout_steps: int | None = None
     learns = True
+    needs_rewards = True  # If not, it can learn from a dataset that has none.
     # "mask": it obeys `observation.mask`. "multi_discrete": it can choose for each element.
     # "n_step": its TD target uses `discount_for`.
     supports: Set[str] = frozenset()

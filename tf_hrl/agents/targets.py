@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tf_hrl.core.tensors import as_count, as_float
 
+_LARGEST_WEIGHT = 100.0
 _INITIAL_SHORTFALL = 0.067  # how far below its upper bound Levy's critic starts
 
 
@@ -62,6 +63,21 @@ def regression_loss(error: tf.Tensor, huber: bool) -> tf.Tensor:
         return 0.5 * tf.square(error)
     slope = tf.stop_gradient(tf.clip_by_value(error, -1.0, 1.0))
     return slope * (error - 0.5 * slope)
+
+
+def expectile_loss(advantage: tf.Tensor, error: tf.Tensor, expectile: float) -> tf.Tensor:
+    """Each squared error, times `expectile` where `advantage` >= 0 and 1 - that elsewhere."""
+    return tf.where(advantage >= 0, expectile, 1 - expectile) * tf.square(error)
+
+
+def imitation_loss(mean: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+    """-log N(action; mean, I), less a constant: [B, A] twice to [B]."""
+    return 0.5 * tf.reduce_sum(tf.square(mean - action), axis=1)
+
+
+def advantage_weight(advantage: tf.Tensor, inverse_temperature: float) -> tf.Tensor:
+    """min(100, exp(inverse_temperature * advantage)), as in advantage-weighted regression."""
+    return tf.exp(tf.minimum(inverse_temperature * advantage, math.log(_LARGEST_WEIGHT)))
 
 
 def generalized_advantages(

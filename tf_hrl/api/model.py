@@ -46,6 +46,7 @@ class Model:
         seed: Decides every random draw. By default the config's, or 0.
         settings: Python values by the left side of a binding, such as `"TD3Agent.discount"`. They
             override the config.
+        dataset: Recorded episodes to learn from: an .npz file, or a Minari dataset's folder or id.
     """
 
     _training: ModelCallbacks | None = None  # those of the call of `train` that is under way
@@ -59,7 +60,10 @@ class Model:
         env: Any = None,
         seed: int | None = None,
         settings: Mapping[str, Any] | None = None,
+        dataset: str | Path | None = None,
     ) -> None:
+        if dataset is not None and isinstance(settings, Mapping | None):
+            settings = {**(settings or {}), "DatasetParameters.path": dataset}
         self._build(base_config(config), env, seed, settings)
 
     @property
@@ -90,8 +94,8 @@ class Model:
         Ctrl-C ends it within about a second with `KeyboardInterrupt`, and the model stays usable.
 
         Args:
-            steps: Environment steps. By default what an interrupted call left, or else the rest of
-                the config's schedule.
+            steps: Environment steps, or offline, updates. By default what an interrupted call left,
+                or else the rest of the config's schedule.
             callbacks: Instances of `Callback`.
             root_dir: A run folder to write meanwhile, with checkpoints, as the train command does.
             progress_bar: Whether to show one.
@@ -245,7 +249,7 @@ class Model:
                 others += stack.enter_context(dumping)
             recorder = run.start_writing(folder, [hooks]) if folder else None
             if progress_bar:
-                bar = Progress(graph.env_steps, run.planned_steps())
+                bar = Progress(graph.env_steps, run.planned_steps(), graph.step_name)
                 others.append(stack.enter_context(closing(bar)))
             interrupts = stack.enter_context(deferring_interrupt(graph.stop))
             finished = graph.improve([recorder or run.history, *others, hooks], run.max_steps)

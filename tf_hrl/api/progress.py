@@ -28,17 +28,17 @@ def describe_evaluation(line: Line) -> str:
 class Progress(Callback):
     """Shows the steps, steps per second, the time left and the latest evaluation."""
 
-    def __init__(self, env_steps: int, planned_steps: int | None):
+    def __init__(self, env_steps: int, planned_steps: int | None, unit: str = "steps"):
         self._bar = tqdm(
             initial=env_steps,
             total=planned_steps,
-            unit=" steps",
+            unit=f" {unit}",
             unit_scale=True,
             dynamic_ncols=True,
             postfix="compiling",
             disable=False if "ipykernel" in sys.modules else None,  # A notebook is no terminal.
         )
-        self._planned_steps = planned_steps
+        self._planned_steps, self._unit = planned_steps, unit
         self._evaluation = ""
         self._last_printed: tuple[int, float] | None = None
 
@@ -62,8 +62,8 @@ class Progress(Callback):
         now = time.monotonic()
         if now - then >= _PLAIN_LINE_SECONDS and steps > steps_then:
             rate = (steps - steps_then) / (now - then)
-            parts = [f"{steps:,} of {total:,} steps" if total else f"{steps:,} steps"]
-            parts.append(f"{rate:,.0f} steps/s")
+            parts = [f"{steps:,}{f' of {total:,}' if total else ''} {self._unit}"]
+            parts.append(f"{rate:,.0f} {self._unit}/s")
             parts.append(f"{tqdm.format_interval((total - steps) / rate)} left" if total else "")
             print(", ".join(filter(None, [*parts, self._evaluation])), file=sys.stderr)
             self._last_printed = (steps, now)

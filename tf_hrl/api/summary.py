@@ -51,7 +51,7 @@ def memory_use(collector: Collector) -> MemoryUse:
     """What a built graph takes. A replay buffer takes all of its size from the start."""
     variables = [x for level in collector.stack.levels for x in level.variables().values()]
     return MemoryUse(
-        sum(trainer.memory.size_in_bytes for trainer in collector.trainers.values()),
+        sum(trainer.replay.size_in_bytes for trainer in collector.trainers.values()),
         sum(x.shape.num_elements() * x.dtype.size for x in variables),
         collector.env.size_in_bytes,
     )

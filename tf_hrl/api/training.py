@@ -138,7 +138,8 @@ def _improve(run: Run, folder: RunFolder, callbacks: Sequence[Callback]) -> RunO
     with stopping_on_signals(graph.stop) as signals:
         run.history.reopen()
         recorder = run.start_writing(folder, callbacks)
-        with contextlib.closing(Progress(graph.env_steps, run.planned_steps())) as progress:
+        progress = Progress(graph.env_steps, run.planned_steps(), graph.step_name)
+        with contextlib.closing(progress):
             finished = graph.improve([recorder, progress, *callbacks], run.max_steps)
         if finished:
             return RunOutcome(policy=_export(run, folder, recorder))
@@ -166,6 +167,6 @@ def _export(run: Run, folder: RunFolder, recorder: RunRecorder) -> Path:
         which = f"the best weights (step {exported['env_steps']:,}: {metrics})"
     run.finish_writing(folder, finished=True, exported=exported, fresh_evaluation=fresh)
     path = folder.policy / str(exported["version"])
-    print(f"Finished {graph.env_steps:,} steps in {history.wall_seconds:.0f} s.")
+    print(f"Finished {graph.env_steps:,} {graph.step_name} in {history.wall_seconds:.0f} s.")
     print(f"Exported {which} to {path}", *graph.policy.notes, sep="\n")
     return path

@@ -4,7 +4,8 @@ import argparse
 import ast
 import json
 import sys
-from contextlib import closing
+from contextlib import closing, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also print a line of JSON for each episode: its seed, return, length and success",
     )
     parser.add_argument(
-        "--video", type=_video_file, metavar="FILE", help="also record an episode as .gif or .mp4"
+        "--video",
+        type=partial(_new_file, suffixes=[".gif", ".mp4"]),
+        metavar="FILE",
+        help="also record an episode as .gif or .mp4",
+    )
+    parser.add_argument(
+        "--save_episodes",
+        type=partial(_new_file, suffixes=[".npz"]),
+        metavar="FILE",
+        help="also write the episodes as an .npz file, which `train --dataset` reads",
     )
 
 
@@ -62,6 +72,7 @@ def run(args: argparse.Namespace) -> int:
     hide_gpus()
     use_threads(DEFAULT_THREADS)
 
+    from tf_hrl.runs.files import replacing
     from tf_hrl.runs.loading import load_to_act
     from tf_hrl.serving import load_policy
     from tf_hrl.serving.evaluation import evaluate_export, evaluate_graph
@@ -69,16 +80,19 @@ def run(args: argparse.Namespace) -> int:
 
     env_params, mark = _task(args)
     episodes = args.episodes or mark.episodes
-    if version:
-        played = evaluate_export(version, env_params, episodes, args.seed)
-    else:
-        graph = load_to_act(source, args.checkpoint)
-        graph.close()  # Only its levels are needed, and the simulator may exist only once.
-        played = evaluate_graph(graph, episodes, args.seed, env_params=env_params)
+    with replacing(args.save_episodes) if args.save_episodes else nullcontext() as file:
+        if version:
+            played = evaluate_export(version, env_params, episodes, args.seed, file)
+        else:
+            graph = load_to_act(source, args.checkpoint)
+            graph.close()  # Only its levels are needed, and the simulator may exist only once.
+            played = evaluate_graph(graph, episodes, args.seed, None, env_params, file)
     weights = version or f"the checkpoint '{args.checkpoint}' of {source}"
     print(f"Played {played.metrics['episodes']} episodes with {weights}", played, sep="\n")
     if played.metrics.get("cut_off_share"):
         print(f"Episodes that had not ended were cut off at {env_params.max_eval_frames:,} steps.")
+    if args.save_episodes:
+        print(f"Saved the episodes in {args.save_episodes}")
     if args.video:
         _record(args, load_policy(version) if version else LivePolicy(graph.policy), env_params)
     for line in [*(played.episodes if args.per_episode else ()), played.metrics]:
@@ -97,11 +111,11 @@ def _keyword(text: str) -> tuple[str, Any]:
         return name, value
 
 
-def _video_file(text: str) -> Path:
+def _new_file(text: str, suffixes: list[str]) -> Path:
     path = Path(text).expanduser()
-    if path.suffix.lower() not in (".gif", ".mp4"):
+    if path.suffix.lower() not in suffixes:
         raise argparse.ArgumentTypeError(
-            f"the name must end in .gif or .mp4, and '{text}' does not"
+            f"the name must end in {' or '.join(suffixes)}, and '{text}' does not"
         )
     if path.is_dir() or any(parent.is_file() for parent in path.parents):
         raise argparse.ArgumentTypeError(f"'{text}' is a folder, or lies in a file")

@@ -22,6 +22,7 @@ _FLAG_SETTINGS = {
     "seed": "train.seed",
     "max_steps": "train.max_steps",
     "num_envs": "EnvironmentParameters.num_envs",
+    "dataset": "DatasetParameters.path",
 }
 
 
@@ -51,6 +52,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--root_dir", metavar="DIR", help="the run's folder (default: runs/PRESET-ENV-seedN)")
     add("--seed", type=count, metavar="N", help="decides every random draw (default: 0)")
     add("--env", metavar="ID", help="a gymnasium id, or module:Id, in place of the config's")
+    add(
+        "--dataset",
+        metavar="PATH_OR_ID",
+        help="recorded episodes to learn from: an .npz file, or a Minari dataset's folder or id",
+    )
     add("--num_envs", type=count, metavar="N", help="environments that step side by side")
     add(
         "--max_steps",
@@ -97,7 +103,7 @@ def read_arguments(args: argparse.Namespace) -> "Config":
     if args.env and (dropped := replace_environment(config, args.env)):
         print(f"--env leaves out what the preset sets for its own task: {', '.join(dropped)}.")
     for flag, setting in _FLAG_SETTINGS.items():
-        if (value := getattr(args, flag)) is not None:
+        if (value := getattr(args, flag, None)) is not None:
             config.override(setting, value, f"--{flag} {value}")
     if config.value("train.seed") is None:
         config.override("train.seed", 0, "the default --seed")
@@ -105,7 +111,8 @@ def read_arguments(args: argparse.Namespace) -> "Config":
 
 
 def default_root_dir(config: "Config") -> Path:
-    env = re.split("[/:]", str(config.value("EnvironmentParameters.env", "env")))[-1]
+    dataset = Path(str(config.value("DatasetParameters.path") or "env")).stem
+    env = re.split("[/:]", str(config.value("EnvironmentParameters.env") or dataset))[-1]
     name = f"{config.files[0].stem}-{env.strip('@()')}-seed{config.value('train.seed')}"
     return Path("runs", re.sub(r"[^\w.+-]+", "_", name))
 

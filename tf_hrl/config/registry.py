@@ -22,6 +22,7 @@ SINGLETON = "gin.singleton"
 PUBLIC_MODULES = ("cond_fn", "envs", "filters", "agents", "hierarchy", "graph")
 OTHER_BUILT_INS = {
     "tf_hrl.tf_util.FCNet": "tf_hrl.tf_util.FCNet",
+    "tf_hrl.networks.Keypoints": "tf_hrl.networks.keypoints.Keypoints",
     "tf_hrl.runs.load_level": "tf_hrl.runs.loading.load_level",
     ROOT: "tf_hrl.runs.settings.TrainSettings",
     **{

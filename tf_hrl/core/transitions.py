@@ -60,6 +60,19 @@ class MultiStepTransition(NamedTuple):
     discount: tf.Tensor  # of `next_observation`'s value: the agent's, once for each action
 
 
+class Subgoals(NamedTuple):
+    """The `annotations` from which HIQL's policies learn: a state, seen with a goal, in each.
+
+    The subgoal is k steps ahead. So is the waypoint, unless the goal comes sooner.
+    """
+
+    to_goal: Features
+    to_waypoint: Features
+    waypoint_to_goal: Features
+    to_subgoal: Features
+    next_to_subgoal: Features  # from the next state
+
+
 class Rollout(NamedTuple):
     """An on-policy agent's recent actions: `T` slots for each of `B` environments."""
 

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import psutil
+from gymnasium.spaces import Dict
 
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.resources import check_fits
+from tf_hrl.envs.goal_from_info import GoalFromInfo
 from tf_hrl.envs.wrappers import GymWrapper, get_env, set_max_frames, using_reading_version
 
 ENTRY_POINT = "tf_hrl.envs.adapter:GymnasiumAdapter"  # of every tensor task's gymnasium id
@@ -29,9 +31,17 @@ class Recipe(NamedTuple):
     kwargs: Mapping[str, Any]
     max_frames: int | None
     reading_version: int
+    goal_info_key: str | None = None
 
     def make(self) -> Any:
         """A gymnasium environment in its `GymWrapper`, or whatever else the factory returns."""
+        made, key = self._wrapped(), self.goal_info_key
+        if key and isinstance(made, GymWrapper) and not isinstance(made.observation_space, Dict):
+            made.internal_env = GoalFromInfo(made.internal_env, key)
+            made.observation_space = made.internal_env.observation_space
+        return made
+
+    def _wrapped(self) -> Any:
         with using_reading_version(self.reading_version):
             if isinstance(self.env, str):
                 return get_env(self.env, self.max_frames, **self.kwargs)

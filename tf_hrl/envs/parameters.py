@@ -48,6 +48,9 @@ class EnvironmentParameters:
             default that happens once making a second copy has failed.
         seed_once: Whether to seed only each copy's first reset. A resumed run then begins new
             episodes, so it differs from one that never stopped.
+        goal_info_key: The key under which the info of a gymnasium environment's reset has a goal,
+            as in OGBench. The observation is then a dict of `observation` and `desired_goal`. One
+            that is a dict already stays as it is.
     """
 
     env: str | Callable[..., Any] | None = None
@@ -68,6 +71,7 @@ class EnvironmentParameters:
     process_timeout: float = 300.0
     single_copy: bool = False
     seed_once: bool = False
+    goal_info_key: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("num_envs", "max_frames", "max_eval_frames", "processes"):

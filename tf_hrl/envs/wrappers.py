@@ -25,8 +25,9 @@ _REGISTERING_MODULES = {
     "ale_py": r"ALE/|\w+NoFrameskip-",
     "gymnasium_robotics": r"Fetch|FrankaKitchen|Hand[A-Z]|AdroitHand|(Point|Ant)Maze_",
     "popgym": r"popgym-",
+    "ogbench": r"(visual-)?((point|ant|humanoid)maze|antsoccer|cube|scene|puzzle|powderworld)-",
 }
-_EXTRAS = {"gymnasium_robotics": "robotics", "mujoco": "mujoco"}
+_EXTRAS = {"gymnasium_robotics": "robotics", "mujoco": "mujoco", "ogbench": "ogbench"}
 _READING_VERSION = ContextVar("reading_version", default=2)
 
 

@@ -1,7 +1,7 @@
 """Observation, reward and action filters: Keras layers that travel with the export."""
 
 from tf_hrl.filters.action import ActionFilter, ActionRescale, BoxDiscretization
-from tf_hrl.filters.image import FlattenImage, FrameStack, Greyscale, Resize
+from tf_hrl.filters.image import FrameStack, Greyscale, Resize
 from tf_hrl.filters.observation import (
     ObservationClipping,
     ObservationFilter,
@@ -15,7 +15,6 @@ __all__ = [
     "ActionFilter",
     "ActionRescale",
     "BoxDiscretization",
-    "FlattenImage",
     "FrameStack",
     "Greyscale",
     "ObservationClipping",

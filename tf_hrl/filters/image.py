@@ -1,14 +1,12 @@
 """Filters for images. They run before memory, which so holds small uint8 frames."""
 
-import math
-
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
 from tf_hrl.core.checks import check_count
 from tf_hrl.core.spaces import box, is_image
-from tf_hrl.core.tensors import as_float, flatten_rows, select, spec
+from tf_hrl.core.tensors import as_float, select, spec
 from tf_hrl.filters.observation import ObservationFilter
 
 _LUMA = np.array([0.2989, 0.5870, 0.1140], np.float32)
@@ -31,22 +29,6 @@ class BytesToFloats(ObservationFilter):
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         return as_float(x)
-
-
-class FlattenImage(ObservationFilter):
-    """An image as a vector of values from 0 to 1, which dense layers read without convolutions.
-
-    That is far cheaper for a small image from a fixed camera. Memory still holds bytes.
-    """
-
-    def accepts(self, space: spaces.Box) -> bool:
-        return is_image(space)
-
-    def prepare(self, space: spaces.Box) -> spaces.Box:
-        return spaces.Box(0.0, 1.0, (math.prod(space.shape),))
-
-    def call(self, x: tf.Tensor) -> tf.Tensor:
-        return flatten_rows(x) / 255
 
 
 class Greyscale(ObservationFilter):

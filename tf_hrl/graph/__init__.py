@@ -2,6 +2,7 @@
 
 from tf_hrl._moved import moved_submodules
 from tf_hrl.core.steps import EnvironmentEpisodes, EnvironmentSteps, TrainingSteps
+from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.graph.callback import Callback
 from tf_hrl.graph.managers import BasicRLGraphManager, HRLGraphManager
@@ -17,6 +18,7 @@ __all__ = [
     "AgentParameters",
     "BasicRLGraphManager",
     "Callback",
+    "DatasetParameters",
     "EnvironmentEpisodes",
     "EnvironmentParameters",
     "EnvironmentSteps",

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,12 @@ from tf_hrl.envs.borrowing import make_or_borrow
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.hierarchy.checks import naming_level
 from tf_hrl.hierarchy.feature_goals import FeatureGoals
-from tf_hrl.hierarchy.goal_bounds import ROLLOUT_ROWS, estimate_bounds, random_rollout
+from tf_hrl.hierarchy.goal_bounds import (
+    ROLLOUT_ROWS,
+    RandomRollout,
+    estimate_bounds,
+    random_rollout,
+)
 from tf_hrl.hierarchy.goals import GoalSpace
 from tf_hrl.hierarchy.level import LevelManager, episode_length
 from tf_hrl.hierarchy.parameters import AgentParameters
@@ -39,8 +44,12 @@ def complete_goal_spaces(
     env: BatchedEnvironment,
     env_params: EnvironmentParameters,
     seed: int,
+    recorded: Callable[[], RandomRollout] | None = None,
 ) -> tuple[list[AgentParameters], Bounds]:
-    """The levels' parameters with every goal space complete, and the bounds that are estimates."""
+    """The levels' parameters with every goal space complete, and the bounds that are estimates.
+
+    They are estimated from what `recorded` gives, or else from random play.
+    """
     completed, estimated, rollout = list(agents), {}, None
     for index, parameters in enumerate(agents):
         if not isinstance(parameters.in_action_space, GoalSpace | FeatureGoals):
@@ -49,6 +58,8 @@ def complete_goal_spaces(
             goals = parameters.in_action_space.fitted(env)
         if goals.space is not None:
             continue
+        if rollout is None and recorded:
+            rollout = recorded()
         if rollout is None:
             separate, _ = make_or_borrow(env_params, ROLLOUT_ROWS, env)
             rollout = random_rollout(separate, seed)
@@ -60,7 +71,8 @@ def complete_goal_spaces(
             continue
         spans: Any = limits[index:]
         run_length = None if index == 0 or None in spans else math.prod(spans)
-        if run_length and agents[index - 1].planner is not None:
+        # Offline, a worker knows no goal that is further than one turn.
+        if run_length and agents[index - 1].planner is not None and not recorded:
             run_length *= TURNS_TO_WAYPOINT
         bounded: Any = copy.copy(parameters.in_action_space)
         bounded.low, bounded.high = estimate_bounds(goals, rollout, run_length)

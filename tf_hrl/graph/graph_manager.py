@@ -5,7 +5,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import keras
@@ -17,8 +18,13 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import derive_seed
 from tf_hrl.core.steps import EnvironmentEpisodes, EnvironmentSteps, StepUnit, as_step_unit
 from tf_hrl.core.variables import read_variables
+from tf_hrl.datasets.episodes import Episodes
+from tf_hrl.datasets.parameters import DatasetParameters
+from tf_hrl.datasets.reading import fitted
+from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.parameters import EnvironmentParameters
+from tf_hrl.graph import recorded
 from tf_hrl.graph.building import build_levels, chosen_goals, complete_goal_spaces, limits_for
 from tf_hrl.graph.callback import Callback
 from tf_hrl.hierarchy.checks import naming_level
@@ -32,6 +38,7 @@ from tf_hrl.training.device import choose_device
 from tf_hrl.training.evaluation import Evaluator
 from tf_hrl.training.generators import keeping_generators
 from tf_hrl.training.metrics import as_line
+from tf_hrl.training.offline import OfflineCollector
 from tf_hrl.training.parameters import (
     PresetValidationParameters,
     ScheduleParameters,
@@ -39,6 +46,7 @@ from tf_hrl.training.parameters import (
     VisualizationParameters,
 )
 from tf_hrl.training.players import StackPlayer
+from tf_hrl.training.recorded import add_recorded
 from tf_hrl.training.results import Evaluation
 from tf_hrl.training.snapshot import (
     Arrays,
@@ -76,6 +84,7 @@ class GraphManager:
         vis_params: VisualizationParameters | None,
         preset_validation_params: PresetValidationParameters | None,
         check_goals_every_step: bool = False,
+        dataset_params: DatasetParameters | None = None,
     ) -> None:
         self.agents_params, self.steps_limits = tuple(agents_params), tuple(limits)
         self.env_params = env_params or EnvironmentParameters()
@@ -83,6 +92,10 @@ class GraphManager:
         self.vis_params = vis_params or VisualizationParameters()
         self.preset_validation_params = preset_validation_params or PresetValidationParameters()
         self.check_goals_every_step = check_goals_every_step
+        self.dataset_params = dataset_params or DatasetParameters()
+        if self.dataset_params.offline:
+            can_evaluate = self.env_params.env is not None
+            self.schedule_params = recorded.offline_schedule(self.schedule_params, can_evaluate)
         self.seconds: dict[str, float] = defaultdict(float)
         self.notes: list[str] = []
         self._collector: Collector | None = None
@@ -109,31 +122,47 @@ class GraphManager:
         self.device = choose_device(task.device, hide_gpus)
         schedule_for_one_thread()
         with self._doing("build"), keeping_generators():
-            env = make_batch(self.env_params, self.env_params.num_envs)
-            limits = limits_for(self.steps_limits, env)
-            agents, self.estimated_bounds = complete_goal_spaces(
-                self.agents_params, limits, env, self.env_params, task.seed
-            )
-            keras.utils.set_random_seed(task.seed % 2**32)
-            self.levels = build_levels(agents, limits, env)
-            self.estimated_goals = chosen_goals(self.agents_params, self.levels)
-            stack = Stack(self.levels, self.env_params.end_goal, self.check_goals_every_step)
+            dataset, wanted = self.dataset_params, self.env_params
+            episodes = recorded.read_if_needed(dataset, self.agents_params, wanted, bool(workers))
+            wanted = recorded.offline_task(wanted, episodes) if dataset.offline else wanted
+            env = make_batch(wanted, wanted.num_envs)
+            episodes = episodes and fitted(episodes, env)
+            stack = self._build_stack(env, episodes if dataset.offline else None)
             self.policy = Policy(stack)
             self._parallel = (
-                ParallelCollector(stack, self.env_params, task, workers, self.stop)
-                if workers
-                else None
+                ParallelCollector(stack, wanted, task, workers, self.stop) if workers else None
             )
-            self._collector = self._parallel or Collector(
-                stack, self.env_params, task.seed, task.eager
-            )
+            kind = OfflineCollector if dataset.offline else Collector
+            self._collector = self._parallel or kind(stack, wanted, task.seed, task.eager)
             self._place, self._compiled, self._evaluators = _SchedulePosition(), False, {}
             self.notes = [*env.notes, *(note for level in self.levels for note in level.notes)]
+            self._digest = recorded.digest_of(episodes)
+            if episodes and self._collector.recorders:
+                share = 1.0 if dataset.offline else dataset.share
+                self.notes += add_recorded(self._collector, episodes, share, task.seed)
             if self.schedule_params.evaluation_steps.num_steps and (
                 not workers or workers.is_chief
             ):
                 self._evaluator(self.schedule_params.evaluation_steps)
         return self
+
+    def _build_stack(self, env: BatchedEnvironment, offline: Episodes | None) -> Stack:
+        seed, limits = self.task_parameters.seed, limits_for(self.steps_limits, env)
+        rollout = partial(recorded.as_rollout, offline, env) if offline else None
+        agents, self.estimated_bounds = complete_goal_spaces(
+            self.agents_params, limits, env, self.env_params, seed, rollout
+        )
+        if self.dataset_params.offline:  # Nothing is ever added to their own replay.
+            agents = [replace(each, memory_size=1) for each in agents]
+        keras.utils.set_random_seed(seed % 2**32)
+        self.levels = build_levels(agents, limits, env)
+        self.estimated_goals = chosen_goals(self.agents_params, self.levels)
+        return Stack(self.levels, self.env_params.end_goal, self.check_goals_every_step)
+
+    @property
+    def step_name(self) -> str:
+        """What the schedule and `env_steps` count: real "steps", or offline "updates"."""
+        return "updates" if self.dataset_params.offline else "steps"
 
     @property
     def collector(self) -> Collector:
@@ -208,7 +237,7 @@ class GraphManager:
                 StackPlayer(stack), env_params, length, self.task_parameters.eager
             )
             with closing(evaluator.env):
-                self._check_fits(evaluator, "The environment to evaluate on")
+                self.check_fits(evaluator.env)
                 return self._play_episodes(evaluator, seed)
 
     def improve(self, callbacks: Sequence[Callback] = (), max_steps: int | None = None) -> bool:
@@ -251,11 +280,12 @@ class GraphManager:
         """Everything that an exact resume needs."""
         place = {f"place/{name}": np.array(x) for name, x in asdict(self._place).items()}
         others = self._parallel.others_state() if self._parallel else {}
-        return take_snapshot(self.collector) | others | place
+        return take_snapshot(self.collector) | others | place | self._digest
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> list[str]:
         """The inverse of `get_state`. Returns what the user should be told."""
         collector = self.collector
+        recorded.check_same_dataset(state, self._digest, self.dataset_params.path)
         place = _SchedulePosition(
             **{name: int(state[f"place/{name}"]) for name in asdict(self._place)}
         )
@@ -373,7 +403,7 @@ class GraphManager:
             player, eager = StackPlayer(self.collector.stack), self.task_parameters.eager
             evaluator = Evaluator(player, self.env_params, length, eager, like=self.collector.env)
             self._evaluators[length], env = evaluator, evaluator.env
-            self._check_fits(evaluator, "EnvironmentParameters.eval_kwargs")
+            self.check_fits(env, "EnvironmentParameters.eval_kwargs")
             notes = list(env.notes)
             # A limit inside wrappers has a cap too, in case they overrule it.
             if evaluator.cap is not None and (env.max_frames or math.inf) > evaluator.cap:
@@ -384,8 +414,11 @@ class GraphManager:
             self._note(notes)
         return self._evaluators[length]
 
-    def _check_fits(self, evaluator: Evaluator, subject: str) -> None:
-        specs = [(x.observation_spec, x.action_spec) for x in (evaluator.env, self.collector.env)]
+    def check_fits(
+        self, env: BatchedEnvironment, subject: str = "The environment to evaluate on"
+    ) -> None:
+        """Refuses an environment whose observations or actions are not those of training."""
+        specs = [(x.observation_spec, x.action_spec) for x in (env, self.collector.env)]
         if specs[0] != specs[1]:
             raise UsageError(
                 f"{subject} changes the shape of the observations or actions. Evaluation needs "

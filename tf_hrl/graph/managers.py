@@ -5,6 +5,7 @@ from typing import Literal
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.steps import EnvironmentSteps
+from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.graph.building import level_name
 from tf_hrl.graph.graph_manager import GraphManager
@@ -35,6 +36,7 @@ class HRLGraphManager(GraphManager):
         preset_validation_params: The pass mark, which also ranks evaluations.
         check_goals_every_step: Whether levels that stop at goals check them on every real step, as
             in Levy's HAC, and not just when one of their own actions completes.
+        dataset_params: Recorded episodes to learn from.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class HRLGraphManager(GraphManager):
         preset_validation_params: PresetValidationParameters | None = None,
         *,
         check_goals_every_step: bool = False,
+        dataset_params: DatasetParameters | None = None,
     ) -> None:
         count = len(agents_params) if isinstance(agents_params, Sequence) else 1
         if count < 2:
@@ -74,6 +77,7 @@ class HRLGraphManager(GraphManager):
             vis_params,
             preset_validation_params,
             check_goals_every_step,
+            dataset_params,
         )
 
 
@@ -87,6 +91,8 @@ class BasicRLGraphManager(GraphManager):
         schedule_params: ScheduleParameters | None = None,
         vis_params: VisualizationParameters | None = None,
         preset_validation_params: PresetValidationParameters | None = None,
+        *,
+        dataset_params: DatasetParameters | None = None,
     ) -> None:
         with naming_level(level_name(0)):
             self.agent_params = only_agent(agent_params)
@@ -97,4 +103,5 @@ class BasicRLGraphManager(GraphManager):
             schedule_params,
             vis_params,
             preset_validation_params,
+            dataset_params=dataset_params,
         )

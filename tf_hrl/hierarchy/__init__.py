@@ -18,6 +18,7 @@ from tf_hrl.hierarchy.relabellers.hindsight import (
     HindsightGoals,
     SubgoalTesting,
 )
+from tf_hrl.hierarchy.relabellers.sampled_goals import SampledGoals
 from tf_hrl.hierarchy.skills import LevelSkill, Skill, Skills
 from tf_hrl.memory.windows import Window
 
@@ -38,6 +39,7 @@ __all__ = [
     "Planner",
     "Policy",
     "Relabeller",
+    "SampledGoals",
     "Skill",
     "Skills",
     "SubgoalTesting",

@@ -71,6 +71,8 @@ def estimate_bounds(
         high, steps = np.zeros(goals.size), len(before)
         for lag in range(min(run_length or steps, steps)):
             same = rollout.episode[lag:] == rollout.episode[: steps - lag]
+            if not same.any():
+                break
             moves = np.abs(after[lag:] - before[: steps - lag])[same]
             high = np.maximum(high, moves.max(axis=0, initial=0))
         low = -high

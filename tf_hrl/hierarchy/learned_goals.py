@@ -10,7 +10,7 @@ from tf_hrl.core.checks import check_positive, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.spaces import ACHIEVED_GOAL, DESIRED_GOAL
-from tf_hrl.core.tensors import Nest, Observation
+from tf_hrl.core.tensors import Observation
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.filters.observation import ObservationFilter
 from tf_hrl.hierarchy.goals import GoalSpace
@@ -65,7 +65,14 @@ class LearnedGoalSpace(LearnedSpace, GoalSpace):
         reach = check_positive("LearnedGoalSpace.reach", reach, 1e6)
         GoalSpace.__init__(self, low=-reach, high=reach, relative=True, reward=reward)
         self._configure(
-            size, key, input_filter, torso, hidden_sizes, learning_rate, batch_size, updates_per_step
+            size,
+            key,
+            input_filter,
+            torso,
+            hidden_sizes,
+            learning_rate,
+            batch_size,
+            updates_per_step,
         )
         self.stability = check_range("LearnedGoalSpace.stability", stability, 0.0, 1e6)
 
@@ -94,7 +101,9 @@ class LearnedGoalSpace(LearnedSpace, GoalSpace):
         def loss_fn(network: Any) -> tuple[tf.Tensor, tf.Tensor]:
             points = network(features)
             loss = temporal_distance_loss(*tf.split(points, 2), self._longest_step)
-            return loss + self.stability * tf.reduce_mean(tf.square(length(points - average))), points
+            return loss + self.stability * tf.reduce_mean(
+                tf.square(length(points - average))
+            ), points
 
         loss, points = self.network.minimize(loss_fn)
         self.network.update_target(_AVERAGING_RATE)
@@ -103,7 +112,9 @@ class LearnedGoalSpace(LearnedSpace, GoalSpace):
     def _locate(self, env: BatchedEnvironment) -> None:
         goals = [env.leaves.get(name) for name in (ACHIEVED_GOAL, DESIRED_GOAL)]
         forms = {goal and (goal.shape, goal.dtype) for goal in goals}
-        self.is_achieved_goal = self.key == "achieved_goal" and len(forms - {None}) == len(forms) == 1
+        self.is_achieved_goal = (
+            self.key == "achieved_goal" and len(forms - {None}) == len(forms) == 1
+        )
         self._periods = np.zeros(self.size, np.float32)
 
 

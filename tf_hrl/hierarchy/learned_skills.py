@@ -77,7 +77,14 @@ class LearnedSkills(LearnedSpace):
             raise UsageError("DIAYN classifies skills, so set LearnedSkills.discrete to True.")
         size = check_count("LearnedSkills.size", size, minimum=2 if discrete else 1)
         self._configure(
-            size, key, input_filter, torso, hidden_sizes, learning_rate, batch_size, updates_per_step
+            size,
+            key,
+            input_filter,
+            torso,
+            hidden_sizes,
+            learning_rate,
+            batch_size,
+            updates_per_step,
         )
         self.discrete, self.method = discrete, method
         self.space = spaces.Discrete(size) if discrete else spaces.Box(-1.0, 1.0, (size,))

@@ -80,7 +80,9 @@ class LearnedSpace(DirectiveSpace, Learner):
         width = example.vector.shape[1]
         self.whitening = StepWhitening(width) if width else None
         self.network = Network(
-            Perceptron(example, (*self._hidden_sizes, self.size), output_scale=0.1, encoder=encoder),
+            Perceptron(
+                example, (*self._hidden_sizes, self.size), output_scale=0.1, encoder=encoder
+            ),
             example,
             learning_rate=self._learning_rate,
             target=self._keeps_average,

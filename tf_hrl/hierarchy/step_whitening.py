@@ -30,14 +30,20 @@ class StepWhitening(Stateful):
         )
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.matmul(x - self.mean, self.matrix) if self._is_full else (x - self.mean) * self.matrix
+        return (
+            tf.matmul(x - self.mean, self.matrix)
+            if self._is_full
+            else (x - self.mean) * self.matrix
+        )
 
     def update(self, start: tf.Tensor, end: tf.Tensor) -> None:
         """Learns from the two ends of a batch of steps."""
         updates = self.updates.assign_add(1)
         rate = tf.maximum(1 / as_float(updates), _SLOWEST_RATE)
         self.mean.assign_add(rate * (tf.reduce_mean(start, axis=0) - self.mean))
-        mean = self.mean_change.assign_add(rate * (tf.reduce_mean(end - start, 0) - self.mean_change))
+        mean = self.mean_change.assign_add(
+            rate * (tf.reduce_mean(end - start, 0) - self.mean_change)
+        )
         change = end - start - mean
         self.largest_change.assign(tf.maximum(self.largest_change, tf.reduce_max(abs(change), 0)))
         if self._is_full:
@@ -60,4 +66,6 @@ class StepWhitening(Stateful):
             root = tf.linalg.cholesky(correlation * (1 - identity) + (1 + _RIDGE) * identity)
             scale = scale[:, None] * tf.transpose(tf.linalg.triangular_solve(root, identity))
         # Rounding can leave nearly equal elements without a root.
-        self.matrix.assign(tf.where(tf.reduce_all(tf.math.is_finite(scale)), scale / STEPS_PER_UNIT, self.matrix))
+        self.matrix.assign(
+            tf.where(tf.reduce_all(tf.math.is_finite(scale)), scale / STEPS_PER_UNIT, self.matrix)
+        )

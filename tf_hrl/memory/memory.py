@@ -120,6 +120,10 @@ class Memory(Stateful):
             self.run_of.append(run[:, None], mask)
             self.run_ends.write(self._rows, tf.maximum(run, 0), self.ring.count[:, None] - 1)
 
+    def counts(self) -> tf.Tensor:
+        """How many actions each row has ever been given."""
+        return self.ring.count.read_value()
+
     def sizes(self) -> tf.Tensor:
         """How many actions each row holds."""
         return self.ring.count - self._oldest()

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tf_hrl.core.tensors import as_count
-from tf_hrl.memory.memory import Experience, Memory, Position
+from tf_hrl.memory.memory import Experience, Position
+from tf_hrl.memory.mixed import Replay
 
 
 class Window(NamedTuple):
@@ -25,10 +26,10 @@ class Window(NamedTuple):
         return tf.nest.map_structure(lambda x: x[:, 0], self.experience)
 
 
-def read_window(memory: Memory, position: Position, length: int) -> Window:
+def read_window(memory: Replay, position: Position, length: int) -> Window:
     """The `length` actions from each position on."""
     samples, offsets = position.row.shape[0], tf.range(length, dtype=tf.int64)
-    numbers, held = position.number[:, None] + offsets, tf.gather(memory.ring.count, position.row)
+    numbers, held = position.number[:, None] + offsets, tf.gather(memory.counts(), position.row)
     # Slots past the newest hold older actions, whose frames may be gone.
     read = tf.reshape(tf.minimum(numbers, held[:, None] - 1), [-1])
     experience = tf.nest.map_structure(

@@ -103,7 +103,7 @@ def _inputs_of(
     by_name = {entry.name: entry for entry in entries}
     observed = [entry for entry in entries if not entry.is_directive] or list(entries)
     declared = getattr(torso, "input", None) if isinstance(torso, keras.Model) else None
-    is_own_class = not type(torso).__module__.startswith("keras.")
+    is_own_class = not type(torso).__module__.startswith(("keras.", "tf_hrl.networks."))
     names: Any
     if isinstance(declared, Mapping):
         names = {name: name for name in declared}

@@ -24,6 +24,7 @@ MAY_CHANGE = (
     "TaskParameters.device",
     "TaskParameters.eager",
     "EnvironmentParameters.processes",
+    "DatasetParameters.path",  # A checkpoint knows its episodes, wherever they lie.
     "VisualizationParameters.tensorboard",
     "VisualizationParameters.dump_gifs",
     "VisualizationParameters.dump_mp4",

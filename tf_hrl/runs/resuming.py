@@ -17,6 +17,8 @@ from tf_hrl.runs.differences import MAY_CHANGE, Difference, differences, is_same
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.migrations import old_settings
 
+_KEPT_UNLESS_GIVEN = ("train.threads", "DatasetParameters.path")
+
 
 def origins(config: Config, plan: Plan) -> dict[str, list[str]]:
     """For a new run's record: the presets that it began from, and what the user set over them."""
@@ -84,7 +86,7 @@ class Resumption:
         changes = []
         for setting in MAY_CHANGE:
             (then, stored), (now, wanted) = (_bound(x, setting) for x in (self.stored, self.wanted))
-            stays = wanted is None and (stored is None or setting == "train.threads")
+            stays = wanted is None and (stored is None or setting in _KEPT_UNLESS_GIVEN)
             is_equal = stored and wanted and is_same(then, now)
             if not (stays or is_equal or setting == "train.module_paths"):
                 changes.append(Difference(then, now, stored, wanted))

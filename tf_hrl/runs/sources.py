@@ -7,13 +7,14 @@ import shutil
 
 from tf_hrl.config.calls import Call
 from tf_hrl.config.resolving import Plan
+from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.runs.checkpoints import Checkpoints
 from tf_hrl.runs.files import write_text
 from tf_hrl.runs.folder import RunFolder
 
 
 def with_absolute_sources(plan: Plan) -> Plan:
-    """The plan with every `load_level.root_dir` made independent of the working folder."""
+    """The plan with loaded levels' and datasets' paths made independent of the working folder."""
     absolute = [
         dataclasses.replace(
             call.bindings["root_dir"],
@@ -21,6 +22,13 @@ def with_absolute_sources(plan: Plan) -> Plan:
         )
         for call in _loads(plan)
     ]
+    for call in plan.calls:
+        given = (
+            call.arguments.get("path") if call.configurable.target is DatasetParameters else None
+        )
+        # Otherwise it may be a Minari id.
+        if isinstance(given, str) and os.path.exists(path := os.path.expanduser(given)):
+            absolute.append(dataclasses.replace(call.bindings["path"], value=os.path.abspath(path)))
     return Plan([*plan.used, *absolute], plan.registry)
 
 

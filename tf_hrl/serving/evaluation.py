@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import IO, Any, cast
 
 import numpy as np
 
@@ -20,9 +21,11 @@ from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.serving import load_policy
 from tf_hrl.serving.guards import allow_all_if_empty
 from tf_hrl.serving.model import load_step
+from tf_hrl.serving.recording import RecordingPlayer
 from tf_hrl.training.evaluation import Evaluator, fresh_seed
-from tf_hrl.training.players import ExportPlayer
+from tf_hrl.training.players import ExportPlayer, Player, StackPlayer
 from tf_hrl.training.results import Evaluation
+from tf_hrl.training.snapshot import holding_weights
 
 
 def judge_export(
@@ -33,9 +36,16 @@ def judge_export(
 
 
 def evaluate_export(
-    model_dir: str | Path, env_params: EnvironmentParameters, episodes: int, seed: int = 0
+    model_dir: str | Path,
+    env_params: EnvironmentParameters,
+    episodes: int,
+    seed: int = 0,
+    record_in: IO[bytes] | None = None,
 ) -> Evaluation:
-    """Plays an export on episodes from a stream that training never draws from."""
+    """Plays an export on episodes from a stream that training never draws from.
+
+    If there is a file to `record_in`, they are written there as a dataset.
+    """
     policy = load_policy(model_dir)
     choices = choice_counts(policy.action_space)
 
@@ -45,12 +55,29 @@ def evaluate_export(
         return inputs | {name: allow_all_if_empty(inputs[name], choices)} if name else inputs
 
     player = ExportPlayer(load_step(policy.path), with_some_action)
-    evaluator = Evaluator(player, env_params, EnvironmentEpisodes(episodes), xla=False)
+    played = _play_fresh(player, env_params, episodes, seed, record_in, partial(_check_fit, policy))
+    del played.metrics["levels"]  # the export does not show its levels' insides
+    return played
+
+
+def _play_fresh(
+    player: Player,
+    env_params: EnvironmentParameters,
+    episodes: int,
+    seed: int,
+    record_in: IO[bytes] | None,
+    check_fit: Callable[[BatchedEnvironment], None],
+) -> Evaluation:
+    """Plays without XLA, in environments of its own, which `check_fit` may refuse."""
+    recorder = RecordingPlayer(player)
+    length = EnvironmentEpisodes(episodes)
+    evaluator = Evaluator(recorder if record_in else player, env_params, length, xla=False)
     with closing(evaluator.env) as env:
-        _check_fit(policy, env)
+        check_fit(env)
         played = evaluator.play(fresh_seed(seed))
     assert played is not None
-    del played.metrics["levels"]  # the export does not show its levels' insides
+    if record_in:
+        recorder.write(record_in, env, episodes)
     return played
 
 
@@ -60,8 +87,15 @@ def evaluate_graph(
     seed: int = 0,
     weights: Mapping[str, np.ndarray] | None = None,
     env_params: EnvironmentParameters | None = None,
+    record_in: IO[bytes] | None = None,
 ) -> Evaluation:
     """Plays a built graph on the episodes that `evaluate_export` would play."""
+    if record_in:
+        stack, task = graph.collector.stack, env_params or graph.env_params
+        with holding_weights(stack, weights):
+            return _play_fresh(
+                StackPlayer(stack), task, episodes, seed, record_in, graph.check_fits
+            )
     played = graph.play(EnvironmentEpisodes(episodes), fresh_seed(seed), weights, env_params)
     if played is None:  # Only a request to stop training ends it early.
         raise KeyboardInterrupt

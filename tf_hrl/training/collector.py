@@ -54,11 +54,13 @@ class _Counts(NamedTuple):
 class Collector(Stateful):
     """All the state of training, and the compiled loop that moves it on."""
 
+    steps_environment = True
+
     def __init__(
         self, stack: Stack, parameters: EnvironmentParameters, seed: int, eager: bool
     ) -> None:
         self.stack, self.env, self._parameters = stack, stack.env, parameters
-        self._seed, rows = seed, stack.env.rows
+        self._seed, self.eager, rows = seed, eager, stack.env.rows
         self.total_rows = rows  # over all workers
         self.explorers: dict[str, Explorer] = {}
         self.recorders: dict[str, Recorder] = {}
@@ -135,7 +137,7 @@ class Collector(Stateful):
         """Resets the environments and chooses the first actions."""
         observation = self.env.reset(derive_seed(self._seed, "environment"))
         self._guard.check_start(observation, self.env_steps)
-        compiled(self._choose, self._eager, xla=False)(observation, tf.constant(heatup))
+        compiled(self._choose, self.eager, xla=False)(observation, tf.constant(heatup))
 
     def restart(self, rows: np.ndarray, observation: Observation) -> None:
         """Begins new episodes in `rows`, dropping their actions in flight."""
@@ -152,17 +154,19 @@ class Collector(Stateful):
             self.loop.slow_down()
         self._was_heatup = heatup
         self.loop.run(max_batched_steps, tf.constant(heatup), tf.constant(ends, tf.int64))
+        self._check_losses()
+        self._guard.raise_if_tripped(self.env_steps)
+
+    def _check_losses(self) -> None:
         for name, tally in self.level_tallies():
             if not tally.is_finite() and not self._guard.blames_environment():
                 raise NonFiniteError(
                     f"{name}: The loss became NaN or infinite at step {self.env_steps:,}. Lower "
                     "its learning rates, or scale its rewards and observations with filters."
                 )
-        self._guard.raise_if_tripped(self.env_steps)
 
     def _make_loop(self, eager: bool) -> None:
         """Compiles as much into one XLA program as the calls to the host allow."""
-        self._eager = eager
         overlap = self._parameters.overlap and not self.env.in_graph
         stores_in_xla = not any(trainer.memory_on_host for trainer in self.trainers.values())
         learns_on_host = any(trainer.needs_host for trainer in self.trainers.values())

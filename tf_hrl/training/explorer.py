@@ -81,6 +81,22 @@ class Explorer(Stateful):
         self.actions.assign_add(tf.reduce_sum(as_count(situation.due)))
         return action, state
 
+    def follow(
+        self, output: tf.Tensor, features: Features, situation: Situation, *, rng: Rng
+    ) -> tuple[tf.Tensor, Nest]:
+        """As `choose`, but the action is the one that gives a recorded `output`."""
+        agent, held = self.level.agent, self.held.read()
+        action = tf.cast(self.level.output.inverse(output), agent.spaces.action_spec.dtype)
+        state = before = self.level.agent_state(situation.carry, situation.restart)
+        if agent.learns and tf.nest.flatten(before):
+            state = after_action(agent, self._step(features, before, None)[1], action)
+        if self._explores:
+            notes = agent.annotate(with_state(agent, features, before), action, rng)
+            self.held.write(
+                held._replace(annotations=select(situation.due, notes, held.annotations))
+            )
+        return action, state
+
     def _step(
         self, features: Features, state: Nest, exploration: Exploration | None
     ) -> tuple[tf.Tensor, Nest]:

@@ -12,6 +12,7 @@ from tf_hrl.core.random import Rng, derive_seed
 from tf_hrl.core.running_means import RunningMeans
 from tf_hrl.core.tensors import as_count, repeat
 from tf_hrl.core.variables import Stateful, counter
+from tf_hrl.hierarchy.embedding import embedded_anew
 from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.memory.memory import Experience, Memory
@@ -38,7 +39,8 @@ class LearnerTrainer(Stateful):
             rows = level.real_environment.rows
             length = math.ceil(level.parameters.memory_size / rows)
             self.memory = Memory(specs, rows, length, level.image_depths)
-        self._replay = lambda: self.memory or trainer.memory  # type: ignore[union-attr]
+            self.memory.refresh = partial(embedded_anew, level)
+        self.replay: Any = self.memory or (trainer.memory if trainer and samplers else None)
 
     def take(self, experience: Experience, mask: tf.Tensor, heatup: tf.Tensor) -> None:
         """Takes in the actions that are complete, and then every update that they have earned."""
@@ -46,9 +48,13 @@ class LearnerTrainer(Stateful):
             self.hand_over(experience, mask)
         if self.memory is not None:
             self.memory.add(experience, mask)
+        self.train(tf.reduce_sum(as_count(mask & ~heatup)))
+
+    def train(self, new_actions: tf.Tensor) -> None:
+        """Takes the updates that this many further actions have earned."""
         if self.actions is None:
             return
-        actions = self.actions.assign_add(tf.reduce_sum(as_count(mask & ~heatup)))
+        actions = self.actions.assign_add(new_actions)
         for index, updates in self.updates.items():
             ratio = Fraction(self.level.learners[index].updates_per_step).limit_denominator(10**6)
             earned = actions * ratio.numerator // ratio.denominator
@@ -60,7 +66,7 @@ class LearnerTrainer(Stateful):
             self._log(learner, learner.observe(experience, mask), tf.reduce_any(mask))
 
     def _update(self, index: int, _: tf.Tensor) -> None:
-        learner, memory = self.level.learners[index], self._replay()
+        learner, memory = self.level.learners[index], self.replay
         rng = Rng(derive_seed(self._seed, "learner", self.level.name, index), self.updates[index])
         window = read_window(memory, memory.sample(rng, learner.batch_size), learner.window_length)
         self._log(learner, learner.learn(window, rng), tf.constant(True))

@@ -36,7 +36,7 @@ class MultiStepTrainer(Trainer):
         """All [B * n] steps as relabelled and as stored, and the [B, n] mask of valid ones."""
         if self._steps == 1:
             return super()._read(position, rng)
-        window = read_window(self.memory, position, self._steps)
+        window = read_window(self.replay, position, self._steps)
         experience = stored = _flatten(window.experience)
         if self.level.relabellers:
             first, stored_first = super()._read(position, rng)

@@ -33,10 +33,10 @@ class SequenceTrainer(MultiStepTrainer):
             self._check_fits(steps, specs, "Recurrence.burn_in or sequence_length")
 
     def draw(self, seed: tf.Tensor) -> tuple[Any, ...]:
-        rng, memory = Rng(seed, 2 * self.updates), self.memory
+        rng, memory = Rng(seed, 2 * self.updates), self.replay
         row, first = memory.sample(rng, self._sequences)
         held = tf.gather(memory.sizes(), row)
-        oldest = tf.gather(memory.ring.count, row) - held
+        oldest = tf.gather(memory.counts(), row) - held
         places, breaks = sequence_steps(
             first - oldest, held, self._length, self._burn_in, self._steps - 1
         )

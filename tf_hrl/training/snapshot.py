@@ -91,7 +91,7 @@ def restore_snapshot(
 
 def replay_episodes(collector: Collector, record: Mapping[str, np.ndarray]) -> list[str]:
     """Puts the simulators where `record` says. Returns what the user should be told."""
-    restarted = collector.env.replay(record)
+    restarted = collector.env.replay(record) if collector.steps_environment else None
     if restarted is None:
         return []
     collector.restart(*restarted)

@@ -19,6 +19,7 @@ from tf_hrl.hierarchy.embedding import embedded_anew
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.relabellers.base import SampleContext
 from tf_hrl.memory.memory import Experience, Memory, Position
+from tf_hrl.memory.mixed import Replay
 from tf_hrl.memory.windows import Window
 
 
@@ -28,9 +29,8 @@ class Trainer(Stateful):
     def __init__(self, level: LevelManager, specs: Experience, rows: int, eager: bool) -> None:
         self.level, self.on_policy = level, level.agent.rollout_steps is not None
         self.memory_on_host = level.parameters.memory_on_host and not self.on_policy
-        with tf.device(HOST) if self.memory_on_host else nullcontext():
-            self.memory = Memory(specs, rows, **memory_layout(level, rows))
-        self.memory.refresh = partial(embedded_anew, level)
+        self.memory = make_memory(level, specs, rows)
+        self.replay: Replay = self.memory  # what batches come from, which a dataset may add to
         self._ratio = Fraction(level.parameters.updates_per_step).limit_denominator(10**6)
         self.credit = counter()  # updates owed, times the ratio's denominator
         self.updates = counter()
@@ -45,8 +45,11 @@ class Trainer(Stateful):
         """Adds the rows in `mask` to memory. After heatup, each earns its share of an update."""
         self.memory.add(experience, mask & ~heatup if self.on_policy else mask)
         if not self.on_policy:
-            earned = self._ratio.numerator * tf.reduce_sum(as_count(mask & ~heatup))
-            self.credit.assign_add(earned)
+            self.earn(tf.reduce_sum(as_count(mask & ~heatup)))
+
+    def earn(self, actions: tf.Tensor) -> None:
+        """Adds the updates that this many actions are worth to those that are due."""
+        self.credit.assign_add(self._ratio.numerator * actions)
 
     def has_full_rollout(self) -> tf.Tensor:
         """Whether an on-policy level is due to learn."""
@@ -66,7 +69,7 @@ class Trainer(Stateful):
     def draw(self, seed: tf.Tensor) -> tuple[Any, ...]:
         """A batch as the relabellers leave it and as it is stored, then what `_as_batch` needs."""
         rng = Rng(seed, 2 * self.updates)
-        return self._read(self.memory.sample(rng, self.level.agent.batch_size), rng)
+        return self._read(self.replay.sample(rng, self.level.agent.batch_size), rng)
 
     def score(self, experience: Experience, stored: Experience) -> Experience:
         """The batch with the level's own rewards and terminal flags for the environment's."""
@@ -84,9 +87,9 @@ class Trainer(Stateful):
         return self._rescore_by_learners(experience)
 
     def _read(self, position: Position, rng: Rng) -> tuple[Any, ...]:
-        experience = stored = self.memory.read(position)
+        experience = stored = self.replay.read(position)
         for relabeller in self.level.relabellers:
-            experience = relabeller.relabel(experience, SampleContext(self.memory, position, rng))
+            experience = relabeller.relabel(experience, SampleContext(self.replay, position, rng))
         return experience, stored
 
     def _rescore_by_learners(self, experience: Experience) -> Experience:
@@ -147,13 +150,27 @@ class Trainer(Stateful):
         self.tally.add({name: (tf.reduce_mean(x), always) for name, x in metrics.items()})
 
 
+def make_memory(
+    level: LevelManager, specs: Experience, rows: int, length: int | None = None
+) -> Memory:
+    """A level's memory. One of a given `length` is for recorded actions, and loses none."""
+    layout = memory_layout(level, rows)
+    on_host = level.parameters.memory_on_host and not layout["on_policy"]
+    if length is not None:  # Only an on-policy memory keeps room for every frame.
+        layout |= {"length": length, "on_policy": True}
+    with tf.device(HOST) if on_host else nullcontext():
+        memory = Memory(specs, rows, **layout)
+    memory.refresh = partial(embedded_anew, level)
+    return memory
+
+
 def memory_layout(level: LevelManager, rows: int) -> dict[str, Any]:
     """The arguments of a level's `Memory`, after its specs and its rows."""
-    rollout_steps = level.agent.rollout_steps
+    rollout_steps = level.agent and level.agent.rollout_steps
     lower_input = getattr(level.below, "input", None) if level.relabellers else None
     return {
         "length": rollout_steps or math.ceil(level.parameters.memory_size / rows),
-        "image_depths": level.input.image_depths,
+        "image_depths": level.image_depths,
         "on_policy": rollout_steps is not None,
         "track_runs": any(relabeller.changes_goals for relabeller in level.relabellers),
         "segment_depths": lower_input and lower_input.image_depths,

@@ -12,7 +12,8 @@ from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.hierarchy.directives import DirectiveSpace
 from tf_hrl.hierarchy.goals import GoalList, GoalSpace
 from tf_hrl.hierarchy.parts import LevelPart
-from tf_hrl.memory.memory import Experience, Memory, Position
+from tf_hrl.memory.memory import Experience, Position
+from tf_hrl.memory.mixed import Replay
 
 if TYPE_CHECKING:
     from tf_hrl.hierarchy.level import LevelManager
@@ -40,7 +41,7 @@ class LowerRun(NamedTuple):
 class SampleContext(NamedTuple):
     """Where a batch came from."""
 
-    memory: Memory
+    memory: Replay
     position: Position
     rng: Rng
 

@@ -1,0 +1,106 @@
+"""Implicit Q-learning (Kostrikov, Nair and Levine, 2022), with OGBench's actor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_hrl.agents.actor_critic import ActorCriticAgent
+from tf_hrl.agents.agent import AgentSpaces, Discount, Exploration
+from tf_hrl.agents.targets import expectile_loss, imitation_loss
+from tf_hrl.core.checks import check_positive, check_range
+from tf_hrl.core.random import Rng
+from tf_hrl.core.schedules import Schedule
+from tf_hrl.core.transitions import Features, Transition
+from tf_hrl.networks.heads import Critics, Perceptron
+from tf_hrl.networks.network import Network
+from tf_hrl.networks.torso import TorsoFactory
+
+
+class IQLAgent(ActorCriticAgent):
+    """Learns values from recorded actions alone, and never explores. With goals it is GCIQL.
+
+    V is an upper expectile of the target Q, and Q regresses on r + discount * V(s'). The actor
+    maximises Q, in units of its mean size, while it stays near the recorded actions.
+
+    Args:
+        spaces: Given by the level.
+        hidden_sizes: The ReLU layers of each network. Those of V and Q are normalised.
+        learning_rate: For Adam: a number or a schedule.
+        discount: Per action of this agent. 'auto' is 1 - 1 / horizon.
+        batch_size: Transitions per update.
+        tau: How far the target critics move at each update.
+        expectile: 0.5 values the recorded behaviour, and towards 1 its best actions.
+        imitation_weight: That of half the squared distance from the recorded action.
+        torso: A function that returns a Keras layer or model, to go before the dense layers.
+    """
+
+    supports = frozenset({"n_step"})
+
+    def __init__(
+        self,
+        spaces: AgentSpaces,
+        *,
+        hidden_sizes: Sequence[int] = (256, 256),
+        learning_rate: float | Schedule = 3e-4,
+        discount: Discount = 0.99,
+        batch_size: int = 256,
+        tau: float = 0.005,
+        expectile: float = 0.9,
+        imitation_weight: float = 0.3,
+        torso: TorsoFactory | None = None,
+    ) -> None:
+        super().__init__(
+            spaces,
+            hidden_sizes=hidden_sizes,
+            critic_learning_rate=learning_rate,
+            num_critics=2,
+            huber_loss=False,
+            tau=tau,
+            discount=discount,
+            batch_size=batch_size,
+            torso=torso,
+            layer_norm=True,
+        )
+        self.expectile = check_positive(self.setting("expectile"), expectile, 1.0)
+        self.imitation_weight = check_range(self.setting("imitation_weight"), imitation_weight)
+        rate, make_encoder = self.critics.optimizer.learning_rate, self._encoders.make_stateless
+        example, sizes = spaces.example(), (*self.hidden_sizes, spaces.action_size)
+        value = Critics(example, 1, self.hidden_sizes, make_encoder(), layer_norm=True)
+        self.value = Network(value, example, _no_action(example), learning_rate=rate)
+        actor = Perceptron(example, sizes, output_scale=0.1, encoder=make_encoder())
+        self.actor = Network(actor, example, learning_rate=rate)
+
+    def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
+        return tf.clip_by_value(self.actor(observation), -1.0, 1.0)
+
+    def learn_from_batch(self, batch: Transition, rng: Rng) -> dict[str, tf.Tensor]:
+        observation, values, none = (
+            batch.observation,
+            self.spaces.values,
+            _no_action(batch.observation),
+        )
+        q = values.confine(tf.reduce_min(self.critics.target(observation, batch.action), axis=0))
+
+        def value_loss(value: Any) -> tuple[tf.Tensor, None]:
+            error = q - value(observation, none, first_only=True)
+            return tf.reduce_mean(expectile_loss(error, error, self.expectile)), None
+
+        def actor_loss(actor: Any) -> tuple[tf.Tensor, None]:
+            mean = actor(observation)
+            own = tf.reduce_min(self.critics(observation, tf.clip_by_value(mean, -1.0, 1.0)), 0)
+            size = tf.stop_gradient(tf.reduce_mean(tf.abs(own))) + 1e-6
+            imitation = self.imitation_weight * imitation_loss(mean, batch.action)
+            return tf.reduce_mean(imitation - own / size), None
+
+        metrics = {"value_loss": self.value.minimize(value_loss)[0]}
+        metrics |= self.regress_critics(
+            batch, self.value(batch.next_observation, none, first_only=True)
+        )
+        self.actor.minimize(actor_loss)
+        self.critics.update_target(self.tau)
+        return metrics
+
+
+def _no_action(observation: Features) -> tf.Tensor:
+    return observation.vector[:, :0]

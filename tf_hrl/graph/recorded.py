@@ -1,0 +1,97 @@
+"""What a dataset changes about building a graph."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.spaces import join
+from tf_hrl.core.steps import EnvironmentEpisodes
+from tf_hrl.datasets.episodes import Episodes
+from tf_hrl.datasets.parameters import DatasetParameters
+from tf_hrl.datasets.reading import read_dataset
+from tf_hrl.datasets.spaces_only import SpacesOnly
+from tf_hrl.envs.batch import BatchedEnvironment
+from tf_hrl.envs.parameters import EnvironmentParameters
+from tf_hrl.hierarchy.directives import desired_leaves, joined
+from tf_hrl.hierarchy.goal_bounds import RandomRollout
+from tf_hrl.hierarchy.parameters import AgentParameters
+from tf_hrl.training.parameters import ScheduleParameters
+
+DIGEST_KEY = "place/dataset"  # in a checkpoint
+
+
+class DatasetChangedError(UsageError):
+    """A checkpoint was trained on other episodes."""
+
+
+def read_if_needed(
+    dataset: DatasetParameters,
+    agents: Sequence[AgentParameters],
+    env: EnvironmentParameters,
+    has_workers: bool,
+) -> Episodes | None:
+    """The episodes, unless there are none, or the levels only act and the spaces are known."""
+    if dataset.path is None and dataset.offline:
+        raise UsageError(
+            "This config learns offline, and has nothing to learn from. Pass --dataset, or bind "
+            "DatasetParameters.path."
+        )
+    if dataset.path is not None and has_workers:
+        raise UsageError("Training with a dataset takes one process. Leave out --workers.")
+    only_acts = all(each.frozen for each in agents) and env.env is not None
+    return None if dataset.path is None or only_acts else read_dataset(dataset)
+
+
+def offline_task(env: EnvironmentParameters, episodes: Episodes | None) -> EnvironmentParameters:
+    """One copy of the environment, for its spaces, or else the dataset's spaces."""
+    if env.env is None and episodes is not None:
+        stand_in = partial(SpacesOnly, episodes, env.goal_info_key is not None)
+        return EnvironmentParameters(stand_in, end_goal=env.end_goal)
+    return replace(env, num_envs=1)
+
+
+def offline_schedule(schedule: Any, can_evaluate: bool) -> ScheduleParameters:
+    """Without heatup, and without evaluation if there is no environment."""
+    for name in ("improve_steps", "steps_between_evaluation_periods"):
+        if isinstance(getattr(schedule, name), EnvironmentEpisodes):
+            raise UsageError(
+                f"Offline training plays no episodes, so ScheduleParameters.{name} must be a "
+                "number, which counts updates."
+            )
+    evaluation = schedule.evaluation_steps if can_evaluate else 0
+    return replace(schedule, heatup_steps=0, evaluation_steps=evaluation)
+
+
+def as_rollout(episodes: Episodes, env: BatchedEnvironment) -> RandomRollout:
+    """Fitted episodes in the place of random play, to estimate goals from."""
+    before, after = (
+        join(
+            env.observation_space,
+            {n: tf.constant(x[rows]) for n, x in episodes.observations.items()},
+        )
+        for rows in (episodes.starts, episodes.starts + 1)
+    )
+    desired = desired_leaves(env).values()
+    goals = joined(before, desired) if desired else None
+    return RandomRollout(before, after, goals, episodes.episode_of_step[:, None])
+
+
+def digest_of(episodes: Episodes | None) -> dict[str, np.ndarray]:
+    """What a checkpoint holds of its dataset."""
+    return {} if episodes is None else {DIGEST_KEY: np.frombuffer(episodes.digest(), np.uint8)}
+
+
+def check_same_dataset(state: Any, digest: dict[str, np.ndarray], path: str | None) -> None:
+    """Refuses a checkpoint's `state` if it was trained on other episodes."""
+    if not np.array_equal(state.get(DIGEST_KEY, ()), digest.get(DIGEST_KEY, ())):
+        before = "other episodes" if DIGEST_KEY in state else "no dataset"
+        now = f"those in {path}" if digest else "none"
+        raise DatasetChangedError(
+            f"The dataset has changed: the run was trained with {before}, and now has {now}. "
+            "Go back to what it had, or give another --root_dir for a new run."
+        )

@@ -1,0 +1,97 @@
+"""The goals from which OGBench's agents learn (Park, Frans, Eysenbach and Levine, 2025)."""
+
+import math
+
+import tensorflow as tf
+
+from tf_hrl.core.checks import check_count, check_range
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.random import Rng
+from tf_hrl.core.tensors import as_count, as_float, select
+from tf_hrl.core.transitions import Subgoals
+from tf_hrl.hierarchy.goals import GoalList, GoalSpace
+from tf_hrl.hierarchy.level import LevelManager
+from tf_hrl.hierarchy.relabellers.base import Relabeller, SampleContext
+from tf_hrl.memory.memory import Experience
+
+
+class SampledGoals(Relabeller):
+    """Replaces every goal by a stored state: the present one, a later one of its turn, or any.
+
+    A later one is a geometric number of steps ahead, by the agent's discount. The reward is 0, and
+    terminal, where the state is the goal itself, and otherwise -1: no threshold enters.
+
+    Args:
+        present_share: The share of goals that are the transition's own state.
+        random_share: The share that are any state in memory.
+        subgoal_steps: If set, a batch also has HIQL's subgoals, this many steps ahead.
+        random_policy_share: The share of the goals of HIQL's manager that are any state. The others
+            are uniform over the rest of the turn.
+    """
+
+    changes_goals = True
+
+    def __init__(
+        self,
+        present_share: float = 0.2,
+        random_share: float = 0.3,
+        subgoal_steps: int | None = None,
+        random_policy_share: float = 0.0,
+    ) -> None:
+        self.present_share = check_range("SampledGoals.present_share", present_share, 0.0, 1.0)
+        self.random_share = check_range(
+            "SampledGoals.random_share", random_share, 0.0, 1 - present_share + 1e-9
+        )
+        self.subgoal_steps = subgoal_steps and check_count(
+            "SampledGoals.subgoal_steps", subgoal_steps
+        )
+        self.random_policy_share = check_range(
+            "SampledGoals.random_policy_share", random_policy_share, 0.0, 1.0
+        )
+
+    def build(self, level: LevelManager) -> None:
+        super().build(level)
+        goals = level.in_action_space
+        if isinstance(goals, GoalList) or not isinstance(goals, GoalSpace):
+            raise UsageError("SampledGoals needs a GoalSpace as its level's in_action_space.")
+
+    def relabel(self, experience: Experience, draw: SampleContext) -> Experience:
+        rng, shape = draw.rng, draw.position.number.shape
+        discount = min(max(self.level.agent.discount, 1e-6), 1 - 1e-6)
+        steps = as_count(tf.math.log1p(-rng.uniform(shape)) / math.log(discount))
+        kind = rng.uniform(shape)
+        goal = select(kind < self.random_share, _any(draw), _ahead(draw, steps).next_achieved)
+        goal = select(kind >= 1 - self.present_share, experience.achieved, goal)
+        changed = experience._replace(target=goal)
+        if not self.subgoal_steps:
+            return changed
+        return changed._replace(annotations=self._subgoals(experience, draw, self.subgoal_steps))
+
+    def rescore(self, experience: Experience, stored: Experience, rng: Rng) -> Experience:
+        is_there = tf.reduce_all(experience.target == experience.achieved, axis=1)
+        return experience._replace(reward=as_float(is_there) - 1, terminal=is_there)
+
+    def _subgoals(self, now: Experience, draw: SampleContext, horizon: int) -> Subgoals:
+        rng, number, features = draw.rng, draw.position.number, self.level.features
+        steps = rng.integers(number.shape, draw.memory.run_end(draw.position) - number + 1)
+        is_random = rng.bernoulli(number.shape, self.random_policy_share)
+        goal = select(is_random, _any(draw), _ahead(draw, steps).next_achieved)
+        subgoal = _ahead(draw, horizon - 1).next_achieved
+        way = _ahead(draw, tf.minimum(tf.where(is_random, horizon - 1, steps), horizon - 1))
+        return Subgoals(
+            to_goal=features(now.observation, goal, now.achieved),
+            to_waypoint=features(now.observation, way.next_achieved, now.achieved),
+            waypoint_to_goal=features(way.next_observation, goal, way.next_achieved),
+            to_subgoal=features(now.observation, subgoal, now.achieved),
+            next_to_subgoal=features(now.next_observation, subgoal, now.next_achieved),
+        )
+
+
+def _ahead(draw: SampleContext, steps: tf.Tensor | int) -> Experience:
+    """The action that many later, or else the turn's last."""
+    number = tf.minimum(draw.position.number + steps, draw.memory.run_end(draw.position))
+    return draw.memory.read(draw.position._replace(number=number))
+
+
+def _any(draw: SampleContext) -> tf.Tensor:
+    return draw.memory.read(draw.memory.sample(draw.rng, draw.position.row.shape[0])).achieved

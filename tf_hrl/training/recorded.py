@@ -1,0 +1,217 @@
+"""Turns recorded episodes into each level's experience, by the stepping rule of training.
+
+The bottom level takes the recorded actions. Each level above it gives the directive that, in
+hindsight, the coming turn fulfils.
+"""
+
+import heapq
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.random import Rng, derive_seed
+from tf_hrl.core.tensors import Observation, clear, compiled, repeat, zeros
+from tf_hrl.core.variables import NestVariable
+from tf_hrl.datasets.episodes import Episodes
+from tf_hrl.envs.batch import EnvStep
+from tf_hrl.hierarchy.checks import naming_level
+from tf_hrl.hierarchy.goals import GoalSpace
+from tf_hrl.hierarchy.level import LevelManager
+from tf_hrl.hierarchy.stepping import Stack
+from tf_hrl.memory.memory import Memory
+from tf_hrl.memory.mixed import MixedMemory
+from tf_hrl.training.collector import Collector
+from tf_hrl.training.explorer import Explorer
+from tf_hrl.training.recorder import Recorder
+from tf_hrl.training.trainer import make_memory
+
+_MOST_ROWS = 128
+_MOST_BYTES_PER_STEP = 1 << 20  # of observations, over all rows
+
+
+class _Steps(NamedTuple):
+    """The episodes, dealt into rows: [time, rows] each."""
+
+    number: tf.Tensor  # of the step; -1 once the row has none left
+    start: tf.Tensor  # the observation in which it began
+    last: tf.Tensor  # its episode's last observation
+    terminated: tf.Tensor  # whether its episode did, in the end
+
+
+def add_recorded(collector: Collector, episodes: Episodes, share: float, seed: int) -> list[str]:
+    """Has each off-policy level draw `share` of its batches from `episodes`. Returns notes."""
+    playback = _Playback(collector, episodes, seed)
+    if not (playback.memories or playback.observers):
+        raise UsageError(
+            f"{episodes.name} is of no use here, since no level learns off-policy. Use TD3Agent, "
+            "SACAgent, a DQN, or an offline preset such as gcbc."
+        )
+    playback.run()
+    for name, recorded in playback.memories.items():
+        for owner in (collector.trainers.get(name), collector.learners.get(name)):
+            if owner and owner.replay is not None and not getattr(owner, "on_policy", False):
+                owner.replay = MixedMemory(owner.replay, recorded, share)
+    return [
+        f"{name} is on-policy, so its agent does not learn from the dataset."
+        for name, trainer in collector.trainers.items()
+        if trainer.on_policy
+    ]
+
+
+class _Playback:
+    def __init__(self, collector: Collector, episodes: Episodes, seed: int) -> None:
+        self._stack: Stack = collector.stack
+        self._episodes, self._seed, self._eager = episodes, seed, collector.eager
+        size = sum(x[0].nbytes for x in episodes.observations.values())
+        rows = min(len(episodes.lengths), _MOST_ROWS, math.ceil(_MOST_BYTES_PER_STEP / size))
+        self._rows, self._dealt = rows, _deal(episodes.lengths, rows)
+        self._explorers = [Explorer(level, rows, None) for level in self._stack.levels]
+        self._recorders = {
+            x.level.name: Recorder(x, rows)
+            for x in self._explorers
+            if x.level.name in collector.recorders
+        }
+        self.observers = {name: x for name, x in collector.learners.items() if x.observes}
+        self.memories: dict[str, Memory] = {}
+        for name, recorder in self._recorders.items():
+            trainer, learners = collector.trainers.get(name), collector.learners.get(name)
+            if (trainer and not trainer.on_policy) or (learners and learners.updates):
+                with naming_level(name):
+                    _check_rewards(recorder.level, episodes)
+                    length = self._most_actions(recorder.level)
+                    self.memories[name] = make_memory(
+                        recorder.level, recorder.experience_spec, rows, length
+                    )
+        self._states = NestVariable(zeros(self._stack.state_spec, rows))
+
+    def run(self) -> None:
+        episodes, steps = self._episodes, _lay_out(self._episodes, self._dealt)
+        rewards = np.zeros(len(episodes.actions)) if episodes.rewards is None else episodes.rewards
+        data = (steps, episodes.observations, episodes.actions, rewards.astype(np.float32))
+
+        def play(*tensors: tf.Tensor) -> None:
+            repeat(tf.constant(len(steps.number), tf.int64), partial(self._step, *tensors))
+
+        on_host = any(level.parameters.memory_on_host for level in self._stack.levels)
+        compiled(play, self._eager, not on_host)(*tf.nest.map_structure(tf.constant, data))
+
+    def _step(
+        self,
+        table: _Steps,
+        observations: Observation,
+        actions: tf.Tensor,
+        rewards: tf.Tensor,
+        time: tf.Tensor,
+    ) -> None:
+        at = _Steps(*(tf.gather(x, time) for x in table))
+        valid, number = at.number >= 0, tf.maximum(at.number, 0)
+
+        def ahead(steps: int) -> Observation:
+            index = tf.minimum(at.start + steps, at.last)
+            return {name: tf.gather(x, index) for name, x in observations.items()}
+
+        stack, now, rng = self._stack, ahead(0), Rng(derive_seed(self._seed, "dataset"), time)
+        outputs = [_hindsight(x, now, ahead(self._span(x))) for x in stack.levels[1:]]
+        choosers = [
+            partial(explorer.follow, output, rng=rng)
+            for explorer, output in zip(
+                self._explorers, [*outputs, tf.gather(actions, number)], strict=True
+            )
+        ]
+        states, decisions = stack.decide(self._states.read(), now, choosers)
+        over, reached = at.start + 1 >= at.last, ahead(1)
+        reward, terminated = tf.gather(rewards, number), over & at.terminated
+        step = EnvStep(reached, reward, terminated, over & ~terminated, -1.0, {}, reached)
+        following, outcomes = stack.advance(states, reached, over)
+        lower = [*zip(states[1:], decisions[1:], strict=True), None]
+        for index, level in enumerate(stack.levels):
+            if recorder := self._recorders.get(level.name):
+                situation = decisions[index].situation
+                begun = decisions[index]._replace(
+                    situation=situation._replace(due=situation.due & valid)
+                )
+                recorder.begin(begun, lower[index])
+                own = step._replace(
+                    goal_terms=zeros(recorder.experience_spec.goal_terms, self._rows)
+                )
+                experience = recorder.finish(own, states[index], outcomes[index:], valid)
+                stored = outcomes[index].completed & valid
+                if memory := self.memories.get(level.name):
+                    memory.add(experience, stored)
+                if learners := self.observers.get(level.name):
+                    learners.observe(experience, stored)
+        self._states.write(clear(over, following))
+
+    def _span(self, level: LevelManager | None) -> int:
+        """The most real steps in one of a level's turns."""
+        longest = int(self._episodes.lengths.max())
+        if level is None:
+            return 1
+        return min((level.steps_limit or longest) * self._span(level.below), longest)
+
+    def _most_actions(self, level: LevelManager) -> int:
+        """In any one row."""
+        lower = self._stack.levels[self._stack.levels.index(level) + 1 :]
+        may_be_short = any(
+            x.in_action_space.stop_at_goal or x.parameters.end_run_cond_fn for x in lower
+        )
+        actions = -(-self._episodes.lengths // (1 if may_be_short else self._span(level.below)))
+        return max(int(actions[row].sum()) for row in self._dealt)
+
+
+def _hindsight(level: LevelManager, now: Observation, later: Observation) -> tf.Tensor:
+    directive = level.in_action_space.directive_for(level.achieved(now), level.achieved(later))
+    if directive is None:
+        raise UsageError(
+            f"{level.name}: A recorded turn does not show which directive of "
+            f"{type(level.in_action_space).__name__} it followed. Give this level goals, or train "
+            "without a dataset."
+        )
+    return directive
+
+
+def _check_rewards(level: LevelManager, episodes: Episodes) -> None:
+    goals = level.in_action_space
+    has_own_reward = level.parameters.in_action_space is not None and not (
+        isinstance(goals, GoalSpace) and goals.reward == "environment"
+    )
+    if (
+        episodes.rewards is None
+        and level.learns
+        and level.agent.needs_rewards
+        and not has_own_reward
+    ):
+        raise UsageError(
+            f"{type(level.agent).__name__} learns from the task's reward, but {episodes.name[4:]} "
+            "has no 'rewards', or not the goals that they were paid for. Add them, or use a "
+            "preset that needs none, such as gcbc."
+        )
+
+
+def _deal(lengths: np.ndarray, rows: int) -> list[list[int]]:
+    """The episodes of each row, so that the rows are about equally long."""
+    dealt: list[list[int]] = [[] for _ in range(rows)]
+    loads = [(0, row) for row in range(rows)]
+    for episode in np.argsort(-lengths, kind="stable").tolist():
+        load, row = loads[0]
+        dealt[row].append(episode)
+        heapq.heapreplace(loads, (load + lengths[episode], row))
+    return dealt
+
+
+def _lay_out(episodes: Episodes, dealt: list[list[int]]) -> _Steps:
+    stops = np.cumsum(episodes.lengths)
+    rows = [
+        np.concatenate([np.arange(stops[i] - episodes.lengths[i], stops[i]) for i in row])
+        for row in dealt
+    ]
+    time = max(map(len, rows))
+    number = np.stack([np.pad(x, (0, time - len(x)), constant_values=-1) for x in rows], axis=1)
+    episode = episodes.episode_of_step[number]  # The padding repeats the dataset's last step.
+    return _Steps(
+        number, episodes.starts[number], episodes.ends[episode], episodes.terminated[episode]
+    )
