@@ -53,7 +53,7 @@ class GymnasiumAdapter(gymnasium.Env):
         """Starts an episode."""
         super().reset(seed=seed)
         self._state, self._clock = self.task.reset(1, Rng(self._next_seed())), 0
-        return self._as_numpy(self.task.observe(self._state)), {}
+        return self._as_numpy(self.task.observe(self._state)), self._position()
 
     def new_episode(self) -> Any:
         """Starts an episode without resetting the simulator, and returns its observation."""
@@ -70,7 +70,13 @@ class GymnasiumAdapter(gymnasium.Env):
         truncated = self.task.max_frames is not None and self._clock >= self.task.max_frames
         flags = {name: bool(flag.numpy()[0]) for name, flag in info.items()}
         reward, terminated = (np.asarray(x).item() for x in (reward, terminated))
-        return self._as_numpy(observation), float(reward), terminated, truncated, flags
+        return (
+            self._as_numpy(observation),
+            float(reward),
+            terminated,
+            truncated,
+            flags | self._position(),
+        )
 
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> Any:
         """A goal task's reward, for one pair of goals or a batch."""
@@ -85,6 +91,10 @@ class GymnasiumAdapter(gymnasium.Env):
     def _advance(self, state: Nest, action: tf.Tensor, seed: tf.Tensor) -> tuple[Any, ...]:
         state, reward, terminated = self.task.step(state, action, Rng(seed))
         return state, self.task.observe(state), reward, terminated, self.task.info(state)
+
+    def _position(self) -> dict[str, Any]:
+        position = self.task.position(self._state)
+        return {} if position is None else {"xy": position.numpy()[0]}
 
     def _next_seed(self) -> np.ndarray:
         return np.asarray(self.np_random.integers(2**63))

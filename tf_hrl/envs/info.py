@@ -159,3 +159,10 @@ def _form_of(value: Any) -> str:
 
 def _width(shape: tuple[int, ...]) -> int:
     return max(math.prod(shape), 1)
+
+
+def position_in(info: Mapping[str, Any]) -> Any:
+    """The (x, y) that OGBench and gymnasium's MuJoCo tasks give in their info, or None."""
+    if "x_position" in info and "y_position" in info:
+        return info["x_position"], info["y_position"]
+    return info.get("xy")

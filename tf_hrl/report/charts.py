@@ -1,6 +1,7 @@
 """A report's figures. They are drawn without pyplot, so no screen or global state is involved."""
 
 import io
+import itertools
 import math
 import textwrap
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from tf_hrl.report.maps import draw_graph, draw_paths
+from tf_hrl.report.maps import draw_graph, draw_paths, draw_skills, draw_states
 from tf_hrl.report.paths import Paths
 from tf_hrl.report.records import Group, median_series
 
@@ -115,6 +116,23 @@ def draw_graphs(maps: Sequence[tuple[str, Paths]]) -> bytes:
     return _draw_from_above(maps, draw_graph)
 
 
+def draw_skill_maps(maps: Sequence[tuple[str, Paths]]) -> bytes:
+    """A map for each run, with the paths of its learned skills."""
+    return _draw_from_above(maps, draw_skills)
+
+
+def draw_embeddings(maps: Sequence[tuple[str, Paths]]) -> bytes:
+    """A row for each run: some states by their true position, and as its encoder places them."""
+    figure, axes = _grid(2 * len(maps), 2, len(maps) * 0.4 * _WIDTH, 0)
+    for ax, ((run, paths), is_embedded) in zip(
+        axes, itertools.product(maps, (False, True)), strict=True
+    ):
+        draw_states(ax, paths, is_embedded)
+        title = f"Embedding of {paths['learned']['level']}" if is_embedded else "True position"
+        ax.set_title(title + f", {_shorten(run, 30)}" * (len(maps) > 1), y=1)
+    return _png(figure)
+
+
 def draw_goals(names: Sequence[str], columns: Sequence[tuple[str, Sequence[Any], str]]) -> bytes:
     """A row for each goal, and a column of bars for each (title, values, format)."""
     height = 0.5 + 0.17 * len(names)
@@ -180,7 +198,8 @@ def _draw_panel(ax: Any, groups: Sequence[Group], panel: Panel) -> None:
                 ax.axvline(steps[0], color=_GREY, lw=0.6, zorder=1)
             keys["exported"] = Line2D([], [], color=_GREY, marker="^", linestyle="")
     ax.set_title(panel.title)
-    ax.set_xlabel("real steps")
+    is_offline = groups[0].runs[0].config.value("DatasetParameters.offline") is True
+    ax.set_xlabel("updates" if is_offline else "real steps")
     ax.xaxis.set_label_coords(0.5, -0.15)
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))

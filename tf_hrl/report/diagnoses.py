@@ -1,6 +1,7 @@
 """The usual failures of a hierarchy, found in a run's metrics and put in words."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +18,10 @@ _Q_GAP = 2.0  # times the size of the real return
 _SMALL_RETURN = 0.5
 _Q_GROWTH = 5.0
 _HUGE_Q = 1000.0
+_LEAST_SPREAD = 0.1  # in turns
+_ONE_WAY = 0.9
+_INDISTINCT = 0.05
+_FURTHER = 1.5  # than random actions get
 
 
 class Finding(NamedTuple):
@@ -31,6 +36,7 @@ def diagnose(run: Run) -> list[Finding]:
     findings = [*_mark_missed(run), *_no_signal(run), *_collapse(run)]
     for level, below in itertools.zip_longest(run.levels, run.levels[1:]):
         findings += [*_idle(run, level), *_unreached(run, level), *_diverging(run, level)]
+        findings += [*_bad_encoder(run, level), *_idle_skills(run, level)]
         if below:
             findings += _stuck_at_bounds(run, level, below)
     return findings
@@ -114,6 +120,49 @@ def _unreached(run: Run, level: str) -> Iterator[Finding]:
             "Its goals may be too far for the steps that it is given: narrow GoalSpace.low and "
             "high, or raise consecutive_steps_to_run_each_level. Check that GoalSpace.indices are "
             "values that its actions can change, and that GoalSpace.threshold is not too tight.",
+        )
+
+
+def _bad_encoder(run: Run, level: str) -> Iterator[Finding]:
+    spread, one_way = (_values(run, "train", f"{level}/encoder_{x}") for x in ("spread", "one_way"))
+    if spread.size and _late(spread) < _LEAST_SPREAD:
+        yield Finding(
+            f"{level}'s encoder has collapsed",
+            f"In the last quarter of training, states lie {number(_late(spread))} turns from their "
+            "mean in its embedding, so all goals are alike.",
+            "Nothing that it reads changes slowly, or exploration has not moved that. Check "
+            "LearnedGoalSpace.key and input_filter, lengthen the heatup, or shorten the turns.",
+        )
+    elif one_way.size and _late(one_way) > _ONE_WAY:
+        yield Finding(
+            f"{level}'s encoder has latched on to a clock",
+            f"In the last quarter of training, {_late(one_way):.0%} of the movement along its main "
+            "direction is the same on every step, whatever the agent does.",
+            "Hide the time, and anything else that runs one way, with an ObservationSelection in "
+            "LearnedGoalSpace.input_filter.",
+        )
+
+
+def _idle_skills(run: Run, level: str) -> Iterator[Finding]:
+    learned, evidence = run.paths.get("learned", {}), None
+    distinctness = _values(run, "train", f"{level}/skills_distinctness")
+    if learned.get("level") == level and "skills" in learned:
+        own, chance = (
+            float(np.median([math.dist(path[0], path[-1]) for path in learned[key]]))
+            for key in ("skills", "random")
+        )
+        if own <= _FURTHER * chance:
+            evidence = (
+                f"They end {number(own)} from the start, and random actions {number(chance)}."
+            )
+    elif distinctness.size and _late(distinctness) < _INDISTINCT:
+        evidence = f"Their steps are all alike: the distinctness is {number(_late(distinctness))}."
+    if evidence:
+        yield Finding(
+            f"{level}'s skills stay put",
+            evidence,
+            "Train for longer. DIAYN is content with skills that differ only in pose, so use METRA, "
+            "or show LearnedSkills only the position, through its key or input_filter.",
         )
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.collections import LineCollection
-from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.colors import LinearSegmentedColormap, LogNorm, hsv_to_rgb
 from matplotlib.patches import Rectangle
 
 from tf_hrl.report.paths import Paths
@@ -61,6 +61,31 @@ def draw_graph(ax: Any, paths: Paths) -> None:
         ax.plot(*plan.T, color=colour, lw=2.5, label="planned path", zorder=3)
         _draw_arrows(ax, plan, colour, 0.0)
         _draw_ends(ax, plan[0], graph["plan"][-1])
+
+
+def draw_skills(ax: Any, paths: Paths) -> None:
+    """The path of each learned skill, over those of random actions."""
+    _draw_floor(ax, paths | {"visits": None})
+    skills = paths["learned"]["skills"]
+    for path in paths["learned"]["random"]:
+        ax.plot(*np.transpose(path), color=_GREY, lw=0.8, alpha=0.6, label="random actions")
+    for index, path in enumerate(skills):
+        colour = hsv_to_rgb((index / len(skills), 0.9, 0.8))
+        ax.plot(*np.transpose(path), color=colour, lw=2, label=f"skill {index}")
+        ax.plot(*path[-1], "o", color=colour, mec="white")
+    _draw_ends(ax, skills[0][0], None)
+
+
+def draw_states(ax: Any, paths: Paths, in_embedding: bool) -> None:
+    """The same states on the map or in the embedding, coloured by their true position."""
+    learned = paths["learned"]
+    positions = np.array(learned["positions"])
+    x, y = ((positions - positions.min(axis=0)) / np.maximum(np.ptp(positions, axis=0), 1e-9)).T
+    if not in_embedding:
+        _draw_floor(ax, paths | {"visits": None})
+    points = np.array(learned["embedded"]) if in_embedding else positions
+    ax.scatter(*points.T, s=7, c=np.stack([x, 0.8 * y, 1 - x], axis=1), linewidths=0)
+    ax.set_aspect("equal", "datalim" if in_embedding else "box")
 
 
 def _draw_floor(ax: Any, paths: Paths) -> None:

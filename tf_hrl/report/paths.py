@@ -28,8 +28,9 @@ _MOST_SECONDS = 5  # for a slow simulator, whose path is then cut short
 def load_paths(folder: RunFolder, kept_in: Path, keep: bool) -> Paths:
     """What the maps and the goal figures show of a run's latest export.
 
-    It has `episodes` if the task has a position, `goals` if a level has a list of them, and a
-    `graph` if one plans. They are found only if `kept_in` lacks them, since that needs TensorFlow.
+    It has `episodes` if the task has a position, `goals` if a level has a list of them, a `graph`
+    if one plans, and `learned` if one learns its directives. They are found only if `kept_in` lacks
+    them, since that needs TensorFlow.
     """
     version = latest_version(folder.policy)
     if version is None:
@@ -48,14 +49,19 @@ def load_paths(folder: RunFolder, kept_in: Path, keep: bool) -> Paths:
 def _gather(folder: RunFolder, version: Path) -> Paths:
     process.import_tensorflow()
 
+    from tf_hrl.hierarchy.learned_space import LearnedSpace
     from tf_hrl.report.goal_lists import goal_figures
+    from tf_hrl.report.learned import describe_learned
     from tf_hrl.report.planning import describe_planner
     from tf_hrl.report.playback import Playback
-    from tf_hrl.runs.loading import load_settings
+    from tf_hrl.runs.loading import load_settings, load_to_act
     from tf_hrl.serving import load_policy
 
     graph = load_settings(folder.root).graph_manager
-    levels = graph.agents_params
+    levels, trained = graph.agents_params, None
+    if any(isinstance(level.in_action_space, LearnedSpace) for level in levels):
+        trained = load_to_act(folder.root)
+        trained.close()  # Only its levels are needed, and the simulator may exist only once.
     with closing(Playback(graph.env_params, levels)) as playback:
         first = copy.deepcopy(playback.start(0))
         has_map = playback.position(first) is not None
@@ -71,6 +77,8 @@ def _gather(folder: RunFolder, version: Path) -> Paths:
             landmarks = {str(k): _rounded(x) for k, x in (graph.vis_params.landmarks or {}).items()}
             paths |= {"episodes": episodes, "landmarks": landmarks} | _floor_plan(playback.layout)
             paths["visits"] = _visits(folder, playback, len(levels) - 1, in_plane)
+        if has_map and trained:
+            paths["learned"] = describe_learned(trained, playback)
     if any(level.planner is not None for level in levels):
         paths["graph"] = describe_planner(folder, first, in_plane)
     return paths
@@ -109,7 +117,7 @@ def _trace(playback: Any, moments: Sequence[Any]) -> Paths:
     target = playback.target(moments[0].observation)
     total, success = playback.outcome or (None, None)
     return {
-        "positions": _rounded([playback.position(moment.observation) for moment in moments]),
+        "positions": _rounded([moment.position for moment in moments]),
         "subgoals": subgoals,
         "target": None if target is None else _rounded(target),
         "return": total,
@@ -126,7 +134,8 @@ def _visits(folder: RunFolder, playback: Any, bottom: int, in_plane: list[int]) 
         return None
     # An entry has passed the filters that come before memory, which may have reshaped it.
     is_raw = replay.columns[name].shape == leaves(space)[entry].shape
-    if not (bottom in in_plane or (is_raw and (playback.layout or is_goal_dict(space)))):
+    has_position = is_goal_dict(space) or (playback.layout and "xy" not in playback.env.info)
+    if not (bottom in in_plane or (is_raw and has_position)):
         return None
     points = replay.read(name)[:, :2]
     return count_visits(points) if len(points) else None

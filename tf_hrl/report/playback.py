@@ -9,18 +9,27 @@ import numpy as np
 import tensorflow as tf
 
 from tf_hrl.core.random import derive_seed
-from tf_hrl.core.spaces import ACHIEVED_GOAL, ACTION_MASK, is_goal_dict, join, leaves, split
+from tf_hrl.core.spaces import (
+    ACHIEVED_GOAL,
+    ACTION_MASK,
+    DESIRED_GOAL,
+    is_goal_dict,
+    join,
+    leaves,
+    split,
+)
 from tf_hrl.envs.adapter import GymnasiumAdapter
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.factory import as_batch, make_batch
 from tf_hrl.envs.host.simulators import read_mask
-from tf_hrl.envs.info import success_in
+from tf_hrl.envs.info import position_in, success_in
 from tf_hrl.envs.masks import MaskLayout
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.envs.tasks.layouts import Layout
 from tf_hrl.envs.wrappers import get_env, step_limit
 from tf_hrl.hierarchy.directives import DirectiveSpace
 from tf_hrl.hierarchy.feature_goals import FeatureGoals
+from tf_hrl.hierarchy.learned_space import LearnedSpace
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.serving.live import LivePolicy
 
@@ -42,6 +51,7 @@ class Moment(NamedTuple):
 
     observation: Any
     subgoals: dict[int, np.ndarray]
+    position: Any = None
 
 
 class Outcome(NamedTuple):
@@ -105,10 +115,15 @@ class Playback:
         return playback
 
     def position(self, observation: Any) -> np.ndarray | None:
-        """The first two numbers of the achieved goal, of a maze's observation, or of a goal."""
+        """The first two numbers of the achieved goal, of a goal or of a maze's observation.
+
+        An environment without an achieved goal may give it in its latest info instead.
+        """
         space = self.env.observation_space
         if is_goal_dict(space):
             point = np.ravel(split(space, observation)[ACHIEVED_GOAL])
+        elif (told := position_in(self.env.info)) is not None:
+            point = np.ravel(told)
         elif self._goal_spaces:
             point = self._achieved(max(self._goal_spaces), observation)
         else:
@@ -117,7 +132,7 @@ class Playback:
 
     def target(self, observation: Any) -> np.ndarray | None:
         """Where the task wants the position to be, if it says."""
-        if is_goal_dict(self.env.observation_space):
+        if DESIRED_GOAL in self._batch.leaves or is_goal_dict(self.env.observation_space):
             return np.ravel(observation["desired_goal"])[:2]
         return self._batch.declared("target") if self.layout else None
 
@@ -138,13 +153,13 @@ class Playback:
                 for level in [int(name.rpartition("_")[2])]
                 if np.size(directive) >= 2 and (drawn is None or level in drawn)
             }
-            yield Moment(observation, subgoals)
+            yield Moment(observation, subgoals, self.position(observation))
             observation, reward, terminated, over = self.env.step(action)
             total += float(reward)
             if over:
                 break
         self.outcome = Outcome(total, self._success(observation, float(reward), bool(terminated)))
-        yield Moment(observation, subgoals)
+        yield Moment(observation, subgoals, self.position(observation))
 
     def levels_in_plane(self, observation: Any) -> list[int] | None:
         """The levels whose goals begin with the position, if the levels are known."""
@@ -191,7 +206,7 @@ def _fitted_spaces(levels: Sequence[AgentParameters], env: Any) -> dict[int, Dir
 
 def _has_points(space: DirectiveSpace) -> bool:
     """Whether its targets can be places in a plane."""
-    return space.has_goal and space.size >= 2 and not isinstance(space, FeatureGoals)
+    return space.has_goal and space.size >= 2 and not isinstance(space, FeatureGoals | LearnedSpace)
 
 
 def as_batch_of_one(space: Any, observation: Any) -> dict[str, tf.Tensor]:

@@ -34,6 +34,7 @@ class Run:
     record: dict[str, Any]
     lines: list[Line]
     config: Config
+    paths: dict[str, Any] = dataclasses.field(default_factory=dict)  # once a report has played it
 
     @property
     def mark(self) -> Mark:

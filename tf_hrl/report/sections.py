@@ -50,6 +50,7 @@ class Section(NamedTuple):
 def sections(groups: Sequence[Group], maps: Sequence[tuple[str, Paths]]) -> Iterator[Section]:
     yield from _learning(groups)
     yield from _maps(maps)
+    yield from _learned(maps)
     yield from _goals(maps)
     levels = dict.fromkeys(name for group in groups for run in group.runs for name in run.levels)
     for level in levels:
@@ -72,6 +73,25 @@ def _maps(maps: Sequence[tuple[str, Paths]]) -> Iterator[Section]:
             "than travelled it."
         )
         yield Section("graph", "The planner's graph", summary, charts.draw_graphs(planned))
+
+
+def _learned(maps: Sequence[tuple[str, Paths]]) -> Iterator[Section]:
+    learned = [(name, paths) for name, paths in maps if "learned" in paths]
+    if learned:
+        summary = (
+            "States that the exported levels reach under random directives, each in the colour of "
+            "its true position. In a good embedding the colours keep their order, though it may be "
+            "turned, mirrored, or bent round walls."
+        )
+        yield Section(
+            "embedding", "The learned embedding", summary, charts.draw_embeddings(learned)
+        )
+    if skills := [(name, paths) for name, paths in learned if "skills" in paths["learned"]]:
+        summary = (
+            "Each skill, held from the start of an episode for up to 100 steps. Continuous skills "
+            "of two numbers are shown at eight even angles."
+        )
+        yield Section("skills", "Each skill's path", summary, charts.draw_skill_maps(skills))
 
 
 def _goals(maps: Sequence[tuple[str, Paths]]) -> Iterator[Section]:
@@ -138,6 +158,21 @@ def _level(groups: Sequence[Group], level: str) -> Iterator[Section]:
             both_phases("Actions at their bounds", f"{level}/at_bounds", is_share=True),
             "The share of its action values at the edge of their range. A manager's actions are "
             "the goals that it sets.",
+        ),
+        (
+            Panel(
+                "Encoder's spread and drift",
+                [
+                    Curve("train", f"{level}/encoder_spread", "spread"),
+                    Curve("train", f"{level}/encoder_drift", "drift", dashed=True),
+                ],
+            ),
+            "In turns: how far replayed states lie from their mean in the learned goal space, and "
+            "from where the encoder put them some 200 updates before. Drift should be far smaller.",
+        ),
+        (
+            Panel("Distinctness", [Curve("train", f"{level}/skills_distinctness", "training")]),
+            "How well a step shows which skill took it: 0 is chance, and 1 is always.",
         ),
     ]
     shown = [(panel, meaning) for panel, meaning in meanings if charts.has_data(groups, panel)]

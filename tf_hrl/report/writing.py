@@ -13,7 +13,9 @@ from tf_hrl.runs.files import replacing
 
 FOLDER_NAME = "report"
 PAGE_NAME = "index.html"
-_OUR_FIGURES = re.compile(r"(learning|paths|graph|time|level_\d+|goals(_\d+)?)\.png")
+_OUR_FIGURES = re.compile(
+    r"(learning|paths|graph|embedding|skills|time|level_\d+|goals(_\d+)?)\.png"
+)
 _MOST_MAPS = 6
 
 
@@ -74,5 +76,6 @@ def _maps(groups: Sequence[Group], output: Path) -> tuple[list[tuple[str, Paths]
         except Exception as error:  # Such as an environment that is not installed here.
             notes.append(f"{run.name} has no map, because it could not be played: {error}")
             continue
+        run.paths.update(paths)
         maps.append((run.name, paths))
     return maps, notes

@@ -77,7 +77,7 @@ class SampledGoals(Relabeller):
         is_random = rng.bernoulli(number.shape, self.random_policy_share)
         goal = select(is_random, _any(draw), _ahead(draw, steps).next_achieved)
         subgoal = _ahead(draw, horizon - 1).next_achieved
-        way = _ahead(draw, tf.minimum(tf.where(is_random, horizon - 1, steps), horizon - 1))
+        way = _ahead(draw, tf.minimum(steps + horizon * as_count(is_random), horizon - 1))
         return Subgoals(
             to_goal=features(now.observation, goal, now.achieved),
             to_waypoint=features(now.observation, way.next_achieved, now.achieved),

@@ -1,9 +1,10 @@
-"""Makes OGBench's point-maze datasets on its own environments, by its recipe.
+"""OGBench's point mazes: its evaluation's tasks in turn, and its datasets, made by its recipe.
 
-They have the distribution of the published files, and not their rows.
+The datasets have the distribution of the published files, and not their rows.
 """
 
 import functools
+import itertools
 from pathlib import Path
 
 import gymnasium
@@ -14,6 +15,21 @@ from tf_hrl.runs.files import replacing
 TRANSITIONS = 1_000_000
 NOISE = 0.5
 STITCH_MOVES = 4
+TASKS = 5
+
+
+class TasksInTurn(gymnasium.Wrapper):
+    """Each reset poses the next of the five tasks, so a multiple of five episodes weighs all alike."""
+
+    def __init__(self, maze: str) -> None:
+        super().__init__(gymnasium.make(f"ogbench:pointmaze-{maze}-v0", disable_env_checker=True))
+        self._tasks = itertools.cycle(range(1, TASKS + 1))
+
+    def reset(self, *, seed=None, options=None):
+        return self.env.reset(seed=seed, options={"task_id": next(self._tasks)})
+
+
+gymnasium.register("TasksInTurn-v0", lambda maze: TasksInTurn(maze))
 
 
 def rows_per_episode(maze: str, kind: str) -> int:
