@@ -1,6 +1,6 @@
 """Offline presets on OGBench's point mazes, and demonstrations for HIRO: docs/datasets.md's tables.
 
-It makes each dataset when it is first needed, which takes two minutes. It needs the extra `ogbench`.
+It makes each dataset when it is first needed, in two minutes. It needs the extra `ogbench`.
 """
 
 import statistics

@@ -19,7 +19,7 @@ TASKS = 5
 
 
 class TasksInTurn(gymnasium.Wrapper):
-    """Each reset poses the next of the five tasks, so a multiple of five episodes weighs all alike."""
+    """Each reset poses the next of the five tasks."""
 
     def __init__(self, maze: str) -> None:
         super().__init__(gymnasium.make(f"ogbench:pointmaze-{maze}-v0", disable_env_checker=True))

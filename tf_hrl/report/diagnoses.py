@@ -161,8 +161,8 @@ def _idle_skills(run: Run, level: str) -> Iterator[Finding]:
         yield Finding(
             f"{level}'s skills stay put",
             evidence,
-            "Train for longer. DIAYN is content with skills that differ only in pose, so use METRA, "
-            "or show LearnedSkills only the position, through its key or input_filter.",
+            "Train for longer. DIAYN is content with skills that differ only in pose, so use "
+            "METRA, or show LearnedSkills only the position, through its key or input_filter.",
         )
 
 

@@ -22,10 +22,9 @@ from tf_hrl.report.playback import Actor, Playback, as_batch_of_one
 _MOST_SKILLS = 8
 _SKILL_STEPS = 100
 _ROAMING_EPISODES, _ROAMING_STEPS = 5, 400
-_MOST_SECONDS = 2  # for each path
 
 
-class _Directed:
+class DirectedActor:
     """Plays the levels below `number`'s manager, which gives what `directive` returns."""
 
     def __init__(self, stack: Stack, number: int) -> None:
@@ -54,7 +53,9 @@ class _Directed:
         return states, decisions[-1].choice.output, decisions[self._number].situation.achieved
 
 
-class _Random:
+class RandomActor:
+    """Plays uniformly random actions."""
+
     mask_name = ACTION_MASK
 
     def __init__(self, space: spaces.Space) -> None:
@@ -75,11 +76,13 @@ def describe_learned(graph: GraphManager, playback: Playback) -> dict[str, Any]:
         for number, level in enumerate(graph.levels)
         if level.embed and isinstance(level.in_action_space, LearnedSpace)
     )
-    actor, paths, embedded = _Directed(graph.collector.stack, number), [], []
+    actor, paths, embedded = DirectedActor(graph.collector.stack, number), [], []
     is_skills = isinstance(space, LearnedSkills)
     draws = [_seeded(space.space).sample] * _ROAMING_EPISODES
     for index, actor.directive in enumerate(_each_skill(space.space) if is_skills else draws):
-        paths.append(_path(playback, actor, index, _SKILL_STEPS if is_skills else _ROAMING_STEPS))
+        paths.append(
+            play_path(playback, actor, index, _SKILL_STEPS if is_skills else _ROAMING_STEPS)
+        )
         embedded += actor.embedded[: len(paths[-1])]
         actor.embedded.clear()
     found = {
@@ -88,8 +91,8 @@ def describe_learned(graph: GraphManager, playback: Playback) -> dict[str, Any]:
         "embedded": _in_plane(np.array(embedded)),
     }
     if is_skills:
-        at_random = _Random(playback.env.action_space)
-        wandering = [_path(playback, at_random, index, len(x)) for index, x in enumerate(paths)]
+        at_random = RandomActor(playback.env.action_space)
+        wandering = [play_path(playback, at_random, index, len(x)) for index, x in enumerate(paths)]
         found |= {"skills": paths, "random": wandering}
     return found
 
@@ -106,9 +109,11 @@ def _each_skill(space: Any) -> list[Callable[[], Any]]:
     return [itertools.repeat(skill).__next__ for skill in skills]
 
 
-def _path(playback: Playback, actor: Actor, number: int, steps: int) -> list[list[float]]:
-    """Where the actor was at each of its actions."""
-    deadline, points = time.monotonic() + _MOST_SECONDS, []
+def play_path(
+    playback: Playback, actor: Actor, number: int, steps: int, seconds: float = 2
+) -> list[list[float]]:
+    """Where the actor was at each of its actions. A slow simulator is cut off after `seconds`."""
+    deadline, points = time.monotonic() + seconds, []
     for moment in itertools.islice(playback.episode(actor, 0, number), steps):
         if playback.outcome is None:
             points.append(np.round(moment.position, 3).tolist())
