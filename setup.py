@@ -64,7 +64,9 @@ setup(
     ],
     extras_require={
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}; sys_platform == 'linux'"],
+        "minari": ["minari[hdf5]>=0.6,<0.7"],
         "mujoco": MUJOCO,
+        "ogbench": [*MUJOCO, "ogbench>=1.2.2,<2"],
         # The tested minor release, since `--ray local` leaves one of its processes out by name.
         "ray": ["ray[tune]>=2.55,<2.56", "optuna>=4,<6"],
         # Fetch and FrankaKitchen assert their joints' types in a way that fails from MuJoCo 3.12.

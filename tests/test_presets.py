@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.datasets.files import saved, walks
 from tf_hrl.config.building import Builder
 from tf_hrl.config.presets import presets
 from tf_hrl.config.reading import read_config
@@ -13,6 +14,9 @@ def test_every_preset_builds(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # MuJoCo logs its warnings in the working folder.
     config = read_config([name])
     config.override("AgentParameters.memory_size", 20_000, "this test")
+    if config.value("DatasetParameters.offline"):
+        config.override("DatasetParameters.path", str(saved(tmp_path, walks(2, 2))), "this test")
+        config.override("TaskParameters.eager", True, "this test")
     plan = plan_config(config)
     settings = Builder(plan).build(plan.root)
     with closing(settings.graph_manager) as graph:

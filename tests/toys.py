@@ -180,16 +180,29 @@ def level(agent, **options):
     return AgentParameters(SMALL_AGENTS.get(agent, agent), **{"memory_size": 200, **options})
 
 
-def build(levels, env, limits=1, *, eager=True, seed=0, schedule=None, every_step=False, **options):
+def build(
+    levels,
+    env,
+    limits=1,
+    *,
+    eager=True,
+    seed=0,
+    schedule=None,
+    every_step=False,
+    dataset=None,
+    **options,
+):
     """A built graph. `options` go to `EnvironmentParameters`."""
     parts = (
         EnvironmentParameters(env, **options),
         schedule or ScheduleParameters(evaluation_steps=0),
     )
     if len(levels) == 1:
-        graph = BasicRLGraphManager(levels[0], *parts)
+        graph = BasicRLGraphManager(levels[0], *parts, dataset_params=dataset)
     else:
-        graph = HRLGraphManager(levels, *parts, None, limits, check_goals_every_step=every_step)
+        graph = HRLGraphManager(
+            levels, *parts, None, limits, check_goals_every_step=every_step, dataset_params=dataset
+        )
     return graph.create_graph(TaskParameters(seed=seed, eager=eager))
 
 

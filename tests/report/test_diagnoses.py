@@ -4,6 +4,14 @@ from tests.report.written import write_run
 from tf_hrl.report.diagnoses import diagnose
 from tf_hrl.report.records import read_groups
 
+
+def encoder(spread, one_way):
+    return {
+        "level_1/encoder_spread": lambda t: spread,
+        "level_1/encoder_one_way": lambda t: one_way,
+    }
+
+
 NEVER_REACHES = {"level_1/reach_rate": lambda t: 0.0}
 CASES = {
     "healthy": ({}, None),
@@ -23,6 +31,11 @@ CASES = {
         {"level_1/q": lambda t: 10 ** (5 * t), "level_1/discounted_return": lambda t: 9 ** (5 * t)},
         "level_1's Q is diverging",
     ),
+    "a sound encoder": (encoder(spread=1.2, one_way=0.03), None),
+    "collapsed encoder": (encoder(spread=0.01, one_way=0.0), "level_1's encoder has collapsed"),
+    "clock": (encoder(spread=5, one_way=0.99), "level_1's encoder has latched on to a clock"),
+    "distinct skills": ({"level_1/skills_distinctness": lambda t: t / 2}, None),
+    "equal skills": ({"level_1/skills_distinctness": lambda t: 0.01}, "level_1's skills stay put"),
     "idle": ({"level_0/updates": lambda t: 0}, "level_0 has not been updated"),
     "no signal": ({"return_mean": lambda t: 0.0}, "The task's reward tells the agent nothing"),
     "collapse": ({"success_rate": lambda t: float(t < 0.5)}, "The policy lost what it had learnt"),

@@ -100,9 +100,9 @@ class HIQLAgent(Agent):
                 "and set SampledGoals.subgoal_steps."
             )
         metrics = self._train_values(batch)
-        given = Subgoals(*(features.vector for features in batch.annotations))
+        given: Any = Subgoals(*(features.vector for features in batch.annotations))
         heads, representations = self.values(tf.concat(list(given), axis=0))
-        value = Subgoals(*tf.split(tf.reduce_mean(heads, axis=0), len(given)))
+        value: Any = Subgoals(*tf.split(tf.reduce_mean(heads, axis=0), len(given)))
         subgoal = Subgoals(*tf.split(representations, len(given)))
         metrics["actor_loss"] = self._imitate(
             self.actor,

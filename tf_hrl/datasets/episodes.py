@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.resources import check_fits
+from tf_hrl.core.resources import check_fits, describe_bytes
 
 # As read, in episodes, as tensors, and at both ends of each step in a replay.
 _COPIES = 5
@@ -72,7 +72,7 @@ class Episodes:
 
 def check_size(name: str, size: int) -> None:
     """Refuses a dataset of `size` bytes that memory cannot hold, before it is read."""
-    what = f"{name} holds {size / 1e9:,.2f} GB, and training on it"
+    what = f"{name} holds {describe_bytes(size)}, and training on it"
     check_fits(_COPIES * size, what, "Use a part of its episodes.")
 
 

@@ -106,7 +106,7 @@ def _check_keys(name: str, arrays: Arrays, entries: list[str]) -> None:
             )
     if any(key.startswith("next_") for key in arrays):
         for key, after in zip(entries, following, strict=True):
-            if np.shape(arrays.get(after)) != arrays[key].shape:
+            if after not in arrays or arrays[after].shape != arrays[key].shape:
                 found = f"the shape {arrays[after].shape}" if after in arrays else "no such key"
                 raise UsageError(
                     f"{name} needs {after!r} in the shape of {key!r}, {arrays[key].shape}, but it "

@@ -43,14 +43,11 @@ def fitted(episodes: Episodes, env: BatchedEnvironment) -> Episodes:
                 f"environment's have {entry!r}. Give the --env that it was recorded in."
             )
         observations[name] = _as_leaf(values, leaf, f"the observation {entry!r}", episodes)
-    if env.mask_name == ACTION_MASK:
-        shape = (
-            len(episodes.actions) + len(episodes.lengths),
-            *env.observation_spec[ACTION_MASK].shape,
-        )
-        masks = episodes.observations.get(ACTION_MASK)
-        is_there = masks is not None and masks.shape == shape
-        observations[ACTION_MASK] = np.not_equal(masks, 0) if is_there else np.ones(shape, bool)
+    if env.mask_name == ACTION_MASK:  # Where it was not recorded, every action is allowed.
+        shape = (episodes.ends[-1] + 1, *env.observation_spec[ACTION_MASK].shape)
+        masks = episodes.observations.get(ACTION_MASK, np.ones(shape, bool))
+        leaf = Leaf((), None, shape[1:], "bool")
+        observations[ACTION_MASK] = _as_leaf(masks, leaf, "the action mask", episodes)
     actions = _checked_actions(episodes, env.action_space).astype(env.action_spec.dtype.name)
     return replace(episodes, observations=observations, actions=actions, rewards=rewards)
 

@@ -100,7 +100,8 @@ class LearnedGoalSpace(LearnedSpace, GoalSpace):
 
         def loss_fn(network: Any) -> tuple[tf.Tensor, tf.Tensor]:
             points = network(features)
-            loss = temporal_distance_loss(*tf.split(points, 2), self._longest_step)
+            start, end = tf.split(points, 2)
+            loss = temporal_distance_loss(start, end, self._longest_step)
             return loss + self.stability * tf.reduce_mean(
                 tf.square(length(points - average))
             ), points

@@ -123,7 +123,8 @@ class LearnedSkills(LearnedSpace):
         features = self._take_in(experience)
 
         def loss_fn(network: Any) -> tuple[tf.Tensor, Move]:
-            move = Move(*tf.split(STEPS_PER_UNIT * network(features), 2), experience.target)
+            start, end = tf.split(STEPS_PER_UNIT * network(features), 2)
+            move = Move(start, end, experience.target)
             if self.method == "diayn":
                 return -tf.reduce_mean(diayn_reward(move)), move
             penalty = tf.exp(self.log_multiplier[0]) * metra_slack(move)

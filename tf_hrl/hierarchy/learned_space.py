@@ -1,8 +1,7 @@
 """What learned goals and learned skills share: a network that embeds the observation."""
 
-import copy
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
@@ -50,23 +49,16 @@ class LearnedSpace(DirectiveSpace, Learner):
         self.batch_size = check_count(f"{kind}.batch_size", batch_size, minimum=2)
         self.updates_per_step = check_range(f"{kind}.updates_per_step", updates_per_step, 0.0, 1e6)
 
-    def own_copy(self) -> Any:
-        return copy.copy(self)  # Its filters are only templates, and `build` makes the rest.
-
     def build(self, level: "LevelManager") -> None:
         super().build(level)
         env, kind = level.real_environment, type(self).__name__
         if not level.should_reset_agent_state_after_time_limit_passes and level.learns:
             raise UsageError(f"{kind} needs a level above it. Bind it in a lower level's scope.")
-        self._space, hidden = env.observation_space, {*desired_leaves(env), env.mask_name}
+        self._space = space = env.observation_space
+        hidden = [name for name in env.leaves if name in (*desired_leaves(env), env.mask_name)]
         if self.key is not None:
-            hidden = env.leaves.keys() - {find_leaf(self._space, self.key, f"{kind}.key")}
-        self.input = InputPipeline(
-            self._space,
-            self._filters,
-            [name for name in hidden if name],
-            share_goal_statistics=False,
-        )
+            hidden = list(env.leaves.keys() - {find_leaf(space, self.key, f"{kind}.key")})
+        self.input = InputPipeline(space, self._filters, hidden, share_goal_statistics=False)
         if tf.nest.flatten(self.input.state_spec):
             raise UsageError(
                 f"{kind} embeds one observation at a time, so its input_filter cannot have a "

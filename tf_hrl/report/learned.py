@@ -56,7 +56,7 @@ class DirectedActor:
 class RandomActor:
     """Plays uniformly random actions."""
 
-    mask_name = ACTION_MASK
+    mask_name: str | None = ACTION_MASK
 
     def __init__(self, space: spaces.Space) -> None:
         self.directives: dict[str, np.ndarray] = {}
@@ -99,7 +99,7 @@ def describe_learned(graph: GraphManager, playback: Playback) -> dict[str, Any]:
 
 def _each_skill(space: Any) -> list[Callable[[], Any]]:
     if isinstance(space, spaces.Discrete):
-        skills: Any = np.arange(min(space.n, _MOST_SKILLS))
+        skills: Any = np.arange(min(int(space.n), _MOST_SKILLS))
     elif space.shape == (2,):
         angles = np.linspace(0, 2 * np.pi, _MOST_SKILLS, endpoint=False, dtype=np.float32)
         skills = np.stack([np.cos(angles), np.sin(angles)], axis=1)

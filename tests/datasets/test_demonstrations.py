@@ -1,0 +1,119 @@
+"""Recorded episodes as each level's experience, beside that of online training."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests import toys
+from tests.datasets.files import Line, saved, walks
+from tf_hrl.agents import Recurrence
+from tf_hrl.core.errors import UsageError
+from tf_hrl.filters import BoxDiscretization
+from tf_hrl.graph import DatasetParameters
+from tf_hrl.hierarchy import GoalList, GoalSpace, HindsightGoals, OffPolicyCorrection, Skills
+from tf_hrl.memory.memory import Position
+
+GOALS = GoalSpace(low=-4, high=4, relative=True)
+
+
+def recorded(graph, index=0):
+    """All that one level holds of the dataset."""
+    memory = graph.collector.trainers[f"level_{index}"].replay.recorded
+    places = [(row, n) for row, size in enumerate(memory.sizes().numpy()) for n in range(size)]
+    return memory.read(Position(*tf.constant(np.transpose(places))))
+
+
+def build(levels, path, limits=2, env=Line, **options):
+    return toys.build(levels, env, limits, dataset=DatasetParameters(str(path), **options))
+
+
+def listed(*columns):
+    return np.column_stack(columns).tolist()
+
+
+def test_a_manager_gets_its_actions_by_hindsight_and_its_worker_those_goals(tmp_path):
+    manager = toys.level("td3", relabellers=[OffPolicyCorrection()])
+    graph = build([manager, toys.level("td3", in_action_space=GOALS)], saved(tmp_path))
+    top, bottom = recorded(graph), recorded(graph, 1)
+    starts, ends = top.observation["observation"], top.next_observation["observation"]
+    assert listed(starts, graph.levels[0].output(top.action), top.reward, ends, top.terminal) == [
+        [0, 1.5, 1 + 2, 1.5, False],
+        [1.5, 0.5, 3, 2, False],
+        [10, -1, 4, 9, True],
+    ]
+    assert top.below.segment.action[0, :, 0].numpy().tolist() == [1, 0.5]
+    assert listed(bottom.achieved, bottom.action, bottom.target, bottom.starts_run) == [
+        [0, 1, 1.5, True],
+        [1, 0.5, 1.5, False],
+        [1.5, 0.5, 2, True],
+        [10, -1, 9, True],
+    ]
+
+
+def test_three_levels_and_a_list_of_goals(tmp_path):
+    goals = GoalList([[-5], [2], [9]], stop_at_goal=False)
+    levels = [toys.level("dqn"), *(toys.level("td3", in_action_space=x) for x in (goals, GOALS))]
+    graph = build(levels, saved(tmp_path), limits=[1, 2, 2])
+    assert recorded(graph).action.numpy().tolist() == [1, 2]
+    assert listed(recorded(graph, 1).target, recorded(graph, 1).action) == [
+        [2, 1.5 / 4],
+        [2, 0.5 / 4],
+        [9, -1 / 4],
+    ]
+
+
+@pytest.mark.parametrize(("share", "count"), [(0.25, 2), (0.5, 4), (1.0, 8)])
+def test_the_share_of_each_batch_is_recorded(tmp_path, share, count):
+    agent = partial(toys.Scripted, batch_size=8)
+    path = saved(tmp_path, rewards=[7.0] * 4)
+    graph = build([toys.level(agent)], path, share=share)
+    graph.train_and_act(3)
+    batches = graph.levels[0].agent.batches
+    assert [int((batch.reward == 7).sum()) for batch in batches] == [count] * 3
+    assert not any("recorded" in name for name in graph.get_state())
+
+
+def test_hindsight_goals_stay_within_a_recorded_turn(tmp_path):
+    worker = toys.level(
+        partial(toys.Scripted, batch_size=64),
+        in_action_space=GOALS,
+        relabellers=[HindsightGoals(share=1)],
+    )
+    graph = build([toys.level("td3"), worker], saved(tmp_path))
+    graph.train_and_act(1)
+    seen = graph.levels[1].agent.batches[0].observation.vector[:32]
+    assert {(x, x + 4 * gap) for x, gap in seen.tolist()} == {
+        (0, 1),
+        (0, 1.5),
+        (1, 1.5),
+        (1.5, 2),
+        (10, 9),
+    }
+
+
+@pytest.mark.parametrize(
+    "level",
+    [
+        toys.level("bootstrapped", output_filter=[BoxDiscretization()], n_step=2),
+        toys.level(
+            partial(toys.SMALL_AGENTS["sac"], recurrence=Recurrence(size=2, sequence_length=2))
+        ),
+    ],
+)
+def test_any_off_policy_agent_learns_from_them(tmp_path, level):
+    graph = build([level], saved(tmp_path))
+    before = graph.get_weights()
+    graph.train_and_act(2)
+    assert any("weights" in name for name in toys.changed(before, graph.get_weights()))
+
+
+def test_what_cannot_use_a_dataset_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="no level learns off-policy"):
+        build([toys.level("ppo")], saved(tmp_path))
+    skills = toys.level(None, in_action_space=Skills([lambda x: x * 0]))
+    with pytest.raises(UsageError, match="level_1: A recorded turn does not show which directive"):
+        build([toys.level("dqn"), skills], saved(tmp_path))
+    with pytest.raises(UsageError, match="level_0: TD3Agent learns from the task's reward"):
+        build([toys.level("td3")], saved(tmp_path, walks()))

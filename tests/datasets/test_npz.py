@@ -1,0 +1,130 @@
+import zipfile
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests import toys
+from tests.datasets.files import D4RL, Line, saved
+from tf_hrl.core import resources
+from tf_hrl.core.errors import UsageError
+from tf_hrl.datasets.npz import read_npz
+from tf_hrl.datasets.parameters import DatasetParameters
+from tf_hrl.datasets.reading import fitted, read_dataset
+from tf_hrl.envs.factory import as_batch
+
+
+def summary(episodes):
+    parts = (episodes.observations["observation"], episodes.actions, episodes.lengths)
+    return [np.ravel(x).tolist() for x in (*parts, episodes.terminated)]
+
+
+def test_d4rls_layout_keeps_terminations_apart_from_timeouts(tmp_path):
+    episodes = read_npz(saved(tmp_path))
+    assert summary(episodes) == [[0, 1, 1.5, 2, 10, 9], [1, 0.5, 0.5, -1], [3, 1], [False, True]]
+    assert episodes.rewards.tolist() == [1, 2, 3, 4]
+
+
+def test_without_next_observations_only_a_cut_off_episodes_last_action_is_lost(tmp_path):
+    episodes = read_npz(saved(tmp_path, next_observations=None))
+    assert summary(episodes) == [[0, 1, 1.5, 10, 10], [1, 0.5, -1], [2, 1], [False, True]]
+
+
+def test_ogbenchs_terminals_are_boundaries_and_a_lone_row_is_no_episode(tmp_path):
+    arrays = {
+        "observations": [[0.0], [1], [5], [7], [8]],
+        "actions": [[1.0], [0], [0], [1], [0]],
+        "terminals": [0.0, 1, 1, 0, 1],
+        "qpos": np.array([{}], object),  # never read
+    }
+    episodes = read_npz(saved(tmp_path, arrays))
+    assert summary(episodes) == [[0, 1, 7, 8], [1, 1], [1, 1], [False, False]]
+    assert episodes.rewards is None
+
+
+def test_an_ambiguous_file_needs_the_setting(tmp_path):
+    path = saved(tmp_path, timeouts=None)
+    with pytest.raises(UsageError, match="DatasetParameters.terminals to 'terminations' or"):
+        read_npz(path)
+    # The jump from 2 to 10 ends the first episode, though nothing marks it.
+    assert summary(read_npz(path, "terminations"))[2:] == [[3, 1], [False, True]]
+    assert summary(read_npz(path, "boundaries"))[2:] == [[3, 1], [False, False]]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64", ">f4"])
+def test_other_widths_and_shapes_read_as_the_clean_file_does(tmp_path, dtype):
+    clean = read_npz(saved(tmp_path)).digest()
+    arrays = {key: np.reshape(np.array(x, dtype), (4, 1), order="F") for key, x in D4RL.items()}
+    np.savez_compressed(tmp_path / "other.npz", **arrays)
+    assert read_npz(tmp_path / "other.npz").digest() == clean
+    assert read_npz(saved(tmp_path, rewards=[1.0, 2, 3, 5])).digest() != clean
+
+
+def test_one_episode_may_end_with_its_last_observation(tmp_path):
+    arrays = {"observations": [[0.0], [1], [2]], "actions": [[1.0], [1]], "timeouts": [0, 1]}
+    assert summary(read_npz(saved(tmp_path, arrays))) == [[0, 1, 2], [1, 1], [2], [False]]
+
+
+@given(st.lists(st.tuples(st.integers(1, 4), st.booleans()), min_size=1, max_size=5))
+def test_any_episodes_come_back_whole(tmp_path_factory, shapes):
+    steps = [
+        (100 * i + t, t == n - 1, ends) for i, (n, ends) in enumerate(shapes) for t in range(n)
+    ]
+    place, is_last, ends = map(np.array, zip(*steps, strict=True))
+    arrays = {"observations": place, "next_observations": place + 1, "actions": place % 2}
+    flags = {"terminals": is_last & ends, "timeouts": is_last & ~ends}
+    episodes = read_npz(saved(tmp_path_factory.getbasetemp(), arrays | flags))
+    assert list(zip(episodes.lengths, episodes.terminated, strict=True)) == shapes
+    seen = episodes.observations["observation"]
+    assert (seen[episodes.starts] == place).all()
+    assert (seen[episodes.starts + 1] == place + 1).all()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"rewards": [1, 2, np.nan, 4]}, "'rewards' in .* has NaN.* in row 2"),
+        ({"observations": [[0], [1e300], [0], [0]]}, "'observations' in .* too large .* in row 1"),
+        ({"rewards": [1.0, 2]}, r"4 rows of 'actions', but 'rewards' has the shape \(2,\)"),
+        ({"next_observations": np.zeros((4, 2))}, r"'next_observations' in the shape .* \(4, 1\)"),
+        ({"actions": None}, "needs the keys 'observations' and 'actions'"),
+        ({"actions": np.array([{}] * 4)}, "Cannot read 'actions' .* Object arrays"),
+        ({"actions": list("abcd")}, "'actions' in .* must be an array of numbers"),
+        ({"terminals": None, "timeouts": None}, "does not say where its episodes end"),
+        ({"next_observations": None, "timeouts": [1] * 4, "terminals": [0] * 4}, "has no step"),
+        ({key: np.zeros((0, 1)) for key in D4RL}, "has no step"),
+        ({"actions": [[1], [0], [1.5], [0]]}, r"'actions' \[1.5\] in row 2, which are outside"),
+        ({"actions": np.zeros((4, 3))}, r"shape \(3,\) for 'actions', but the environment's"),
+    ],
+)
+def test_a_bad_file_is_refused_with_the_key_and_the_row(tmp_path, changes, message):
+    with pytest.raises(UsageError, match=message):
+        fitted(read_npz(saved(tmp_path, **changes)), as_batch(Line()))
+
+
+def test_an_index_must_be_one_of_the_environments(tmp_path):
+    env = as_batch(toys.Noise(Line.observation_space, spaces.Discrete(3)))
+    whole = fitted(read_npz(saved(tmp_path, actions=[[0.0], [1], [2], [0]])), env)
+    assert whole.actions.tolist() == [0, 1, 2, 0]
+    for wrong in (3, 0.5):
+        with pytest.raises(UsageError, match=r"in row 1, which are outside Discrete\(3\)"):
+            fitted(read_npz(saved(tmp_path, actions=[0, wrong, 0, 0])), env)
+
+
+@pytest.mark.parametrize("keep", [0, 100, -30])
+def test_a_file_that_was_cut_short_is_named(tmp_path, keep):
+    path = saved(tmp_path)
+    path.write_bytes(path.read_bytes()[:keep])
+    with pytest.raises(UsageError, match=r"Cannot read the dataset .*episodes.npz as an .npz file"):
+        read_dataset(DatasetParameters(str(path)))
+
+
+def test_a_dataset_beyond_memory_is_refused_before_it_is_read(tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "large.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        for key in ("observations", "actions"):
+            archive.writestr(f"{key}.npy", bytes(10**7))  # not even arrays
+    monkeypatch.setattr(resources, "available_bytes", lambda: 10**7)
+    with pytest.raises(UsageError, match=r"holds 20 MB, .* but 10 MB of memory is available"):
+        read_npz(tmp_path / "large.npz")

@@ -1,0 +1,148 @@
+"""Offline runs: they learn, resume, export, and leave the environment alone."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import tf_hrl
+from tests.api.tiny import bits
+from tests.commands import TINY, command, metrics, weights
+from tests.datasets.files import Line, saved, walks
+from tf_hrl.core.errors import UsageError
+from tf_hrl.datasets.npz import read_npz
+from tf_hrl.serving import load_policy
+
+AGENTS = {"gcbc": "BC", "gciql": "IQL", "hiql": "HIQL", "planner_offline": "BC"}
+BRIEF = {
+    "TaskParameters.eager": True,
+    "BCAgent.hidden_sizes": [4],
+    "BCAgent.batch_size": 4,
+    "ScheduleParameters.steps_between_evaluation_periods": 2,
+    "VisualizationParameters.log_every_steps": 2,
+    "VisualizationParameters.tensorboard": False,
+    "train.report": False,
+}
+FLAGS = [f"--gin_param={key} = {value}" for key, value in BRIEF.items()]
+
+
+class Untouchable(Line):
+    def step(self, action):
+        raise AssertionError("It was stepped.")
+
+
+@pytest.mark.parametrize("preset", AGENTS)
+def test_each_preset_learns_to_reach_goals(tmp_path, preset):
+    agent = f"{AGENTS[preset]}Agent"
+    settings = {
+        f"{agent}.hidden_sizes": [16, 16],
+        f"{agent}.batch_size": 64,
+        f"{agent}.learning_rate": 5e-3,
+        "ScheduleParameters.evaluation_steps": 0,
+    }
+    settings |= {
+        "hiql": {"SampledGoals.subgoal_steps": 3, "HIQLAgent.discount": 0.9},
+        "gciql": {"IQLAgent.discount": 0.9, "IQLAgent.imitation_weight": 0.1},
+        "planner_offline": {"Planner.max_nodes": 32},
+    }.get(preset, {})
+    model = tf_hrl.Model(preset, Untouchable, settings=settings, dataset=saved(tmp_path, walks()))
+    model.train(1500, progress_bar=False)
+    successes = []
+    for seed in range(12):
+        np.random.seed(seed)  # noqa: NPY002
+        env, is_first, over = Line(), True, False
+        place, info = env.reset()
+        while not over:
+            action = model.act({"observation": place, "desired_goal": env.goal}, is_first)
+            place, _, terminated, truncated, info = env.step(action)
+            is_first, over = False, terminated or truncated
+        successes.append(info["success"])
+    assert all(successes)
+
+
+def test_a_run_without_an_environment_resumes_exactly_and_knows_its_dataset(tmp_path, capsys):
+    path, whole, cut = saved(tmp_path, walks(2, 4)), tmp_path / "whole", tmp_path / "cut"
+    train = ["train", "--gin_file=gcbc", *FLAGS]
+    assert command(*train, "--dataset", path, "--root_dir", whole, "--max_steps=4") == 0
+    assert "Finished 4 updates" in capsys.readouterr().out
+    assert command(*train, "--dataset", path, "--root_dir", cut, "--max_steps=2") == 0
+    moved = shutil.move(path, tmp_path / "moved.npz")
+    assert command(*train, "--dataset", moved, "--root_dir", cut, "--max_steps=4") == 0
+    assert (weights(cut), metrics(cut)) == (weights(whole), metrics(whole))
+    assert [line["levels"][0]["updates"] for line in metrics(cut)] == [2, 4]
+
+    policy = load_policy(cut)
+    assert {"observation_observation", "observation_desired_goal"} < set(
+        policy.description["inputs"]
+    )
+    assert command("evaluate", "--root_dir", cut) == 2
+    assert "Pass --env" in capsys.readouterr().err
+
+    shutil.move(saved(tmp_path, walks(2, 4, seed=1)), moved)
+    assert command(*train, "--root_dir", cut, "--max_steps=6") == 2
+    assert "The dataset has changed" in capsys.readouterr().err
+    assert weights(cut) == weights(whole)
+
+
+def test_evaluation_takes_its_goals_from_the_info_and_repeats(tmp_path):
+    settings = BRIEF | {"EnvironmentEpisodes.num_steps": 1, "EnvironmentParameters.max_frames": 2}
+    model = tf_hrl.Model("gcbc", Line, settings=settings, dataset=saved(tmp_path, walks(2, 4)))
+    model.train(2, progress_bar=False)
+    assert [(x["phase"], x["env_steps"]) for x in model.metrics] == [("train", 2), ("eval", 2)]
+    model.save(tmp_path / "run")
+    assert bits(tf_hrl.load(tmp_path / "run")) == bits(model)
+
+    played = []
+    for more in ([], ["--checkpoint=last"]):
+        (tmp_path / "episodes.npz").unlink(missing_ok=True)  # Playing needs no dataset.
+        file = tmp_path / "played.npz"
+        assert (
+            command(
+                "evaluate",
+                "--root_dir",
+                tmp_path / "run",
+                "--episodes=3",
+                "--save_episodes",
+                file,
+                *more,
+            )
+            == 0
+        )
+        played.append(read_npz(file))
+    assert played[0].digest() == played[1].digest()
+    goals = played[0].observations["desired_goal"][played[0].ends]
+    assert len(np.unique(goals)) == 3
+
+
+def test_saved_episodes_are_those_that_were_scored(tmp_path, capsys):
+    (tmp_path / "tiny.gin").write_text(TINY)
+    run, file = ["--root_dir", tmp_path / "run"], tmp_path / "played.npz"
+    train = ["train", "--gin_file", tmp_path / "tiny.gin", "--eager"]
+    assert command(*train, *run) == 0
+    capsys.readouterr()
+    # More episodes than there are copies, so that some copies play on without counting.
+    assert command("evaluate", *run, "--episodes=27", "--per_episode", "--save_episodes", file) == 0
+    lines = [x for x in capsys.readouterr().out.splitlines() if x.startswith('{"seed"')]
+    episodes = read_npz(file)
+    assert episodes.lengths.tolist() == [2] * 27
+    returns = [json.loads(line)["return"] for line in lines]
+    np.testing.assert_allclose(episodes.rewards.reshape(27, 2).sum(axis=1), returns, rtol=1e-5)
+    assert command(*train, "--dataset", file, "--root_dir", tmp_path / "shown") == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"DatasetParameters.path": None}, "has nothing to learn from. Pass --dataset"),
+        ({"ScheduleParameters.improve_steps": "@EnvironmentEpisodes()"}, "which counts updates"),
+        (
+            {"EnvironmentParameters.env": "Pendulum-v1"},
+            r"the environment's are \(3,\)|info of reset",
+        ),
+    ],
+)
+def test_what_does_not_fit_is_refused(tmp_path, settings, message):
+    settings = {"DatasetParameters.path": saved(tmp_path, walks(2, 4))} | settings
+    with pytest.raises(UsageError, match=message):
+        tf_hrl.Model("gcbc", settings=settings)
