@@ -38,6 +38,7 @@ TITLES = {
     "hierarchy": "Goals, skills and relabellers",
     "filters": "Filters",
     "cond_fn": "Conditions",
+    "networks": "Torsos",
     "tf_util": "Layers",
 }
 # The graph passes these when it calls an agent, a condition or a success_fn.

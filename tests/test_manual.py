@@ -65,12 +65,13 @@ def test_every_setting_that_is_named_exists():
 
 
 @pytest.mark.parametrize(
-    "page", ["hiro.md", "hac.md", "hdqn.md", "planner.md", "reports.md", "workers.md"]
+    "page", ["hiro", "hac", "hdqn", "planner", "learned", "datasets", "reports", "workers"]
 )
 def test_the_commands_have_real_flags_and_presets(page):
-    text = (ROOT / "docs" / page).read_text("utf-8").replace("\\\n", "")
+    text = (ROOT / "docs" / f"{page}.md").read_text("utf-8").replace("\\\n", "")
     commands = re.findall(r"^tf-hrl (.*)", text, re.MULTILINE)
     assert commands
     for command in commands:
         arguments = _parser().parse_args(shlex.split(command, comments=True))
-        assert set(getattr(arguments, "gin_file", ())) <= set(presets())
+        files = set(getattr(arguments, "gin_file", ())) - set(presets())
+        assert all((ROOT / name).is_file() for name in files)
