@@ -8,11 +8,19 @@ import tensorflow as tf
 
 from tests import toys
 from tests.datasets.files import Line, saved, walks
+from tests.hierarchy.test_learning import Corridor
 from tf_hrl.agents import Recurrence
 from tf_hrl.core.errors import UsageError
 from tf_hrl.filters import BoxDiscretization
 from tf_hrl.graph import DatasetParameters
-from tf_hrl.hierarchy import GoalList, GoalSpace, HindsightGoals, OffPolicyCorrection, Skills
+from tf_hrl.hierarchy import (
+    GoalList,
+    GoalSpace,
+    HindsightGoals,
+    LearnedGoalSpace,
+    OffPolicyCorrection,
+    Skills,
+)
 from tf_hrl.memory.memory import Position
 
 GOALS = GoalSpace(low=-4, high=4, relative=True)
@@ -107,6 +115,34 @@ def test_any_off_policy_agent_learns_from_them(tmp_path, level):
     before = graph.get_weights()
     graph.train_and_act(2)
     assert any("weights" in name for name in toys.changed(before, graph.get_weights()))
+
+
+def test_what_the_goal_does_not_explain_survives_relabelling(tmp_path):
+    # On the way to 5, the second step falls off a cliff.
+    places, goals = np.float32([[0], [1], [2]]), np.float32([[5], [5]])
+    arrays = {
+        "actions": [[1.0], [1]],
+        "rewards": [-1.0, -101],
+        "terminals": [0, 1],
+        "timeouts": [0, 0],
+    }
+    for side, seen in (("observations", places[:2]), ("next_observations", places[1:])):
+        arrays |= {f"{side}/{key}": seen for key in ("observation", "achieved_goal")}
+        arrays[f"{side}/desired_goal"] = goals
+    level = toys.level("td3", relabellers=[HindsightGoals()])
+    graph = build([level], saved(tmp_path, arrays), env=Corridor)
+    rows = recorded(graph)
+    relabelled = graph.levels[0].with_target(rows, rows.next_achieved, tf.constant([True, True]))
+    scored = graph.collector.trainers["level_0"].score(relabelled, rows)
+    assert listed(scored.reward, scored.terminal) == [[0, False], [-100, True]]
+
+
+def test_a_new_encoder_learns_from_the_dataset_before_it_names_the_directives(tmp_path):
+    worker = toys.level("td3", in_action_space=LearnedGoalSpace(1, hidden_sizes=[8]))
+    path = saved(tmp_path, walks(4, 4), rewards=[0.0] * 16, timeouts=[0] * 16)
+    rows = recorded(build([toys.level("td3"), worker], path))
+    moves = (rows.next_observation["observation"] - rows.observation["observation"])[:, 0]
+    assert abs(np.corrcoef(moves, rows.action[:, 0])[0, 1]) > 0.9
 
 
 def test_what_cannot_use_a_dataset_is_refused(tmp_path):

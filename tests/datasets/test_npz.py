@@ -95,7 +95,7 @@ def test_any_episodes_come_back_whole(tmp_path_factory, shapes):
         ({"terminals": None, "timeouts": None}, "does not say where its episodes end"),
         ({"next_observations": None, "timeouts": [1] * 4, "terminals": [0] * 4}, "has no step"),
         ({key: np.zeros((0, 1)) for key in D4RL}, "has no step"),
-        ({"actions": [[1], [0], [1.5], [0]]}, r"'actions' \[1.5\] in row 2, which are outside"),
+        ({"actions": [[1], [0], [1.5], [0]]}, r"\[1.5\] for 'actions' in row 2, which Box"),
         ({"actions": np.zeros((4, 3))}, r"shape \(3,\) for 'actions', but the environment's"),
     ],
 )
@@ -109,8 +109,33 @@ def test_an_index_must_be_one_of_the_environments(tmp_path):
     whole = fitted(read_npz(saved(tmp_path, actions=[[0.0], [1], [2], [0]])), env)
     assert whole.actions.tolist() == [0, 1, 2, 0]
     for wrong in (3, 0.5):
-        with pytest.raises(UsageError, match=r"in row 1, which are outside Discrete\(3\)"):
+        with pytest.raises(UsageError, match=r"in row 1, which Discrete\(3\) does not hold"):
             fitted(read_npz(saved(tmp_path, actions=[0, wrong, 0, 0])), env)
+
+
+def test_an_observed_index_is_checked_too(tmp_path):
+    env = as_batch(toys.Noise(spaces.Discrete(10), Line.action_space))
+    arrays = {"observations": [0, 1, 2, 10], "next_observations": [1, 2, 3, 9]}
+    with pytest.raises(UsageError, match="has 10 for the observation 'observation' in row 3"):
+        fitted(read_npz(saved(tmp_path, **arrays)), env)
+
+
+@pytest.mark.parametrize(
+    ("actions", "space"),
+    [
+        ([[0], [2], [1], [0]], spaces.Discrete(3)),
+        ([[0, 1], [1, 2], [0, 0], [0, 0]], spaces.MultiDiscrete([2, 3])),
+        ([[0.5, -3.0]] * 4, spaces.Box(np.float32([-1, -3]), np.float32([1, 3]))),
+    ],
+)
+def test_the_action_space_follows_from_the_actions(tmp_path, actions, space):
+    assert read_npz(saved(tmp_path, actions=actions)).action_space == space
+
+
+def test_rounding_of_one_copy_of_the_observations_ends_no_episode(tmp_path):
+    places = {key: np.add(D4RL[key], 0.1) for key in ("observations", "next_observations")}
+    places["observations"] = places["observations"].astype(np.float16)
+    assert read_npz(saved(tmp_path, **places)).lengths.tolist() == [3, 1]
 
 
 @pytest.mark.parametrize("keep", [0, 100, -30])

@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 
 import tf_hrl
+from tests import toys
 from tests.api.tiny import bits
 from tests.commands import TINY, command, metrics, weights
 from tests.datasets.files import Line, saved, walks
 from tf_hrl.core.errors import UsageError
 from tf_hrl.datasets.npz import read_npz
+from tf_hrl.graph import EnvironmentParameters
 from tf_hrl.serving import load_policy
+from tf_hrl.serving.evaluation import evaluate_export
 
 AGENTS = {"gcbc": "BC", "gciql": "IQL", "hiql": "HIQL", "planner_offline": "BC"}
 BRIEF = {
@@ -113,6 +116,9 @@ def test_evaluation_takes_its_goals_from_the_info_and_repeats(tmp_path):
     assert played[0].digest() == played[1].digest()
     goals = played[0].observations["desired_goal"][played[0].ends]
     assert len(np.unique(goals)) == 3
+    assert (
+        evaluate_export(tmp_path / "run", EnvironmentParameters(Line), 1).success_rate is not None
+    )
 
 
 def test_saved_episodes_are_those_that_were_scored(tmp_path, capsys):
@@ -131,6 +137,26 @@ def test_saved_episodes_are_those_that_were_scored(tmp_path, capsys):
     assert command(*train, "--dataset", file, "--root_dir", tmp_path / "shown") == 0
 
 
+def test_a_dict_without_a_desired_goal_gets_one_if_it_is_clear_which(tmp_path):
+    def model(*entries):
+        arrays = walks(2, 4)
+        places = dict.fromkeys((f"observations/{x}" for x in entries), arrays.pop("observations"))
+        return tf_hrl.Model("gcbc", settings=BRIEF, dataset=saved(tmp_path, arrays | places))
+
+    space = model("achieved_goal", "speed").graph.policy.observation_space
+    assert set(space) == {"achieved_goal", "desired_goal", "speed"}
+    with pytest.raises(UsageError, match=r"has only \['place', 'speed'\]. It needs the entry"):
+        model("place", "speed")
+
+
+def test_an_environment_without_a_goal_is_refused_before_training(tmp_path):
+    def make():
+        return toys.Noise(Line.observation_space, Line.action_space)
+
+    with pytest.raises(UsageError, match="the info of reset has no observation under that key"):
+        tf_hrl.Model("gcbc", make, dataset=saved(tmp_path, walks(2, 4)))
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -138,7 +164,7 @@ def test_saved_episodes_are_those_that_were_scored(tmp_path, capsys):
         ({"ScheduleParameters.improve_steps": "@EnvironmentEpisodes()"}, "which counts updates"),
         (
             {"EnvironmentParameters.env": "Pendulum-v1"},
-            r"the environment's are \(3,\)|info of reset",
+            r"the environment's are \(3,\)",
         ),
     ],
 )

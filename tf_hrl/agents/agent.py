@@ -242,7 +242,8 @@ class Agent(Stateful):
         if self.spaces.is_discrete:
             raise UsageError(
                 f"{type(self).__name__} needs continuous actions, but has to choose one of "
-                f"{self.spaces.action_size}. Use DQNAgent, BootstrappedDQNAgent or PPOAgent."
+                f"{self.spaces.action_size}. Use DQNAgent, BootstrappedDQNAgent or PPOAgent, or "
+                "offline BCAgent."
             )
 
     def require_discrete_actions(self) -> None:

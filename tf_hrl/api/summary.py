@@ -36,6 +36,7 @@ def summarize(collector: Collector) -> list[str]:
         *lines,
         f"Actions: {describe_actions(levels[-1])}{mask}",
         f"Time limit: {describe_limit(env)}",
+        *([f"Dataset: {collector.dataset}"] if collector.dataset else []),
         f"Memory: {memory_use(collector)}",
         *reading_notes(levels),
     ]

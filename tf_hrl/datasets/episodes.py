@@ -61,6 +61,11 @@ class Episodes:
         """[episodes]: the last observation of each."""
         return np.cumsum(self.lengths + 1) - 1
 
+    @property
+    def goal_entry(self) -> str | None:
+        """The entry whose values can be goals, if it is clear which."""
+        return next((x for x in ("achieved_goal", "observation") if x in self.observations), None)
+
     def digest(self) -> bytes:
         """Changes with the episodes, and not with the file's name, layout or compression."""
         arrays = [self.observations[name] for name in sorted(self.observations)]

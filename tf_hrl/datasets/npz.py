@@ -14,6 +14,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.datasets.episodes import Episodes, check_size, numbers
 
 _KEYS = re.compile(r"(next_)?observations(/.+)?|actions|rewards|terminals|timeouts")
+_ROUNDING = 1e-3  # as of float16, in which one of two copies may have been saved
 _AS_SAVED = "Save it with numpy.savez, as arrays of numbers."
 
 Arrays = dict[str, np.ndarray]
@@ -31,7 +32,7 @@ def read_npz(path: Path, terminals: str = "auto") -> Episodes:
         for key in entries
     }
     for key in entries if has_next else ():  # A jump is the end of an episode, marked or not.
-        jumps = following[key][:-1] != arrays[key][1:]
+        jumps = ~np.isclose(following[key][:-1], arrays[key][1:], _ROUNDING, _ROUNDING**2)
         is_last[:-1] |= jumps.any(axis=tuple(range(1, jumps.ndim)))
     # A cut-off episode's last row has no result, and is only the observation that it ended in.
     rows = np.flatnonzero(has_next | ~is_last | terminated)
@@ -88,7 +89,8 @@ def _load(path: Path) -> Arrays:
         raise
     except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         what = f"{key!r} in {path}" if key else f"the dataset {path} as an .npz file"
-        raise UsageError(f"Cannot read {what}: {str(error).rstrip('.')}. {_AS_SAVED}") from None
+        fix = "Give its path with --dataset." if isinstance(error, FileNotFoundError) else _AS_SAVED
+        raise UsageError(f"Cannot read {what}: {str(error).rstrip('.')}. {fix}") from None
     return arrays
 
 
@@ -144,7 +146,7 @@ def _endings(name: str, arrays: Arrays, meaning: str) -> tuple[np.ndarray, np.nd
 
 
 def _shifted(x: np.ndarray, is_last: np.ndarray) -> np.ndarray:
-    """Each row's successor. No value is taken of the state after a termination, so any will do."""
+    """Each row's successor. After a termination, which needs no value, it is the row itself."""
     return x[np.arange(len(x)) + ~is_last]
 
 
@@ -152,7 +154,11 @@ def _observation_space(observations: Arrays, is_nested: bool) -> spaces.Space:
     def space_of(x: np.ndarray) -> spaces.Space:
         if x.dtype == np.uint8:
             return spaces.Box(0, 255, x.shape[1:], np.uint8)
-        return _index_space(x) or spaces.Box(-np.inf, np.inf, x.shape[1:])
+        return (
+            _index_space(x)
+            if x.ndim == 1 and x.dtype.kind != "f"
+            else spaces.Box(-np.inf, np.inf, x.shape[1:])
+        )
 
     def nested(prefix: str) -> spaces.Space:
         if prefix[:-1] in observations:
@@ -166,12 +172,14 @@ def _observation_space(observations: Arrays, is_nested: bool) -> spaces.Space:
 
 def _action_space(actions: np.ndarray) -> spaces.Space:
     """Both layouts have actions within [-1, 1]. Larger ones widen that."""
-    bound = np.maximum(np.abs(actions.astype(np.float32)).max(axis=0, initial=0), 1)
-    return _index_space(actions) or spaces.Box(-bound, bound, actions.shape[1:])
+    if actions.dtype.kind != "f":
+        return _index_space(actions)
+    bound = np.abs(actions).max(axis=0, initial=1)
+    return spaces.Box(-bound, bound, actions.shape[1:])
 
 
-def _index_space(x: np.ndarray) -> spaces.Discrete | None:
-    if x.ndim > 1 or x.dtype.kind == "f":
-        return None
-    first = min(int(x.min(initial=0)), 0)
-    return spaces.Discrete(int(x.max(initial=0)) - first + 1, start=first)
+def _index_space(x: np.ndarray) -> spaces.Space:
+    first, last = (np.asarray(y, np.int64) for y in (x.min(0, initial=0), x.max(0, initial=0)))
+    if first.size == 1:
+        return spaces.Discrete((last - first + 1).item(), start=first.item())
+    return spaces.MultiDiscrete(last - first + 1, start=first)

@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from gymnasium import spaces
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import ACTION_MASK, Leaf, bounds, entry_name, leaf_of
@@ -35,26 +34,27 @@ def fitted(episodes: Episodes, env: BatchedEnvironment) -> Episodes:
     for name, leaf in env.leaves.items():
         entry = entry_name(leaf.path)
         values = episodes.observations.get(entry)
-        if values is None and entry == "desired_goal":
-            values, rewards = _last_states(episodes), None
+        if values is None and entry == "desired_goal" and episodes.goal_entry:
+            lasts = np.repeat(episodes.ends, episodes.lengths + 1)
+            values, rewards = episodes.observations[episodes.goal_entry][lasts], None
         if values is None:
             raise UsageError(
                 f"{episodes.name} has the observations {list(episodes.observations)}, but the "
                 f"environment's have {entry!r}. Give the --env that it was recorded in."
             )
-        observations[name] = _as_leaf(values, leaf, f"the observation {entry!r}", episodes)
+        what = f"the observation {entry!r}"
+        # A float may leave its bounds, but an index or a byte would be misread.
+        observations[name] = (_as_leaf if leaf.dtype == "float32" else _within_bounds)(
+            values, leaf, what, episodes
+        )
     if env.mask_name == ACTION_MASK:  # Where it was not recorded, every action is allowed.
         shape = (episodes.ends[-1] + 1, *env.observation_spec[ACTION_MASK].shape)
         masks = episodes.observations.get(ACTION_MASK, np.ones(shape, bool))
         leaf = Leaf((), None, shape[1:], "bool")
         observations[ACTION_MASK] = _as_leaf(masks, leaf, "the action mask", episodes)
-    actions = _checked_actions(episodes, env.action_space).astype(env.action_spec.dtype.name)
+    action = leaf_of(env.action_space)._replace(dtype=env.action_spec.dtype.name)
+    actions = _within_bounds(episodes.actions, action, "'actions'", episodes)
     return replace(episodes, observations=observations, actions=actions, rewards=rewards)
-
-
-def _last_states(episodes: Episodes) -> np.ndarray | None:
-    states = episodes.observations.get("achieved_goal", episodes.observations.get("observation"))
-    return None if states is None else states[np.repeat(episodes.ends, episodes.lengths + 1)]
 
 
 def _as_leaf(values: np.ndarray, leaf: Leaf, what: str, episodes: Episodes) -> np.ndarray:
@@ -64,23 +64,22 @@ def _as_leaf(values: np.ndarray, leaf: Leaf, what: str, episodes: Episodes) -> n
             f"{episodes.name} has rows of shape {values.shape[1:]} for {what}, but the "
             f"environment's are {leaf.shape}. Give the --env that it was recorded in."
         )
-    if leaf.dtype == "uint8" and values.dtype.kind == "f":
-        raise UsageError(
-            f"{episodes.name} has floats for {what}, but the environment gives bytes. Save it as "
-            "uint8, from 0 to 255."
-        )
     return values.reshape(-1, *leaf.shape).astype(leaf.dtype, copy=False)
 
 
-def _checked_actions(episodes: Episodes, space: spaces.Space) -> np.ndarray:
-    leaf, (low, high) = leaf_of(space), bounds(space)
-    actions = _as_leaf(episodes.actions, leaf._replace(dtype="float64"), "'actions'", episodes)
-    inside = np.clip(actions if leaf.dtype == "float32" else np.round(actions), low, high)
-    is_wrong = np.abs(actions - inside) > _ROUNDING * np.abs(inside) * (leaf.dtype == "float32")
-    if len(steps := np.nonzero(is_wrong)[0]):
-        raise UsageError(
-            f"{episodes.name} has the 'actions' {episodes.actions[steps[0]].tolist()} in "
-            f"{episodes.where(steps[0])}, which are outside {space}. Clip or rescale them, or "
-            "give the --env that they were recorded in."
-        )
-    return inside
+def _within_bounds(values: np.ndarray, leaf: Leaf, what: str, episodes: Episodes) -> np.ndarray:
+    x = _as_leaf(values, leaf._replace(dtype=values.dtype.name), what, episodes)
+    if x.dtype == leaf.dtype == "uint8":
+        return x
+    is_float = leaf.dtype == "float32"
+    inside = np.clip(x if is_float else np.round(x), *bounds(leaf.space))
+    if len(rows := np.nonzero(np.abs(x - inside) > _ROUNDING * is_float * np.abs(inside))[0]):
+        is_observed = len(x) > len(episodes.actions)
+        step = np.searchsorted(episodes.starts, rows[0], "right") - 1 if is_observed else rows[0]
+        with np.printoptions(threshold=8):
+            raise UsageError(
+                f"{episodes.name} has {values[rows[0]]} for {what} in {episodes.where(step)}, "
+                f"which {leaf.space} does not hold. Correct the values, or give the --env that "
+                "they were recorded in."
+            )
+    return inside.astype(leaf.dtype)

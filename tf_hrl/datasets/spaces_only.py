@@ -7,7 +7,6 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import Nest
 from tf_hrl.datasets.episodes import Episodes
-from tf_hrl.envs.goal_from_info import with_goal
 from tf_hrl.envs.tensor import TensorEnvironment
 
 
@@ -16,7 +15,10 @@ class SpacesOnly(TensorEnvironment):
 
     def __init__(self, episodes: Episodes, needs_goal: bool) -> None:
         space: spaces.Space = episodes.observation_space
-        self.observation_space = with_goal(space) if needs_goal else space
+        entries = dict(space) if isinstance(space, spaces.Dict) else {"observation": space}
+        if needs_goal and episodes.goal_entry and "desired_goal" not in entries:
+            space = spaces.Dict(entries | {"desired_goal": entries[episodes.goal_entry]})
+        self.observation_space = space
         self.action_space, self.max_frames = episodes.action_space, int(episodes.lengths.max())
 
     def reset(self, rows: int, rng: Rng) -> Nest:

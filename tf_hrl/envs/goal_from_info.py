@@ -8,11 +8,7 @@ from gymnasium import spaces
 
 from tf_hrl.core.errors import UsageError
 
-
-def with_goal(space: spaces.Space) -> spaces.Space:
-    """An observation space that has a `desired_goal`: `space` if it is a dict, else a pair."""
-    is_dict = isinstance(space, spaces.Dict)
-    return space if is_dict else spaces.Dict(observation=space, desired_goal=space)
+_ENTRIES = ("observation", "desired_goal")
 
 
 class GoalFromInfo(gymnasium.Wrapper):
@@ -21,7 +17,7 @@ class GoalFromInfo(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, key: str) -> None:
         super().__init__(env)
         self._key, self._goal = key, None
-        self.observation_space = with_goal(env.observation_space)
+        self.observation_space = spaces.Dict(dict.fromkeys(_ENTRIES, env.observation_space))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         # OGBench draws its tasks from NumPy's global generator, whatever the seed.
@@ -45,4 +41,4 @@ class GoalFromInfo(gymnasium.Wrapper):
         return self._observe(observation), *results
 
     def _observe(self, observation: Any) -> dict[str, Any]:
-        return {"observation": observation, "desired_goal": self._goal}
+        return dict(zip(_ENTRIES, (observation, self._goal), strict=True))

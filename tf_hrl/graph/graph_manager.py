@@ -127,6 +127,8 @@ class GraphManager:
             wanted = recorded.offline_task(wanted, episodes) if dataset.offline else wanted
             env = make_batch(wanted, wanted.num_envs)
             episodes = episodes and fitted(episodes, env)
+            if episodes and dataset.offline:
+                recorded.check_goal(env, self.env_params)
             stack = self._build_stack(env, episodes if dataset.offline else None)
             self.policy = Policy(stack)
             self._parallel = (

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import join
+from tf_hrl.core.spaces import entry_name, join
 from tf_hrl.core.steps import EnvironmentEpisodes
 from tf_hrl.datasets.episodes import Episodes
 from tf_hrl.datasets.parameters import DatasetParameters
@@ -53,6 +53,20 @@ def offline_task(env: EnvironmentParameters, episodes: Episodes | None) -> Envir
         stand_in = partial(SpacesOnly, episodes, env.goal_info_key is not None)
         return EnvironmentParameters(stand_in, end_goal=env.end_goal)
     return replace(env, num_envs=1)
+
+
+def check_goal(env: BatchedEnvironment, asked: EnvironmentParameters) -> None:
+    """Refuses a task without the goal that is `asked` for, now and not at the first evaluation."""
+    if asked.goal_info_key is None or asked.end_goal is not None:
+        return
+    if not desired_leaves(env):
+        entries = [entry_name(leaf.path) for leaf in env.leaves.values()]
+        raise UsageError(
+            f"This config learns to reach goals, but the observation has only {entries}. It needs "
+            "the entry 'desired_goal' or, in a dataset alone, 'achieved_goal' or 'observation'."
+        )
+    if not env.in_graph:
+        env.reset(0)
 
 
 def offline_schedule(schedule: Any, can_evaluate: bool) -> ScheduleParameters:

@@ -80,6 +80,11 @@ class LearnedSpace(DirectiveSpace, Learner):
             target=self._keeps_average,
         )
 
+    @property
+    def is_new(self) -> bool:
+        """Whether its network has had no update, here or in the run that it was loaded from."""
+        return not self.network.optimizer.steps.numpy()
+
     def achieved(self, observation: Nest) -> tf.Tensor:
         return self._embed(self.input.view_of_goal(split(self._space, observation)))
 

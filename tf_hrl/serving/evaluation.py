@@ -11,7 +11,7 @@ from typing import IO, Any, cast
 import numpy as np
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import leaf_of
+from tf_hrl.core.spaces import DESIRED_GOAL, leaf_of, leaves
 from tf_hrl.core.steps import EnvironmentEpisodes
 from tf_hrl.core.tensors import Observation
 from tf_hrl.envs.batch import BatchedEnvironment
@@ -48,6 +48,9 @@ def evaluate_export(
     """
     policy = load_policy(model_dir)
     choices = choice_counts(policy.action_space)
+    if DESIRED_GOAL in policy.description["inputs"] and env_params.goal_info_key is None:
+        is_pair = len(leaves(policy.observation_space)) == 2  # as the offline presets make it
+        env_params = dataclasses.replace(env_params, goal_info_key="goal" if is_pair else None)
 
     def with_some_action(inputs: Observation) -> Observation:
         """The environment refuses an empty mask itself, and knows the step."""

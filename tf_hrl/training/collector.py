@@ -55,6 +55,7 @@ class Collector(Stateful):
     """All the state of training, and the compiled loop that moves it on."""
 
     steps_environment = True
+    dataset: str | None = None  # what it has read of one, in words
 
     def __init__(
         self, stack: Stack, parameters: EnvironmentParameters, seed: int, eager: bool

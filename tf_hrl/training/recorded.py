@@ -14,21 +14,26 @@ import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng, derive_seed
-from tf_hrl.core.tensors import Observation, clear, compiled, repeat, zeros
+from tf_hrl.core.spaces import join
+from tf_hrl.core.tensors import Nest, Observation, clear, compiled, repeat, zeros
 from tf_hrl.core.variables import NestVariable
 from tf_hrl.datasets.episodes import Episodes
 from tf_hrl.envs.batch import EnvStep
 from tf_hrl.hierarchy.checks import naming_level
+from tf_hrl.hierarchy.directives import EnvironmentGoal, desired_leaves, joined
 from tf_hrl.hierarchy.goals import GoalSpace
+from tf_hrl.hierarchy.learned_space import LearnedSpace
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.stepping import Stack
 from tf_hrl.memory.memory import Memory
 from tf_hrl.memory.mixed import MixedMemory
+from tf_hrl.memory.windows import read_window
 from tf_hrl.training.collector import Collector
 from tf_hrl.training.explorer import Explorer
 from tf_hrl.training.recorder import Recorder
 from tf_hrl.training.trainer import make_memory
 
+_PRETRAINING_UPDATES = 1000
 _MOST_ROWS = 128
 _MOST_BYTES_PER_STEP = 1 << 20  # of observations, over all rows
 
@@ -44,6 +49,7 @@ class _Steps(NamedTuple):
 
 def add_recorded(collector: Collector, episodes: Episodes, share: float, seed: int) -> list[str]:
     """Has each off-policy level draw `share` of its batches from `episodes`. Returns notes."""
+    _pretrain_encoders(collector, episodes, seed)
     playback = _Playback(collector, episodes, seed)
     if not (playback.memories or playback.observers):
         raise UsageError(
@@ -51,6 +57,7 @@ def add_recorded(collector: Collector, episodes: Episodes, share: float, seed: i
             "SACAgent, a DQN, or an offline preset such as gcbc."
         )
     playback.run()
+    collector.dataset = f"{len(episodes.actions):,} steps in {len(episodes.lengths):,} episodes"
     for name, recorded in playback.memories.items():
         for owner in (collector.trainers.get(name), collector.learners.get(name)):
             if owner and owner.replay is not None and not getattr(owner, "on_policy", False):
@@ -60,6 +67,30 @@ def add_recorded(collector: Collector, episodes: Episodes, share: float, seed: i
         for name, trainer in collector.trainers.items()
         if trainer.on_policy
     ]
+
+
+def _pretrain_encoders(collector: Collector, episodes: Episodes, seed: int) -> None:
+    """Hindsight needs an embedding, so a new learned space first learns from the episodes."""
+    spaces = {
+        name: x.level.in_action_space for name, x in collector.recorders.items() if x.level.embed
+    }
+    new = {name: x for name, x in spaces.items() if isinstance(x, LearnedSpace) and x.is_new}
+    if not new:
+        return
+    playback = _Playback(collector, episodes, seed)
+    playback.observers.clear()
+    playback.run()
+
+    def update(index: tf.Tensor) -> None:
+        for name, space in new.items():
+            memory, rng = (
+                playback.memories[name],
+                Rng(derive_seed(seed, "pretraining", name), index),
+            )
+            space.learn(read_window(memory, memory.sample(rng, space.batch_size), 1), rng)
+
+    count = tf.constant(_PRETRAINING_UPDATES, tf.int64)
+    compiled(partial(repeat, count, update), xla=playback.in_xla)()
 
 
 class _Playback:
@@ -86,25 +117,27 @@ class _Playback:
                     self.memories[name] = make_memory(
                         recorder.level, recorder.experience_spec, rows, length
                     )
+        on_host = any(level.parameters.memory_on_host for level in self._stack.levels)
+        self.in_xla = not (on_host or self._eager)
         self._states = NestVariable(zeros(self._stack.state_spec, rows))
 
     def run(self) -> None:
         episodes, steps = self._episodes, _lay_out(self._episodes, self._dealt)
         rewards = np.zeros(len(episodes.actions)) if episodes.rewards is None else episodes.rewards
-        data = (steps, episodes.observations, episodes.actions, rewards.astype(np.float32))
+        paid = (rewards.astype(np.float32), self._goal_terms())
+        data = (steps, episodes.observations, episodes.actions, paid)
 
         def play(*tensors: tf.Tensor) -> None:
             repeat(tf.constant(len(steps.number), tf.int64), partial(self._step, *tensors))
 
-        on_host = any(level.parameters.memory_on_host for level in self._stack.levels)
-        compiled(play, self._eager, not on_host)(*tf.nest.map_structure(tf.constant, data))
+        compiled(play, self._eager, self.in_xla)(*tf.nest.map_structure(tf.constant, data))
 
     def _step(
         self,
         table: _Steps,
         observations: Observation,
         actions: tf.Tensor,
-        rewards: tf.Tensor,
+        paid: Nest,
         time: tf.Tensor,
     ) -> None:
         at = _Steps(*(tf.gather(x, time) for x in table))
@@ -124,8 +157,9 @@ class _Playback:
         ]
         states, decisions = stack.decide(self._states.read(), now, choosers)
         over, reached = at.start + 1 >= at.last, ahead(1)
-        reward, terminated = tf.gather(rewards, number), over & at.terminated
-        step = EnvStep(reached, reward, terminated, over & ~terminated, -1.0, {}, reached)
+        reward, terms = tf.nest.map_structure(partial(tf.gather, indices=number), paid)
+        terminated = over & at.terminated
+        step = EnvStep(reached, reward, terminated, over & ~terminated, -1.0, {}, reached, terms)
         following, outcomes = stack.advance(states, reached, over)
         lower = [*zip(states[1:], decisions[1:], strict=True), None]
         for index, level in enumerate(stack.levels):
@@ -135,16 +169,35 @@ class _Playback:
                     situation=situation._replace(due=situation.due & valid)
                 )
                 recorder.begin(begun, lower[index])
-                own = step._replace(
-                    goal_terms=zeros(recorder.experience_spec.goal_terms, self._rows)
-                )
-                experience = recorder.finish(own, states[index], outcomes[index:], valid)
+                experience = recorder.finish(step, states[index], outcomes[index:], valid)
                 stored = outcomes[index].completed & valid
                 if memory := self.memories.get(level.name):
                     memory.add(experience, stored)
                 if learners := self.observers.get(level.name):
                     learners.observe(experience, stored)
         self._states.write(clear(over, following))
+
+    def _goal_terms(self) -> Nest:
+        """What the goal does not explain of each step, if a level relabels the environment's."""
+        episodes, env = self._episodes, self._stack.env
+        specs = next(
+            filter(None, (x.experience_spec.goal_terms for x in self._recorders.values())), ()
+        )
+        terms = zeros(specs, len(episodes.actions))
+        if not terms or episodes.rewards is None:
+            return terms
+        reached = {
+            name: tf.constant(x[episodes.starts + 1]) for name, x in episodes.observations.items()
+        }
+        nested, goals = join(env.observation_space, reached), EnvironmentGoal(env)
+        desired = joined(nested, desired_leaves(env).values())
+        with env.own_errors():
+            reward, ends = env.compute_reward(goals.achieved(nested), desired, terms.info)
+        terminal = np.isin(episodes.starts + 1, episodes.ends[episodes.terminated])
+        explained = False if ends is None else ends.numpy()
+        return terms._replace(
+            reward=episodes.rewards - reward, terminal=terminal & np.logical_not(explained)
+        )
 
     def _span(self, level: LevelManager | None) -> int:
         """The most real steps in one of a level's turns."""
