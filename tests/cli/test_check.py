@@ -134,6 +134,8 @@ def test_a_goal_environment_shows_its_contract_and_fits_the_hierarchies(run):
         "hac",
         "her",
         "hiro",
+        "hiro_learned_goals",
+        "metra",
         "planner",
         "ppo",
         "recurrent_ppo",
