@@ -24,7 +24,7 @@ from tf_hrl.hierarchy.directives import EnvironmentGoal, desired_leaves, joined
 from tf_hrl.hierarchy.goals import GoalSpace
 from tf_hrl.hierarchy.learned_space import LearnedSpace
 from tf_hrl.hierarchy.level import LevelManager
-from tf_hrl.hierarchy.stepping import Stack
+from tf_hrl.hierarchy.stepping import Decision, Stack
 from tf_hrl.memory.memory import Memory
 from tf_hrl.memory.mixed import MixedMemory
 from tf_hrl.memory.windows import read_window
@@ -83,10 +83,8 @@ def _pretrain_encoders(collector: Collector, episodes: Episodes, seed: int) -> N
 
     def update(index: tf.Tensor) -> None:
         for name, space in new.items():
-            memory, rng = (
-                playback.memories[name],
-                Rng(derive_seed(seed, "pretraining", name), index),
-            )
+            memory = playback.memories[name]
+            rng = Rng(derive_seed(seed, "pretraining", name), index)
             space.learn(read_window(memory, memory.sample(rng, space.batch_size), 1), rng)
 
     count = tf.constant(_PRETRAINING_UPDATES, tf.int64)
@@ -149,12 +147,9 @@ class _Playback:
 
         stack, now, rng = self._stack, ahead(0), Rng(derive_seed(self._seed, "dataset"), time)
         outputs = [_hindsight(x, now, ahead(self._span(x))) for x in stack.levels[1:]]
-        choosers = [
-            partial(explorer.follow, output, rng=rng)
-            for explorer, output in zip(
-                self._explorers, [*outputs, tf.gather(actions, number)], strict=True
-            )
-        ]
+        outputs.append(tf.gather(actions, number))
+        pairs = zip(self._explorers, outputs, strict=True)
+        choosers = [partial(explorer.follow, output, rng=rng) for explorer, output in pairs]
         states, decisions = stack.decide(self._states.read(), now, choosers)
         over, reached = at.start + 1 >= at.last, ahead(1)
         reward, terms = tf.nest.map_structure(partial(tf.gather, indices=number), paid)
@@ -164,11 +159,9 @@ class _Playback:
         lower = [*zip(states[1:], decisions[1:], strict=True), None]
         for index, level in enumerate(stack.levels):
             if recorder := self._recorders.get(level.name):
-                situation = decisions[index].situation
-                begun = decisions[index]._replace(
-                    situation=situation._replace(due=situation.due & valid)
-                )
-                recorder.begin(begun, lower[index])
+                situation, choice = decisions[index]
+                situation = situation._replace(due=situation.due & valid)
+                recorder.begin(Decision(situation, choice), lower[index])
                 experience = recorder.finish(step, states[index], outcomes[index:], valid)
                 stored = outcomes[index].completed & valid
                 if memory := self.memories.get(level.name):
