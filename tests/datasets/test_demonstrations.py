@@ -7,10 +7,11 @@ import pytest
 import tensorflow as tf
 
 from tests import toys
-from tests.datasets.files import Line, saved, walks
+from tests.datasets.files import D4RL, Line, saved, walks
 from tests.hierarchy.test_learning import Corridor
 from tf_hrl.agents import Recurrence
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.transitions import Transition
 from tf_hrl.filters import BoxDiscretization
 from tf_hrl.graph import DatasetParameters
 from tf_hrl.hierarchy import (
@@ -34,6 +35,7 @@ def recorded(graph, index=0):
 
 
 def build(levels, path, limits=2, env=Line, **options):
+    options = {"pretraining_updates": 0} | options
     return toys.build(levels, env, limits, dataset=DatasetParameters(str(path), **options))
 
 
@@ -81,6 +83,29 @@ def test_the_share_of_each_batch_is_recorded(tmp_path, share, count):
     batches = graph.levels[0].agent.batches
     assert [int((batch.reward == 7).sum()) for batch in batches] == [count] * 3
     assert not any("recorded" in name for name in graph.get_state())
+
+
+def test_pretraining_comes_once_when_heatup_ends(tmp_path):
+    graph = build([toys.level(toys.Scripted)], saved(tmp_path), pretraining_updates=5)
+    graph.heatup(2)
+    assert not graph.levels[0].agent.batches
+    graph.train_and_act(2)
+    assert len(graph.levels[0].agent.batches) == 5 + 2
+
+
+@pytest.mark.parametrize("agent", ["td3", "sac"])
+def test_only_recorded_actions_are_imitated_and_ever_less(tmp_path, agent):
+    graph = build([toys.level(agent)], saved(tmp_path), share=0.25, imitation_weight=8)
+    graph.collector.trainers["level_0"].updates.assign(20_000)
+    batch = Transition(None, tf.constant([[0.0], [1], [1], [1]]), None, None, None)
+    term = graph.levels[0].agent.imitation_term(tf.fill([4, 1], -1.0), tf.fill([4], -3.0), batch)
+    assert float(term) == pytest.approx(3 * (8 / 4 * 0.5) / 4)
+
+
+def test_estimated_bounds_cover_the_demonstrated_turns(tmp_path):
+    jumps = {key: np.multiply(D4RL[key], 10) for key in ("observations", "next_observations")}
+    levels = [toys.level("td3"), toys.level("td3", in_action_space=GoalSpace(relative=True))]
+    assert build(levels, saved(tmp_path, **jumps)).estimated_bounds == {"level_1": ([-15], [15])}
 
 
 def test_hindsight_goals_stay_within_a_recorded_turn(tmp_path):

@@ -134,7 +134,8 @@ def test_saved_episodes_are_those_that_were_scored(tmp_path, capsys):
     assert episodes.lengths.tolist() == [2] * 27
     returns = [json.loads(line)["return"] for line in lines]
     np.testing.assert_allclose(episodes.rewards.reshape(27, 2).sum(axis=1), returns, rtol=1e-5)
-    assert command(*train, "--dataset", file, "--root_dir", tmp_path / "shown") == 0
+    few = "--gin_param=DatasetParameters.pretraining_updates = 1"
+    assert command(*train, "--dataset", file, "--root_dir", tmp_path / "shown", few) == 0
 
 
 def test_a_dict_without_a_desired_goal_gets_one_if_it_is_clear_which(tmp_path):

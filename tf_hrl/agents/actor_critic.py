@@ -8,7 +8,7 @@ import tensorflow as tf
 from tf_hrl.agents.agent import Agent, AgentSpaces, Discount
 from tf_hrl.agents.encoders import Encoders
 from tf_hrl.agents.recurrence import Recurrence
-from tf_hrl.agents.targets import regression_loss, td_target
+from tf_hrl.agents.targets import imitation_loss, regression_loss, td_target
 from tf_hrl.core.checks import check_count, check_positive, check_sizes
 from tf_hrl.core.schedules import Schedule
 from tf_hrl.core.transitions import Features, Transition
@@ -57,6 +57,13 @@ class ActorCriticAgent(Agent):
 
     def critic_net(self, observation: Features, action: tf.Tensor) -> tf.Tensor:
         return self.spaces.values.confine(self.critics(observation, action, first_only=True))
+
+    def imitation_term(self, action: tf.Tensor, q: tf.Tensor, batch: Transition) -> Any:
+        """What keeps the actor's `action` near demonstrated ones, in the units of its `q`."""
+        if self.imitation_weights is None:
+            return 0.0
+        errors = self.imitation_weights() * imitation_loss(action, batch.action)
+        return tf.stop_gradient(tf.reduce_mean(tf.abs(q))) * tf.reduce_mean(errors)
 
     def train_critics(
         self, batch: Transition, next_action: tf.Tensor, bonus: Any = 0.0

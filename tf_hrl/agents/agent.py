@@ -143,6 +143,8 @@ class Agent(Stateful):
     supports: Set[str] = frozenset()
     # TensorSpecs of what it remembers in each row between actions. It then writes `step`.
     state_spec: Nest = ()
+    # Beside demonstrations, it gives the weight with which to imitate each action of a batch, [B].
+    imitation_weights: Callable[[], tf.Tensor] | None = None
     _hidden_floats = 0  # the outputs of its dense layers for one sample, if it has said
     _encoders: Encoders | None = None
     _schedule_clock: Clock | None = None

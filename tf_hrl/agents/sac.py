@@ -113,7 +113,10 @@ class SACAgent(ActorCriticAgent):
         def loss_fn(actor: Any) -> tuple[tf.Tensor, tf.Tensor]:
             action, logp = squashed_gaussian(actor(batch.observation), rng)
             q = tf.reduce_min(self.critics(batch.observation, action), axis=0)
-            return tf.reduce_mean(temperature * logp - self.spaces.values.confine(q)), logp
+            q = self.spaces.values.confine(q)
+            return tf.reduce_mean(temperature * logp - q) + self.imitation_term(
+                action, q, batch
+            ), logp
 
         entropy = -tf.reduce_mean(self.actor.minimize(loss_fn)[1])
         excess = entropy[None] - current(self.target_entropy)

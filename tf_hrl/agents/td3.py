@@ -121,16 +121,17 @@ class TD3Agent(ActorCriticAgent):
         next_action = tf.tanh(self.actor.target(batch.next_observation)) + noise
         metrics = self.train_critics(batch, tf.clip_by_value(next_action, -1, 1))
         if self.policy_delay == 1:
-            self._train_actor(batch.observation)
+            self._train_actor(batch)
         else:
             is_due = self.critics.optimizer.steps % self.policy_delay == 0
-            tf.cond(is_due, lambda: self._train_actor(batch.observation), lambda: None)
+            tf.cond(is_due, lambda: self._train_actor(batch), lambda: None)
         return metrics
 
-    def _train_actor(self, observation: Features) -> None:
+    def _train_actor(self, batch: Transition) -> None:
         def loss_fn(actor: Any) -> tuple[tf.Tensor, None]:
-            unsquashed = actor(observation)
-            loss = -tf.reduce_mean(self.critic_net(observation, tf.tanh(unsquashed)))
+            action = tf.tanh(unsquashed := actor(batch.observation))
+            q = self.critic_net(batch.observation, action)
+            loss = self.imitation_term(action, q, batch) - tf.reduce_mean(q)
             if self.saturation_penalty:
                 excess = calc_bound_loss(unsquashed, -_TANH_SATURATES_AT, _TANH_SATURATES_AT)
                 loss += self.saturation_penalty * excess

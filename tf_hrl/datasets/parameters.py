@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tf_hrl.core.checks import check_choice, check_positive
+from tf_hrl.core.checks import check_choice, check_count, check_positive, check_range
 
 
 @dataclass(frozen=True)
@@ -15,14 +15,23 @@ class DatasetParameters:
         share: In online training, the share of each off-policy batch that is from the dataset.
         terminals: What an .npz file's `terminals` mark: 'terminations', after which nothing can
             follow, or 'boundaries', the last rows of episodes. 'auto' goes by its other keys.
+        pretraining_updates: In online training, how many further updates each off-policy level
+            takes when heatup ends.
+        imitation_weight: In online training, how strongly TD3 and SAC imitate the recorded actions,
+            relative to the mean size of Q. It halves with every 10,000 updates.
     """
 
     path: str | None = None
     offline: bool = False
     share: float = 0.5
     terminals: str = "auto"
+    pretraining_updates: int = 2000
+    imitation_weight: float = 1.0
 
     def __post_init__(self) -> None:
         check_positive("DatasetParameters.share", self.share, 1.0)
+        count = check_count("DatasetParameters.pretraining_updates", self.pretraining_updates, 0)
+        object.__setattr__(self, "pretraining_updates", count)
+        check_range("DatasetParameters.imitation_weight", self.imitation_weight, 0.0, 1e6)
         meanings = ("auto", "terminations", "boundaries")
         check_choice("DatasetParameters.terminals", self.terminals, meanings)

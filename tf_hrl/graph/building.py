@@ -3,8 +3,11 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.envs.batch import BatchedEnvironment
@@ -45,12 +48,13 @@ def complete_goal_spaces(
     env_params: EnvironmentParameters,
     seed: int,
     recorded: Callable[[], RandomRollout] | None = None,
+    offline: bool = False,
 ) -> tuple[list[AgentParameters], Bounds]:
     """The levels' parameters with every goal space complete, and the bounds that are estimates.
 
-    They are estimated from what `recorded` gives, or else from random play.
+    They are estimated from random play, unless training is `offline`, and from what was `recorded`.
     """
-    completed, estimated, rollout = list(agents), {}, None
+    completed, estimated, rollouts = list(agents), {}, list[RandomRollout]()
     for index, parameters in enumerate(agents):
         if not isinstance(parameters.in_action_space, GoalSpace | FeatureGoals):
             continue
@@ -58,29 +62,37 @@ def complete_goal_spaces(
             goals = parameters.in_action_space.fitted(env)
         if goals.space is not None:
             continue
-        if rollout is None and recorded:
-            rollout = recorded()
-        if rollout is None:
-            separate, _ = make_or_borrow(env_params, ROLLOUT_ROWS, env)
-            rollout = random_rollout(separate, seed)
-            separate.close()
+        if not rollouts:
+            rollouts += [] if offline else [_play_at_random(env, env_params, seed)]
+            rollouts += [recorded()] if recorded else []
         if isinstance(goals, FeatureGoals):
             with naming_level(level_name(index)):
-                chosen = goals.chosen(rollout.after, seed)
+                chosen = goals.chosen(rollouts[0].after, seed)
             completed[index] = replace(parameters, in_action_space=chosen)
             continue
         spans: Any = limits[index:]
         run_length = None if index == 0 or None in spans else math.prod(spans)
         # Offline, a worker knows no goal that is further than one turn.
-        if run_length and agents[index - 1].planner is not None and not recorded:
+        if run_length and agents[index - 1].planner is not None and not offline:
             run_length *= TURNS_TO_WAYPOINT
         bounded: Any = copy.copy(parameters.in_action_space)
-        bounded.low, bounded.high = estimate_bounds(goals, rollout, run_length)
+        found = np.array([estimate_bounds(goals, each, run_length) for each in rollouts])
+        bounded.low, bounded.high = (
+            found[:, 0].min(axis=0).tolist(),
+            found[:, 1].max(axis=0).tolist(),
+        )
         estimated[level_name(index)] = (bounded.low, bounded.high)
         completed[index] = replace(parameters, in_action_space=bounded)
     if env_params.end_goal is not None and len(agents) > 1 and agents[0].in_action_space is None:
         completed[0] = replace(agents[0], in_action_space=completed[1].in_action_space)
     return completed, estimated
+
+
+def _play_at_random(
+    env: BatchedEnvironment, parameters: EnvironmentParameters, seed: int
+) -> RandomRollout:
+    with closing(make_or_borrow(parameters, ROLLOUT_ROWS, env)[0]) as separate:
+        return random_rollout(separate, seed)
 
 
 def chosen_goals(

@@ -129,7 +129,7 @@ class GraphManager:
             episodes = episodes and fitted(episodes, env)
             if episodes and dataset.offline:
                 recorded.check_goal(env, self.env_params)
-            stack = self._build_stack(env, episodes if dataset.offline else None)
+            stack = self._build_stack(env, episodes)
             self.policy = Policy(stack)
             self._parallel = (
                 ParallelCollector(stack, wanted, task, workers, self.stop) if workers else None
@@ -140,21 +140,21 @@ class GraphManager:
             self.notes = [*env.notes, *(note for level in self.levels for note in level.notes)]
             self._digest = recorded.digest_of(episodes)
             if episodes and self._collector.recorders:
-                share = 1.0 if dataset.offline else dataset.share
-                self.notes += add_recorded(self._collector, episodes, share, task.seed)
+                self.notes += add_recorded(self._collector, episodes, dataset, task.seed)
             if self.schedule_params.evaluation_steps.num_steps and (
                 not workers or workers.is_chief
             ):
                 self._evaluator(self.schedule_params.evaluation_steps)
         return self
 
-    def _build_stack(self, env: BatchedEnvironment, offline: Episodes | None) -> Stack:
+    def _build_stack(self, env: BatchedEnvironment, episodes: Episodes | None) -> Stack:
         seed, limits = self.task_parameters.seed, limits_for(self.steps_limits, env)
-        rollout = partial(recorded.as_rollout, offline, env) if offline else None
+        dataset = self.dataset_params
+        rollout = partial(recorded.as_rollout, dataset, episodes, env) if dataset.path else None
         agents, self.estimated_bounds = complete_goal_spaces(
-            self.agents_params, limits, env, self.env_params, seed, rollout
+            self.agents_params, limits, env, self.env_params, seed, rollout, dataset.offline
         )
-        if self.dataset_params.offline:  # Nothing is ever added to their own replay.
+        if dataset.offline:  # Nothing is ever added to their own replay.
             agents = [replace(each, memory_size=1) for each in agents]
         keras.utils.set_random_seed(seed % 2**32)
         self.levels = build_levels(agents, limits, env)

@@ -13,7 +13,7 @@ from tf_hrl.core.spaces import entry_name, join
 from tf_hrl.core.steps import EnvironmentEpisodes
 from tf_hrl.datasets.episodes import Episodes
 from tf_hrl.datasets.parameters import DatasetParameters
-from tf_hrl.datasets.reading import read_dataset
+from tf_hrl.datasets.reading import fitted, read_dataset
 from tf_hrl.datasets.spaces_only import SpacesOnly
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.parameters import EnvironmentParameters
@@ -81,8 +81,11 @@ def offline_schedule(schedule: Any, can_evaluate: bool) -> ScheduleParameters:
     return replace(schedule, heatup_steps=0, evaluation_steps=evaluation)
 
 
-def as_rollout(episodes: Episodes, env: BatchedEnvironment) -> RandomRollout:
-    """Fitted episodes in the place of random play, to estimate goals from."""
+def as_rollout(
+    dataset: DatasetParameters, fitting: Episodes | None, env: BatchedEnvironment
+) -> RandomRollout:
+    """The dataset as random play would give it, to estimate goals from. It may be read already."""
+    episodes = fitting or fitted(read_dataset(dataset), env)
     before, after = (
         join(
             env.observation_space,

@@ -1,5 +1,6 @@
 """Recorded experience beside a level's own, behind the interface by which batches are read."""
 
+import numpy as np
 import tensorflow as tf
 
 from tf_hrl.core.random import Rng
@@ -28,10 +29,14 @@ class MixedMemory:
     def sizes(self) -> tf.Tensor:
         return tf.concat([memory.sizes() for memory in self._memories], axis=0)
 
+    def is_recorded(self, count: int) -> np.ndarray:
+        """Which of a sample's `count` positions are recorded ones."""
+        return np.arange(count) < max(round(self._share * count), 1)
+
     def sample(self, rng: Rng, count: int) -> Position:
         if self._share == 1:
             return self.recorded.sample(rng, count)
-        recorded = max(round(self._share * count), 1)
+        recorded = int(self.is_recorded(count).sum())
         first, own = (
             self.recorded.sample(rng, recorded),
             self._memories[1].sample(rng, count - recorded),

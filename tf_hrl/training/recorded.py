@@ -18,6 +18,7 @@ from tf_hrl.core.spaces import join
 from tf_hrl.core.tensors import Nest, Observation, clear, compiled, repeat, zeros
 from tf_hrl.core.variables import NestVariable
 from tf_hrl.datasets.episodes import Episodes
+from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.envs.batch import EnvStep
 from tf_hrl.hierarchy.checks import naming_level
 from tf_hrl.hierarchy.directives import EnvironmentGoal, desired_leaves, joined
@@ -47,8 +48,10 @@ class _Steps(NamedTuple):
     terminated: tf.Tensor  # whether its episode did, in the end
 
 
-def add_recorded(collector: Collector, episodes: Episodes, share: float, seed: int) -> list[str]:
-    """Has each off-policy level draw `share` of its batches from `episodes`. Returns notes."""
+def add_recorded(
+    collector: Collector, episodes: Episodes, parameters: DatasetParameters, seed: int
+) -> list[str]:
+    """Has each off-policy level draw a share of its batches from `episodes`. Returns notes."""
     _pretrain_encoders(collector, episodes, seed)
     playback = _Playback(collector, episodes, seed)
     if not (playback.memories or playback.observers):
@@ -58,10 +61,14 @@ def add_recorded(collector: Collector, episodes: Episodes, share: float, seed: i
         )
     playback.run()
     collector.dataset = f"{len(episodes.actions):,} steps in {len(episodes.lengths):,} episodes"
+    share = 1.0 if parameters.offline else parameters.share
     for name, recorded in playback.memories.items():
-        for owner in (collector.trainers.get(name), collector.learners.get(name)):
-            if owner and owner.replay is not None and not getattr(owner, "on_policy", False):
-                owner.replay = MixedMemory(owner.replay, recorded, share)
+        if (learners := collector.learners.get(name)) and learners.updates:
+            learners.replay = MixedMemory(learners.replay, recorded, share)
+        if (trainer := collector.trainers.get(name)) and not trainer.on_policy:
+            trainer.replay = mixed = MixedMemory(trainer.replay, recorded, share)
+            if not parameters.offline:
+                trainer.learn_from_demonstrations(mixed, parameters)
     return [
         f"{name} is on-policy, so its agent does not learn from the dataset."
         for name, trainer in collector.trainers.items()

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_hrl.agents.agent import recurrence_of
@@ -11,6 +12,7 @@ from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import Nest
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.memory.memory import Experience, Position
+from tf_hrl.memory.mixed import MixedMemory
 from tf_hrl.memory.windows import sequence_steps
 from tf_hrl.training.multi_step import MultiStepTrainer
 
@@ -48,6 +50,9 @@ class SequenceTrainer(MultiStepTrainer):
         trained = position(places[self._burn_in : self._burn_in + self._length])
         experience, stored, *context = self._read(trained, rng)
         return experience, stored, steps, breaks, *context
+
+    def _is_recorded(self, replay: MixedMemory) -> np.ndarray:
+        return np.tile(replay.is_recorded(self._sequences), self._length)
 
     def _as_batch(self, experience: Experience, stored: Experience, *context: Any) -> Any:
         if self.on_policy:

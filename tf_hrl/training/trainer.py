@@ -6,6 +6,7 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_hrl.core.random import Rng
@@ -13,14 +14,17 @@ from tf_hrl.core.running_means import RunningMeans
 from tf_hrl.core.tensors import as_count, as_float, compiled, flatten_rows, repeat, select
 from tf_hrl.core.transitions import Rollout, Transition
 from tf_hrl.core.variables import HOST, Stateful, counter
+from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.hierarchy import rewards
 from tf_hrl.hierarchy.directives import EnvironmentGoal, Move
 from tf_hrl.hierarchy.embedding import embedded_anew
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.relabellers.base import SampleContext
 from tf_hrl.memory.memory import Experience, Memory, Position
-from tf_hrl.memory.mixed import Replay
+from tf_hrl.memory.mixed import MixedMemory, Replay
 from tf_hrl.memory.windows import Window
+
+_IMITATION_HALF_LIFE = 10_000  # in updates
 
 
 class Trainer(Stateful):
@@ -34,6 +38,7 @@ class Trainer(Stateful):
         self._ratio = Fraction(level.parameters.updates_per_step).limit_denominator(10**6)
         self.credit = counter()  # updates owed, times the ratio's denominator
         self.updates = counter()
+        self._extra_updates = 0  # taken together with the first
         self.tally = RunningMeans()
         # A call to the host splits an update into two XLA programs.
         self.needs_host = level.scores_on_host or self.memory_on_host
@@ -51,6 +56,18 @@ class Trainer(Stateful):
         """Adds the updates that this many actions are worth to those that are due."""
         self.credit.assign_add(self._ratio.numerator * actions)
 
+    def learn_from_demonstrations(self, replay: MixedMemory, parameters: DatasetParameters) -> None:
+        """Adds pretraining and imitation, for batches that come from `replay`."""
+        self._extra_updates = parameters.pretraining_updates
+        weights = parameters.imitation_weight * self._is_recorded(replay).astype(np.float32)
+        if parameters.imitation_weight:
+            self.level.agent.imitation_weights = lambda: (
+                weights * 0.5 ** (as_float(self.updates) / _IMITATION_HALF_LIFE)
+            )
+
+    def _is_recorded(self, replay: MixedMemory) -> np.ndarray:
+        return replay.is_recorded(self.level.agent.batch_size)
+
     def has_full_rollout(self) -> tf.Tensor:
         """Whether an on-policy level is due to learn."""
         return tf.reduce_any(self.memory.sizes() >= self.memory.ring.length)
@@ -64,6 +81,8 @@ class Trainer(Stateful):
             return
         owed = self.credit // self._ratio.denominator
         self.credit.assign_sub(owed * self._ratio.denominator)
+        if self._extra_updates:
+            owed += self._extra_updates * as_count((owed > 0) & (self.updates == 0))
         repeat(owed, lambda _: self._update(seed))
 
     def draw(self, seed: tf.Tensor) -> tuple[Any, ...]:
