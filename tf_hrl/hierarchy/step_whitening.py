@@ -30,11 +30,7 @@ class StepWhitening(Stateful):
         )
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        return (
-            tf.matmul(x - self.mean, self.matrix)
-            if self._is_full
-            else (x - self.mean) * self.matrix
-        )
+        return (tf.matmul if self._is_full else tf.multiply)(x - self.mean, self.matrix)
 
     def update(self, start: tf.Tensor, end: tf.Tensor) -> None:
         """Learns from the two ends of a batch of steps."""
