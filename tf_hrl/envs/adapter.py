@@ -93,7 +93,7 @@ class GymnasiumAdapter(gymnasium.Env):
         return state, self.task.observe(state), reward, terminated, self.task.info(state)
 
     def _position(self) -> dict[str, Any]:
-        position = self.task.position(self._state)
+        position = self.task.true_position(self._state)
         return {} if position is None else {"xy": position.numpy()[0]}
 
     def _next_seed(self) -> np.ndarray:

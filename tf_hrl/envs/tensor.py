@@ -46,7 +46,7 @@ class TensorEnvironment:
         """
         return {}
 
-    def position(self, state: Nest) -> tf.Tensor | None:
+    def true_position(self, state: Nest) -> tf.Tensor | None:
         """Each row's (x, y), for reports, if the observation does not show it."""
         return None
 

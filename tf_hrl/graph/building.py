@@ -76,11 +76,8 @@ def complete_goal_spaces(
         if run_length and agents[index - 1].planner is not None and not offline:
             run_length *= TURNS_TO_WAYPOINT
         bounded: Any = copy.copy(parameters.in_action_space)
-        found = np.array([estimate_bounds(goals, each, run_length) for each in rollouts])
-        bounded.low, bounded.high = (
-            found[:, 0].min(axis=0).tolist(),
-            found[:, 1].max(axis=0).tolist(),
-        )
+        lows, highs = zip(*(estimate_bounds(goals, x, run_length) for x in rollouts), strict=True)
+        bounded.low, bounded.high = np.min(lows, 0).tolist(), np.max(highs, 0).tolist()
         estimated[level_name(index)] = (bounded.low, bounded.high)
         completed[index] = replace(parameters, in_action_space=bounded)
     if env_params.end_goal is not None and len(agents) > 1 and agents[0].in_action_space is None:

@@ -102,9 +102,8 @@ class LearnedGoalSpace(LearnedSpace, GoalSpace):
             points = network(features)
             start, end = tf.split(points, 2)
             loss = temporal_distance_loss(start, end, self._longest_step)
-            return loss + self.stability * tf.reduce_mean(
-                tf.square(length(points - average))
-            ), points
+            drift = tf.reduce_mean(tf.square(length(points - average)))
+            return loss + self.stability * drift, points
 
         loss, points = self.network.minimize(loss_fn)
         self.network.update_target(_AVERAGING_RATE)

@@ -121,7 +121,7 @@ class Playback:
         """
         space = self.env.observation_space
         if is_goal_dict(space):
-            point = np.ravel(split(space, observation)[ACHIEVED_GOAL])
+            point = np.ravel(split(space, observation).get(ACHIEVED_GOAL, ()))
         elif (told := position_in(self.env.info)) is not None:
             point = np.ravel(told)
         elif self._goal_spaces:

@@ -140,3 +140,25 @@ def test_the_door_is_a_wall_until_the_key_is_held():
     assert info == {"is_success": True, "has_key": True}
     with pytest.raises(UsageError, match="has no key"):
         play("KeyDoor", [], layout=["R.DG"])
+
+
+def test_the_mixed_maze_is_a_rotation_of_the_pose_and_fresh_noise():
+    env = gymnasium.make("tf_hrl/MixedPointMaze-v0").unwrapped
+    (first, info), (second, *_) = env.reset(seed=0), env.step([0, 0])
+    before, after = (x["observation"] @ env.task._rotation.T for x in (first, second))
+    assert set(first) == {"observation", "desired_goal"}
+    np.testing.assert_allclose(before[:2] * 6 + 4, info["xy"], atol=1e-5)  # It spans -2 to 10.
+    np.testing.assert_allclose(before[:4], after[:4], atol=1e-5)
+    assert np.abs(before[4:] - after[4:]).mean() > 0.3
+
+
+def test_the_pixel_maze_shows_the_body_and_the_nose_where_they_are():
+    observation, info = gymnasium.make("tf_hrl/PixelPointMaze-v0").reset(seed=0)
+    picture, axis = observation["observation"].astype(float), np.linspace(-2.9, 10.9, 32)
+    body, nose = (
+        np.array([x.sum(0) @ axis, x.sum(1) @ axis[::-1]]) / x.sum()
+        for x in (picture[..., 0], picture[..., 1])
+    )
+    np.testing.assert_allclose(body, info["xy"], atol=0.05)
+    np.testing.assert_allclose(nose - body, [0.9, 0], atol=0.12)
+    assert (picture[16, 8, 2], picture[16, 26, 2]) == (255, 0)  # the wall, and the way round it

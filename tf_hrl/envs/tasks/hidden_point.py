@@ -58,7 +58,7 @@ class HiddenPointMaze(TensorEnvironment):
     def info(self, state: NoisyState) -> dict[str, tf.Tensor]:
         return self._maze.info(state.point)
 
-    def position(self, state: NoisyState) -> tf.Tensor:
+    def true_position(self, state: NoisyState) -> tf.Tensor:
         return state.point.position
 
     def draw(self, state: NoisyState, subgoals: Sequence[np.ndarray]) -> np.ndarray:
