@@ -1,4 +1,4 @@
-"""Runs every tuned preset and its flat baseline on seeds 0 to 4, for the table in docs/results.md.
+"""Runs the tuned presets on ten seeds and their baselines on five, for docs/results.md's table.
 
 It can be stopped and started again. Only what is missing is run, and a preset whose bindings have
 changed starts afresh in a folder of its own.
@@ -23,13 +23,25 @@ HEADING = [
     "Preset",
     "Mark",
     "Met",
-    "Seeds 0 to 4",
+    "By seed, from 0",
     "Interquartile mean [95%]",
     "Steps to mark",
     "Steps",
 ]
-SEEDS = range(5)
+SEEDS, BASELINE_SEEDS = range(10), range(5)
+LONGEST_SECONDS = 600  # Slower presets, which are the ants, have benchmarks of their own.
 NO_REPORT = {"train.report": False}
+
+
+def listed(presets: dict[str, Preset]) -> list[Preset]:
+    """The tuned presets, without the slow ones and those that are only baselines."""
+    baselines = {preset.baseline for preset in presets.values()}
+    return [
+        preset
+        for preset in presets.values()
+        if preset.is_tuned and (preset.seconds or 0) <= LONGEST_SECONDS
+        if preset.name not in baselines or preset.baseline
+    ]
 
 
 def variants_of(preset: Preset, presets: dict[str, Preset]) -> list[Variant]:
@@ -61,46 +73,30 @@ def row(summary: Summary, is_baseline: bool) -> list[str]:
         f"flat: `{summary.label}`" if is_baseline else f"**`{summary.label}`**",
         f"`{summary.mark}`" if has_mark else f"none; `{summary.mark.metric}`",
         f"{summary.passes} of {len(summary.results)}" if has_mark else MISSING,
-        ", ".join(values.get(seed, "not run") for seed in SEEDS),
+        ", ".join(
+            values.get(seed, "not run") for seed in (BASELINE_SEEDS if is_baseline else SEEDS)
+        ),
         summary.central_value(),
         number(summary.median("steps_to_mark")),
         number(summary.median("env_steps")),
     ]
 
 
-def bsuite_row(summary: Summary) -> list[str]:
-    episodes = [result.get("bsuite_episode") for result in summary.results]
-    return [
-        f"`{summary.label}`",
-        f"{sum(each is not None for each in episodes)} of {len(episodes)}",
-        ", ".join("never" if each is None else str(each) for each in episodes),
-        ", ".join(number(result.get("bad_episode_share")) for result in summary.results),
-    ]
-
-
 def tables(presets: dict[str, Preset], root: Path) -> str:
     """Whatever has finished, for the presets as they are now."""
-    rows, bsuite, missing = [], {}, []
-    baselines = {preset.baseline for preset in presets.values()}
-    for preset in presets.values():
-        if not preset.is_tuned or (preset.name in baselines and not preset.baseline):
-            continue
+    rows, missing = [], []
+    for preset in listed(presets):
         if preset.baseline not in (None, *presets):
             missing.append(f"`{preset.baseline}` (there is no such preset)")
         for place, variant in enumerate(variants_of(preset, presets)):
-            summary = Summary.of(trials(variant, SEEDS, root))
+            summary = Summary.of(trials(variant, BASELINE_SEEDS if place else SEEDS, root))
             if summary.results:
                 rows.append(row(summary, is_baseline=place > 0))
             else:
                 missing.append(f"`{variant.label}`")
-            if summary.has_bsuite_rule:
-                bsuite[variant.label] = bsuite_row(summary)
     parts = [markdown_table([HEADING, *rows])]
     if missing:
         parts.append(f"Not in this table: {', '.join(dict.fromkeys(missing))}.")
-    if bsuite:
-        heading = ["Preset", "bsuite's rule met", "At episode", "Last share of bad episodes"]
-        parts.append(markdown_table([heading, *bsuite.values()]))
     return "\n\n".join(parts)
 
 
@@ -118,12 +114,13 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"{unknown[0]} is no preset. They are {', '.join(presets)}.")
     around_markers(args.page)  # Refused now, rather than after hours.
     if not args.table_only:
-        chosen = [presets[x] for x in args.presets] or [x for x in presets.values() if x.is_tuned]
+        chosen = [presets[x] for x in args.presets] or listed(presets)
         wanted = {
             trial.root: trial
             for seed in parse_seeds(args.seeds)
             for preset in chosen
-            for variant in variants_of(preset, presets)[: 1 if args.no_baselines else 2]
+            for place, variant in enumerate(variants_of(preset, presets))
+            if not place or (seed in BASELINE_SEEDS and not args.no_baselines)
             for trial in trials(variant, [seed], args.root_dir)
         }
         signal = pool.run_trials(list(wanted.values()), max(args.jobs, 1))
@@ -138,7 +135,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("presets", nargs="*", help="run only these; the table still holds all that has finished")
-    add("--seeds", nargs="+", default=["0-4"], help="run only these of the seeds")
+    add("--seeds", nargs="+", default=["0-9"], help="run only these of the seeds")
     add("--jobs", type=int, default=pool.available_cores(), help="runs at a time")
     add("--no_baselines", action="store_true", help="run the presets without their baselines")
     add("--table_only", action="store_true", help="run nothing, and write the table")

@@ -14,6 +14,7 @@ MARK = (
 
 def test_the_table_is_rewritten_from_what_has_finished(tmp_path, monkeypatch):
     texts = {"deep": "# Baseline: flat\n" + MARK, "flat": "A.b = 1\n", "slow": MARK}
+    texts["ant"] = "# Time: about 35 min\n" + MARK
     files = {name: tmp_path / f"{name}.gin" for name in texts}
     for name, path in files.items():
         path.write_text(f"# A purpose.\n{texts[name]}")
@@ -22,8 +23,7 @@ def test_the_table_is_rewritten_from_what_has_finished(tmp_path, monkeypatch):
     def run_trials(trials, jobs):
         for trial in trials:
             solves = trial.variant.label == "deep" and trial.seed != 4
-            episode = 100 + trial.seed if solves else None
-            store_result(trial, float(solves), bsuite_episode=episode, bad_episode_share=0.5)
+            store_result(trial, float(solves))
 
     monkeypatch.setattr(pool, "run_trials", run_trials)
     page = tmp_path / "results.md"
@@ -36,12 +36,11 @@ def test_the_table_is_rewritten_from_what_has_finished(tmp_path, monkeypatch):
     assert (lines[0], lines[-1]) == ("Before.", "After.")
     assert "stale" not in lines
     assert lines[4].startswith(
-        "| **`deep`** | `success_rate >= 0.9` | 4 of 5 | 1, 1, 1, 1, 0 | 1 ["
+        "| **`deep`** | `success_rate >= 0.9` | 9 of 10 | 1, 1, 1, 1, 0, 1, 1, 1, 1, 1 | 1 ["
     )
     assert lines[4].endswith("| 3,000 | 9,000 |")
     assert lines[5].startswith("| flat: `flat` | `success_rate >= 0.9` | 0 of 5 |")
     assert "Not in this table: `slow`." in lines
-    assert any(line.startswith("| `deep` | 4 of 5 | 100, 101, 102, 103, never |") for line in lines)
 
     files["deep"].write_text(files["deep"].read_text() + "A.b = 2\n")
     assert main(["--table_only", *places]) == 0

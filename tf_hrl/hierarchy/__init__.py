@@ -1,6 +1,7 @@
 """Levels, the directives that pass between them, relabellers and learners."""
 
 from tf_hrl._moved import moved_submodules
+from tf_hrl.hierarchy.count_bonus import CountBonus
 from tf_hrl.hierarchy.feature_goals import FeatureGoals
 from tf_hrl.hierarchy.goals import GoalList, GoalSpace
 from tf_hrl.hierarchy.learned_goals import LearnedGoalSpace
@@ -20,11 +21,13 @@ from tf_hrl.hierarchy.relabellers.hindsight import (
 )
 from tf_hrl.hierarchy.relabellers.sampled_goals import SampledGoals
 from tf_hrl.hierarchy.skills import LevelSkill, Skill, Skills
+from tf_hrl.hierarchy.state_cost import StateCost
 from tf_hrl.memory.windows import Window
 
 __all__ = [
     "AllGoals",
     "BoundedQ",
+    "CountBonus",
     "FeatureGoals",
     "GoalList",
     "GoalSpace",
@@ -42,6 +45,7 @@ __all__ = [
     "SampledGoals",
     "Skill",
     "Skills",
+    "StateCost",
     "SubgoalTesting",
     "Window",
 ]
