@@ -8,12 +8,11 @@ from experiments import Experiment, main
 from tf_hrl.report.tables import markdown_table
 
 SIZES = (10, 20, 30, 40, 50)
-MOST_EPISODES = 10_000
 
 
 def episodes(size: int) -> int:
-    """Small seas get less than bsuite allows, which can only count against them."""
-    return min(4 * size**2, MOST_EPISODES)
+    """Fewer than the 10,000 that bsuite allows, which can only count against a run."""
+    return 3 * size**2 + 700
 
 
 def on_sea(size: int) -> Experiment:
