@@ -1,4 +1,5 @@
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from tf_hrl.config.resolving import plan_config
 @pytest.mark.parametrize("name", presets())
 def test_every_preset_builds(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # MuJoCo logs its warnings in the working folder.
+    (tmp_path / "models").symlink_to(Path(__file__).parents[1] / "models")
     config = read_config([name])
     config.override("AgentParameters.memory_size", 20_000, "this test")
     if config.value("DatasetParameters.offline"):

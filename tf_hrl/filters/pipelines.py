@@ -93,6 +93,11 @@ class InputPipeline(Stateful):
         self._explain(space, entries, reading_version)
 
     @property
+    def hidden(self) -> list[str]:
+        """The input names of the entries that the agent does not see."""
+        return [name for name in self._outputs if name not in self._names]
+
+    @property
     def image_depths(self) -> dict[str, int]:
         """For each image in a view, how many frames it stacks."""
         depths = {name: 1 for name, row in self.view_spec.items() if row.dtype == tf.uint8}

@@ -23,13 +23,16 @@ def load_weights_into(level: "LevelManager", weights: Mapping[str, Any]) -> list
     """Gives a level the weights of a trained one. Returns what the user should be told.
 
     A loaded level may be given another goal space, or other relabellers or learners, so those take
-    what values there are.
+    what values there are. The entries that its agent does not see may have other shapes.
     """
     saved = SavedArrays.of(weights)
     make_lazy_variables(level, [name for name in saved if not name.startswith(OPTIONAL_PARTS)])
     variables = level.variables()
     saved, notes = saved.migrated(variables)
     unmatched = {x for x in variables.keys() ^ saved.keys() if x.startswith(OPTIONAL_PARTS)}
+    if level.agent is not None:
+        unseen = tuple(f"input/late/{name}/" for name in level.input.hidden)
+        unmatched |= {x for x in variables.keys() | saved.keys() if x.startswith(unseen)}
     try:
         load_variables(
             {name: x for name, x in variables.items() if name not in unmatched},
