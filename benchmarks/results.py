@@ -29,7 +29,7 @@ HEADING = [
     "Steps",
 ]
 SEEDS, BASELINE_SEEDS = range(10), range(5)
-LONGEST_SECONDS = 600  # Slower presets, which are the ants, have benchmarks of their own.
+LONGEST_SECONDS = 300  # Slower presets, which are the ants, have benchmarks of their own.
 NO_REPORT = {"train.report": False}
 
 
