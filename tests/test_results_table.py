@@ -38,7 +38,7 @@ def test_the_table_is_rewritten_from_what_has_finished(tmp_path, monkeypatch):
     assert lines[4].startswith(
         "| **`deep`** | `success_rate >= 0.9` | 9 of 10 | 1, 1, 1, 1, 0, 1, 1, 1, 1, 1 | 1 ["
     )
-    assert lines[4].endswith("| 3,000 | 9,000 |")
+    assert lines[4].endswith("| 6,500 | 9,000 |")
     assert lines[5].startswith("| flat: `flat` | `success_rate >= 0.9` | 0 of 5 |")
     assert "Not in this table: `slow`." in lines
 

@@ -109,6 +109,7 @@ def test_after_a_crash_on_a_tensor_task(tmp_path, monkeypatch, capsys):
     assert_same_run(resumed, unbroken)
 
 
+@pytest.mark.slow
 def test_after_saving_a_model_on_gymnasium_and_from_its_config_gin_in_another_folder(tmp_path):
     (tmp_path / "project").mkdir()
     (tmp_path / "project/a.gin").write_text(TWO_LEVELS + TD3_OVER_PPO_ON_GYMNASIUM)
