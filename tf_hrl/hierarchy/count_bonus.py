@@ -21,23 +21,24 @@ _SLOTS = 65_521  # a prime, so that the hash uses them all
 
 
 class CountBonus(Learner):
-    """Pays a manager `scale` / sqrt(n) for a turn that ends in a cell where n turns have ended.
+    """Pays a manager for a turn that ends in a cell where few turns have ended.
 
     The cells are a grid over the goal space of the level below. The bonus follows the counts as
     they are when an action is replayed, so it fades on old actions too.
 
     Args:
-        scale: The bonus for a cell that has been visited once, in the units of the task's reward.
+        scale: The bonus for a new cell, in the units of the task's reward.
         cell_size: The width of a cell, in the goal's units.
+        half_life: The visits to a cell after which its bonus has halved.
     """
 
     name = "bonus"
     needs_below = True
 
     def __init__(self, scale: float = 1.0, cell_size: float = 1.0, half_life: float = 50) -> None:
-        self.half_life = check_positive("CountBonus.half_life", half_life, 1e30)
         self.scale = check_range("CountBonus.scale", scale)
         self.cell_size = check_positive("CountBonus.cell_size", cell_size, 1e30)
+        self.half_life = check_positive("CountBonus.half_life", half_life, 1e30)
 
     def build(self, level: "LevelManager") -> None:
         super().build(level)
