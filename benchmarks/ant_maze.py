@@ -1,6 +1,6 @@
 """Trains `hiro_ant_maze_fast` and draws its success at all three targets.
 
-    python -m benchmarks.ant_maze [--seed N]
+    python benchmarks/ant_maze.py [--seed N]
 
 A run evaluates only the far target, so this plays the two nearer ones at the same moments. It can
 be stopped and started again, and the picture shows every seed that has been run.
@@ -12,9 +12,11 @@ import json
 import sys
 from pathlib import Path
 
+from curves import draw_success
+from harness import REPOSITORY
+
 from tf_hrl.core.process import import_tensorflow, quiet_tensorflow
 
-REPOSITORY = Path(__file__).resolve().parents[1]
 NEAR_TARGETS, FAR_TARGET = ((16, 0), (16, 16)), (0, 16)
 NEAR_EPISODES = 20
 
@@ -55,20 +57,18 @@ def train_and_follow(root: Path, seed: int, curves_file: Path) -> int | None:
 
 def draw(root: Path, picture: Path) -> None:
     """One panel for each target, with a line for each seed in `root`."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(9, 2.8), layout="constrained")
-    panels = figure.subplots(1, 3, sharey=True)
-    for axes, target in zip(panels, map(str, (*NEAR_TARGETS, FAR_TARGET)), strict=True):
-        for file in sorted(root.glob("seed*.json")):
-            curves: Curves = json.loads(file.read_text())
-            millions = [int(steps) / 1e6 for steps in curves]
-            rates = [each[target] for each in curves.values()]
-            axes.plot(millions, rates, ".-", label=file.stem.removeprefix("seed"))
-        axes.set(title=f"Target {target}", xlabel="Million steps", xlim=0, ylim=(-0.03, 1.03))
-    panels[0].set_ylabel("Success rate")
-    panels[0].legend(title="Seed")
-    figure.savefig(picture, dpi=100)
+    by_seed: dict[int, Curves] = {
+        int(file.stem.removeprefix("seed")): json.loads(file.read_text())
+        for file in sorted(root.glob("seed*.json"))
+    }
+    panels = {
+        f"Target {target}": {
+            seed: [(int(steps), rates[target]) for steps, rates in curves.items()]
+            for seed, curves in by_seed.items()
+        }
+        for target in map(str, (*NEAR_TARGETS, FAR_TARGET))
+    }
+    draw_success(picture, panels)
 
 
 def main() -> int:

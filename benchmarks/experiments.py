@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from harness import REPOSITORY, exit_status, publish
+from harness import REPOSITORY, around_markers, exit_status, publish
 
 from tf_hrl.report.tables import number
 from tf_hrl.sweep import pool
@@ -50,8 +50,12 @@ def main(
     description: str,
     experiments: Callable[[Path], Sequence[Experiment]],
     tables: Callable[[Path], str],
+    draw: Callable[[Path, Path], None] | None = None,
 ) -> int:
-    """Runs the experiments that the flags choose, and writes the tables into `docs/page`."""
+    """Runs the experiments that the flags choose, and writes the tables into `docs/page`.
+
+    `draw` takes the folder of the runs and that of the page's pictures.
+    """
     parser = argparse.ArgumentParser(description=description)
     add = parser.add_argument
     add("only", nargs="*", default=["*"], help="run only the experiments with such names, as a*")
@@ -63,6 +67,7 @@ def main(
 
     def run(args: argparse.Namespace) -> int:
         root, seeds = args.root_dir.resolve(), parse_seeds(args.seeds)
+        around_markers(args.page, name)  # Refused now, rather than after hours.
         # The runs' processes import tasks from this folder.
         paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
         os.environ["PYTHONPATH"] = os.pathsep.join(paths)
@@ -74,6 +79,8 @@ def main(
                     if signal := pool.run_trials(trials, max(args.jobs, 1)):
                         return 128 + signal
         publish(args.page, name, tables(root))
+        if draw:
+            draw(root, args.page.parent / "images")
         return 0
 
     return exit_status(run, parser.parse_args())

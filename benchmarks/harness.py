@@ -1,4 +1,4 @@
-"""What the speed benchmarks share: timed processes, saved results, and the page of figures."""
+"""What the benchmarks share: timed processes, saved results, and the page of figures."""
 
 import argparse
 import contextlib
@@ -148,12 +148,17 @@ class Results(dict):
         write_text(self._path, json.dumps(self, indent=1))
 
 
-def publish(page: Path, name: str, table: str) -> None:
-    """Prints a table, and puts it between the page's markers for `name`."""
-    text = f"{table}\n\nProcessor: {processor()}, {len(CORES)} cores."
-    print(f"\n{text}\n")
+def around_markers(page: Path, name: str) -> tuple[str, str]:
+    """The page up to its table for `name`, and from the end of that table."""
     begin, end = f"<!-- {name}:begin -->", f"<!-- {name}:end -->"
     before, _, rest = (page.read_text("utf-8") if page.exists() else "").partition(begin)
     if end not in rest:
         raise UsageError(f"{page} needs the lines {begin} and {end} around its table.")
-    write_text(page, f"{before}{begin}\n{text}\n{end}{rest.partition(end)[2]}")
+    return before + begin, end + rest.partition(end)[2]
+
+
+def publish(page: Path, name: str, table: str) -> None:
+    """Prints a table, and puts it between the page's markers for `name`."""
+    text = f"\n{table}\n\nProcessor: {processor()}, {len(CORES)} cores.\n"
+    print(text)
+    write_text(page, text.join(around_markers(page, name)))

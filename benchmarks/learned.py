@@ -81,7 +81,7 @@ ANT_SKILLS = Experiment(
     SLOW_SEEDS,
     {
         **UNJUDGED,
-        "train.max_steps": 400_000,
+        "train.max_steps": 800_000,
         "EnvironmentParameters.env": "tf_hrl/SparseAntMaze-v0",
         "EnvironmentParameters.kwargs": FIELD,
         "EnvironmentParameters.max_frames": COVERAGE_STEPS,

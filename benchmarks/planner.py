@@ -10,9 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import REPOSITORY, publish
+from harness import REPOSITORY, around_markers, exit_status, publish
 
-from tf_hrl.core.errors import UsageError
 from tf_hrl.report.tables import markdown_table, number
 from tf_hrl.sweep import pool
 from tf_hrl.sweep.summary import Summary
@@ -83,6 +82,21 @@ def table(root: Path) -> str:
     return markdown_table([heading, *(row(x, name, root) for x in TASKS for name in x.presets)])
 
 
+def run(args: argparse.Namespace) -> int:
+    around_markers(args.page, "planner")  # Refused now, rather than after hours.
+    wanted = [
+        trial
+        for seed in parse_seeds(args.seeds)
+        for task in ([TASKS[index] for index in args.rows] if args.rows else TASKS)
+        for preset in task.presets
+        if preset in args.presets
+        for trial in trials(task, preset, [seed], args.root_dir)
+    ]
+    signal = None if args.table_only else pool.run_trials(wanted, max(args.jobs, 1))
+    publish(args.page, "planner", table(args.root_dir))
+    return 128 + signal if signal else 0
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     names = list(dict.fromkeys(name for task in TASKS for name in task.presets))
     parser = argparse.ArgumentParser(description=__doc__)
@@ -94,23 +108,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--table_only", action="store_true", help="run nothing, and write the table")
     add("--root_dir", type=Path, default=REPOSITORY / "runs" / "planner")
     add("--page", type=Path, default=REPOSITORY / "docs" / "planner.md")
-    args, signal = parser.parse_args(argv), None
-    try:
-        wanted = [
-            trial
-            for seed in parse_seeds(args.seeds)
-            for task in ([TASKS[index] for index in args.rows] if args.rows else TASKS)
-            for preset in task.presets
-            if preset in args.presets
-            for trial in trials(task, preset, [seed], args.root_dir)
-        ]
-        if not args.table_only:
-            signal = pool.run_trials(wanted, max(args.jobs, 1))
-        publish(args.page, "planner", table(args.root_dir))
-    except UsageError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    return 128 + signal if signal else 0
+    return exit_status(run, parser.parse_args(argv))
 
 
 if __name__ == "__main__":

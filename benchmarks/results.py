@@ -8,17 +8,17 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
+
+from harness import REPOSITORY, around_markers, exit_status, publish
 
 from tf_hrl.config.preset_headers import Preset, read_presets
 from tf_hrl.core.errors import UsageError
 from tf_hrl.report.tables import MISSING, markdown_table, number
-from tf_hrl.runs.files import write_text
 from tf_hrl.sweep import pool
 from tf_hrl.sweep.summary import Summary
 from tf_hrl.sweep.trials import Trial, Variant, fingerprint, parse_seeds, trials_of
 
-REPOSITORY = Path(__file__).resolve().parents[1]
-BEGIN, END = "<!-- results:begin -->", "<!-- results:end -->"
 HEADING = [
     "Preset",
     "Mark",
@@ -28,9 +28,23 @@ HEADING = [
     "Steps to mark",
     "Steps",
 ]
-SEEDS, BASELINE_SEEDS = range(10), range(5)
 LONGEST_SECONDS = 300  # Slower presets, which are the ants, have benchmarks of their own.
 NO_REPORT = {"train.report": False}
+
+
+class Entry(NamedTuple):
+    """A row of the table."""
+
+    variant: Variant
+    is_baseline: bool = False
+
+    @property
+    def seeds(self) -> range:
+        return range(5 if self.is_baseline else 10)
+
+    def trials(self, root: Path) -> list[Trial]:
+        folder = f"{self.variant.label}-{fingerprint(self.variant.config())}"
+        return trials_of(self.variant, self.seeds, root / folder)
 
 
 def listed(presets: dict[str, Preset]) -> list[Preset]:
@@ -44,11 +58,11 @@ def listed(presets: dict[str, Preset]) -> list[Preset]:
     ]
 
 
-def variants_of(preset: Preset, presets: dict[str, Preset]) -> list[Variant]:
+def entries_of(preset: Preset, presets: dict[str, Preset]) -> list[Entry]:
     """The preset, and then its baseline, which is held to the preset's mark if it has none."""
     own = Variant(preset.name, [str(preset.path)], overrides=NO_REPORT)
     if preset.baseline not in presets:
-        return [own]
+        return [Entry(own)]
     baseline, mark = presets[preset.baseline], []
     if not baseline.is_tuned and "/" not in preset.mark.metric:
         mark = [
@@ -56,26 +70,21 @@ def variants_of(preset: Preset, presets: dict[str, Preset]) -> list[Variant]:
             for binding in own.config().bindings
             if binding.name == "PresetValidationParameters" and binding.parameter != "max_steps"
         ]
-    return [own, Variant(baseline.name, [str(baseline.path)], mark, overrides=NO_REPORT)]
+    flat = Variant(baseline.name, [str(baseline.path)], mark, overrides=NO_REPORT)
+    return [Entry(own), Entry(flat, is_baseline=True)]
 
 
-def trials(variant: Variant, seeds: Sequence[int], root: Path) -> list[Trial]:
-    return trials_of(variant, seeds, root / f"{variant.label}-{fingerprint(variant.config())}")
-
-
-def row(summary: Summary, is_baseline: bool) -> list[str]:
+def row(entry: Entry, summary: Summary) -> list[str]:
     values = {
         x["seed"]: "failed" if "error" in x else number(x["value"]).replace(",", "")
         for x in summary.results
     }
     has_mark = summary.mark.threshold is not None
     return [
-        f"flat: `{summary.label}`" if is_baseline else f"**`{summary.label}`**",
+        f"flat: `{summary.label}`" if entry.is_baseline else f"**`{summary.label}`**",
         f"`{summary.mark}`" if has_mark else f"none; `{summary.mark.metric}`",
         f"{summary.passes} of {len(summary.results)}" if has_mark else MISSING,
-        ", ".join(
-            values.get(seed, "not run") for seed in (BASELINE_SEEDS if is_baseline else SEEDS)
-        ),
+        ", ".join(values.get(seed, "not run") for seed in entry.seeds),
         summary.central_value(),
         number(summary.median("steps_to_mark")),
         number(summary.median("env_steps")),
@@ -88,46 +97,35 @@ def tables(presets: dict[str, Preset], root: Path) -> str:
     for preset in listed(presets):
         if preset.baseline not in (None, *presets):
             missing.append(f"`{preset.baseline}` (there is no such preset)")
-        for place, variant in enumerate(variants_of(preset, presets)):
-            summary = Summary.of(trials(variant, BASELINE_SEEDS if place else SEEDS, root))
+        for entry in entries_of(preset, presets):
+            summary = Summary.of(entry.trials(root))
             if summary.results:
-                rows.append(row(summary, is_baseline=place > 0))
+                rows.append(row(entry, summary))
             else:
-                missing.append(f"`{variant.label}`")
+                missing.append(f"`{entry.variant.label}`")
     parts = [markdown_table([HEADING, *rows])]
     if missing:
         parts.append(f"Not in this table: {', '.join(dict.fromkeys(missing))}.")
     return "\n\n".join(parts)
 
 
-def around_markers(page: Path) -> tuple[str, str]:
-    text = page.read_text(encoding="utf-8") if page.exists() else f"# Results\n\n{BEGIN}{END}\n"
-    before, _, rest = text.partition(BEGIN)
-    if END not in rest:
-        raise UsageError(f"{page} needs the lines {BEGIN} and {END} around its table.")
-    return before, rest.partition(END)[2]
-
-
 def run(args: argparse.Namespace) -> int:
     presets, signal = read_presets(), None
     if unknown := [name for name in args.presets if name not in presets]:
         raise UsageError(f"{unknown[0]} is no preset. They are {', '.join(presets)}.")
-    around_markers(args.page)  # Refused now, rather than after hours.
+    around_markers(args.page, "results")  # Refused now, rather than after hours.
     if not args.table_only:
-        chosen = [presets[x] for x in args.presets] or listed(presets)
+        seeds = parse_seeds(args.seeds)
         wanted = {
             trial.root: trial
-            for seed in parse_seeds(args.seeds)
-            for preset in chosen
-            for place, variant in enumerate(variants_of(preset, presets))
-            if not place or (seed in BASELINE_SEEDS and not args.no_baselines)
-            for trial in trials(variant, [seed], args.root_dir)
+            for preset in [presets[x] for x in args.presets] or listed(presets)
+            for entry in entries_of(preset, presets)
+            if not (entry.is_baseline and args.no_baselines)
+            for trial in entry.trials(args.root_dir)
+            if trial.seed in seeds
         }
-        signal = pool.run_trials(list(wanted.values()), max(args.jobs, 1))
-    text = tables(read_presets(), args.root_dir)
-    before, after = around_markers(args.page)
-    write_text(args.page, f"{before}{BEGIN}\n{text}\n{END}{after}")
-    print(f"\n{text}\n\nWrote {args.page}")
+        signal = pool.run_trials(sorted(wanted.values(), key=lambda x: x.seed), max(args.jobs, 1))
+    publish(args.page, "results", tables(read_presets(), args.root_dir))
     return 128 + signal if signal else 0
 
 
@@ -141,11 +139,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--table_only", action="store_true", help="run nothing, and write the table")
     add("--root_dir", type=Path, default=REPOSITORY / "runs" / "results")
     add("--page", type=Path, default=REPOSITORY / "docs" / "results.md")
-    try:
-        return run(parser.parse_args(argv))
-    except UsageError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
+    return exit_status(run, parser.parse_args(argv))
 
 
 if __name__ == "__main__":

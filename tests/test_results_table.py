@@ -26,6 +26,7 @@ def test_the_table_is_rewritten_from_what_has_finished(tmp_path, monkeypatch):
             store_result(trial, float(solves))
 
     monkeypatch.setattr(pool, "run_trials", run_trials)
+    monkeypatch.syspath_prepend(SCRIPT.parent)
     page = tmp_path / "results.md"
     page.write_text("Before.\n<!-- results:begin -->\nstale\n<!-- results:end -->\nAfter.\n")
     main = runpy.run_path(str(SCRIPT))["main"]

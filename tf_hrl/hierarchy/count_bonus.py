@@ -1,5 +1,6 @@
 """Count-based exploration for a manager (Strehl and Littman, 2008; Tang et al., 2017)."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -54,7 +55,9 @@ class CountBonus(Learner):
     def observe(self, experience: Experience, mask: tf.Tensor) -> dict[str, tf.Tensor]:
         slot = self._slot(experience)
         self.visits.scatter_nd_add(slot[:, None], as_count(mask))
-        return {"cells": tf.math.count_nonzero(self.visits)}
+        # The table is large, and on most steps no turn ends.
+        cells = partial(tf.math.count_nonzero, self.visits)
+        return {"cells": tf.cond(tf.reduce_any(mask), cells, partial(tf.zeros, [], tf.int64))}
 
     def rescore(self, window: Window) -> Window:
         experience = window.experience
