@@ -65,7 +65,7 @@ class EnvironmentParameters:
     success_fn: Callable[..., Any] | None = None
     max_eval_frames: int = 10_000
     overlap: bool = False
-    reading_version: Literal[1, 2] = 2
+    reading_version: Literal[1, 2, 3] = 3
     log_info: Sequence[str] = ()
     processes: int = 1
     process_timeout: float = 300.0

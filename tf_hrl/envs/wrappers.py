@@ -28,7 +28,7 @@ _REGISTERING_MODULES = {
     "ogbench": r"(visual-)?((point|ant|humanoid)maze|antsoccer|cube|scene|puzzle|powderworld)-",
 }
 _EXTRAS = {"gymnasium_robotics": "robotics", "mujoco": "mujoco", "ogbench": "ogbench"}
-_READING_VERSION = ContextVar("reading_version", default=2)
+_READING_VERSION = ContextVar("reading_version", default=3)
 
 
 class GymWrapper:
