@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from tf_hrl.config.direct_calls import LentBindings
 from tf_hrl.config.modules import module_folders
 from tf_hrl.config.statements import Config
-from tf_hrl.core.errors import UsageError
+from tf_hrl.core.errors import UsageError, showing_notes
 from tf_hrl.training.generators import OwnGenerators
 
 # Messages are shared with the commands, and advise their flags.
@@ -30,6 +30,7 @@ class Isolation:
     def __init__(self, config: Config):
         self._folders = module_folders(config)
         self._generators = OwnGenerators(0)
+        self._notes: set[str] = set()
 
     @contextlib.contextmanager
     def entered(self, seed: int | None = None) -> Iterator[None]:
@@ -39,7 +40,13 @@ class Isolation:
         sys.path.extend(added)
         try:
             # A config's bindings stay in gin's table until others take over, as these do.
-            with LentBindings({}).in_force(), generators.in_force(), _own_logs(), in_python_terms():
+            with (
+                LentBindings({}).in_force(),
+                generators.in_force(),
+                _own_logs(),
+                in_python_terms(),
+                showing_notes(self._notes),
+            ):
                 yield
         finally:
             sys.path[:] = [entry for entry in sys.path if entry not in added]

@@ -1,6 +1,7 @@
 """Train, evaluate and serve hierarchies of reinforcement-learning agents."""
 
 import argparse
+import contextlib
 import errno
 import importlib
 import signal
@@ -9,7 +10,7 @@ import traceback
 from collections.abc import Sequence
 
 import tf_hrl
-from tf_hrl.core.errors import UsageError, UserEnvironmentError
+from tf_hrl.core.errors import UsageError, UserEnvironmentError, showing_notes
 from tf_hrl.core.process import quiet_tensorflow
 from tf_hrl.core.signals import exit_status, exiting_on_sigterm
 
@@ -31,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     quiet_tensorflow()
     try:
-        with exiting_on_sigterm():
+        with exiting_on_sigterm(), _printing_notes(args.command):
             return args.run(args)
     except UsageError as error:
         if isinstance(error, UserEnvironmentError) and error.__cause__:
@@ -52,6 +53,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return exit_status(signal.SIGINT)
 
 
+def _printing_notes(command: str) -> contextlib.AbstractContextManager[None]:
+    if command == "serve":  # A server keeps a log, in which a line may come twice.
+        return contextlib.nullcontext()
+    stream = sys.stderr if command == "evaluate" else sys.stdout  # Programs read its results.
+    return showing_notes(set(), lambda note: print(note.getMessage(), file=stream, flush=True))
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tf-hrl", description=__doc__)
     parser.add_argument("--version", action="version", version=f"tf_hrl {tf_hrl.__version__}")
@@ -61,5 +69,5 @@ def _parser() -> argparse.ArgumentParser:
         summary = module.__doc__
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, command=name)
     return parser

@@ -140,7 +140,7 @@ def _cluster(
         f"--{name}" if value is True else f"--{name}={value}"
         for name, given in vars(args).items()
         for value in (given if isinstance(given, list) else [given])
-        if value is not None and value is not False and not callable(value)
+        if value is not None and value is not False and not callable(value) and name != "command"
     ]
     return local_workers(workers, ["train", *flags])
 
