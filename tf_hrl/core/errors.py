@@ -30,7 +30,7 @@ class _FirstTime(logging.Handler):
 
 @contextlib.contextmanager
 def showing_notes(
-    seen: set[str], show: Callable[[logging.LogRecord], object] = logging.getLogger().handle
+    seen: set[str], show: Callable[[logging.LogRecord], object] = logging.root.handle
 ) -> Iterator[None]:
     """Passes on what the library logs, unless `seen` has it. An outer block stays in charge."""
     logger, handler = logging.getLogger("tf_hrl"), _FirstTime(seen, show)
