@@ -1,10 +1,7 @@
 """Hierarchical reinforcement learning on TensorFlow 2 and Keras 3."""
 
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any
-
-from tf_hrl._moved import MovedModuleFinder
 
 if TYPE_CHECKING:
     from tf_hrl.api.model import Model, load
@@ -12,9 +9,6 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = ["Callback", "Model", "load"]
-
-# First, or Python's own finder would load a module of a moved package a second time.
-sys.meta_path.insert(0, MovedModuleFinder())
 
 
 def __getattr__(name: str) -> Any:

@@ -7,9 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tf_hrl.runs.checkpoints import Checkpoints
-from tf_hrl.runs.metrics import read_metrics
-
 DATA = Path(__file__).parents[1] / "data/release"
 NAMES = sorted(path.parent.name for path in DATA.glob("*/run"))
 
@@ -42,10 +39,5 @@ def assert_holds(found, recorded, where=""):
         assert found == recorded, where
 
 
-def assert_went_on_as_the_release(name, root):
-    """Within a tolerance, since another processor rounds differently."""
-    weights, _ = Checkpoints(root / "checkpoints").weights("last")
-    for key, recorded in expected_arrays(name, "weights").items():
-        scale = np.abs(recorded).max()
-        np.testing.assert_allclose(weights[key], recorded, 1e-3, 1e-4 * scale, err_msg=key)
-    assert_holds(read_metrics(root / "metrics.jsonl"), expected(name)["metrics"])
+def format_of(name):
+    return json.loads((DATA / name / "run/run.json").read_bytes())["format_version"]

@@ -21,7 +21,12 @@ def test_a_kept_run_evaluates_and_exports_with_its_recorded_actions(name, tmp_pa
     exported = root / "policy/2"
     assert {path: x for path, x in files(root).items() if exported not in path.parents} == before
 
-    model = tf.saved_model.load(str(exported))
+    for version in (root / "policy/1", exported):
+        assert_acts_as_recorded(name, version)
+
+
+def assert_acts_as_recorded(name, export):
+    model = tf.saved_model.load(str(export))
     state = model.signatures["initial_state"](batch_size=tf.constant(3))["state"]
     inputs, recorded = expected_arrays(name, "inputs"), expected_arrays(name, "outputs")
     for step in range(len(inputs["is_first"])):

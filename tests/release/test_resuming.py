@@ -1,28 +1,79 @@
-"""Each run of the release goes on as it would have under the release."""
+"""Each kept run opens whole, and trains on under today's rules."""
 
+import numpy as np
 import pytest
 
-from tests.commands import command, script
-from tests.release.kept import DATA, NAMES, assert_went_on_as_the_release, copy_of, expected
+from tests.commands import command, metrics, script, weights
+from tests.release.kept import DATA, NAMES, copy_of, expected, format_of
+from tf_hrl.core.manifest import SavedArrays
+from tf_hrl.runs import load_run
+from tf_hrl.runs.checkpoints import Checkpoints
 from tf_hrl.runs.folder import FORMAT_VERSION, RunFolder
+from tf_hrl.runs.loading import load_settings, restore
+from tf_hrl.runs.migrations import MIGRATIONS, _matches
+
+
+def reading_versions(root):
+    graph = load_settings(root).graph_manager
+    return {each.reading_version for each in (graph.env_params, *graph.agents_params)}
+
+
+def fields(arrays, name):
+    """A packed array's columns by name, or else the array alone."""
+    columns = arrays.columns.get(name)
+    return {x.name: arrays[name][..., x.span] for x in columns} if columns else {"": arrays[name]}
+
+
+@pytest.mark.parametrize("name", [x for x in NAMES if not x.startswith("two_workers")])
+def test_a_kept_run_opens_with_all_its_weights_replay_and_counters(name):
+    root, migration = DATA / name / "run", MIGRATIONS[2]
+    checkpoint, _ = Checkpoints(root / "checkpoints").last_whole()
+    graph = load_run(root, "last", "cpu")
+    restore(graph, checkpoint)
+    stored, opened = SavedArrays.of(checkpoint.state), SavedArrays.of(graph.get_state())
+    graph.close()
+    assert graph.env_steps == expected(name)["steps"]
+    kept = [x for x in stored if x.startswith(("level_", "training/"))]
+    assert len(kept) > 5
+    for old in (x for x in kept if not _matches(migration.dropped, x)):
+        new = migration.new_name(old)
+        if old in stored.columns:
+            now = fields(opened, new)
+            for column, values in fields(stored, old).items():
+                if not _matches(migration.dropped, f"{new}:{column}"):
+                    np.testing.assert_array_equal(now[migration.new_name(column)], values, old)
+        elif new in opened.columns and stored[old].ndim > 1:  # Format 1 did not name its columns.
+            frames = [x.ravel() for key, x in opened.items() if "/frames/items" in key]
+            assert np.isin(stored[old], np.concatenate([opened[new].ravel(), *frames])).all(), old
+            assert len(opened[new]) == len(stored[old]), old
+        else:
+            np.testing.assert_array_equal(opened[new], stored[old], old)
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_kept_run_resumes_to_the_weights_and_metrics_that_the_release_reaches(name, tmp_path):
-    root = copy_of(name, tmp_path)
-    flags = ["--root_dir", root, "--max_steps", expected(name)["further"], "--eager"]
+def test_a_kept_run_trains_on_and_reads_its_spaces_as_before(name, tmp_path):
+    root, further = copy_of(name, tmp_path), expected(name)["further"]
+    weights_before, metrics_before = weights(root), metrics(root)
+    flags = ["--root_dir", root, "--max_steps", further, "--eager"]
     if (DATA / name / "after_preset.gin").exists():  # by the command that began it
         preset = name.partition("_format_")[0]
         flags += ["--gin_file", preset, "--gin_file", DATA / name / "after_preset.gin"]
-    if name == "two_workers":
+    if name.startswith("two_workers"):
         done = script("train", *flags, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
     else:
         assert command("train", *flags) == 0
-    assert_went_on_as_the_release(name, root)
-    assert RunFolder(root).read_record()["format_version"] == FORMAT_VERSION
+    record = RunFolder(root).read_record()
+    assert (record["format_version"], record["env_steps"]) == (FORMAT_VERSION, further)
+    assert max(reading_versions(root)) == format_of(name)
+    now = weights(root)
+    assert any(now.get(key, x) != x for key, x in weights_before.items() if "/weights" in key)
+    arrays, _ = Checkpoints(root / "checkpoints").weights("last")
+    assert all(np.isfinite(x).all() for key, x in arrays.items() if key.endswith("weights"))
+    earlier = [x for x in metrics_before if x["env_steps"] < expected(name)["steps"]]
+    assert metrics(root)[: len(earlier)] == earlier
+    assert metrics(root)[-1]["env_steps"] == further
 
 
-def test_a_run_of_every_format_is_kept():
-    versions = {RunFolder(DATA / name / "run").read_record()["format_version"] for name in NAMES}
-    assert versions == set(range(1, FORMAT_VERSION + 1))
+def test_a_run_of_every_released_format_is_kept():
+    assert set(map(format_of, NAMES)) >= {1, 2}

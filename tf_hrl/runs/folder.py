@@ -14,7 +14,7 @@ import filelock
 from tf_hrl.core.errors import UsageError
 from tf_hrl.runs.files import PARTIAL_SUFFIX, write_text
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def refuse_newer_format(version: int, path: Path) -> None:

@@ -1,25 +1,99 @@
 """How what an older format stored is read today. It all happens in memory: no file is rewritten."""
 
+import dataclasses
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
+from tf_hrl.config.statements import Binding
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.manifest import Column, Columns, SavedArrays, columns_of, lay_out, width_of
 
 Variables = Mapping[str, Any]
-Settings = Mapping[str, Mapping[str, Any]]
 
 
-class Migration(NamedTuple):
-    """The way from one format to the next."""
+@dataclasses.dataclass(frozen=True)
+class Migration:
+    """The way from one format to the next.
 
-    settings: Settings
-    """For each parameter class, the values of its newer fields that keep the old behaviour."""
-    arrays: Callable[[SavedArrays, Variables], tuple[SavedArrays, list[str]]]
-    """New arrays for the variables that are to take them, and notes for the user."""
+    Settings are named `Class.setting`. A pattern is a regular expression for the whole name of an
+    array, such as `level_0/agent/actor/weights`, or of a packed array's column, as `ARRAY:COLUMN`.
+
+    Attributes:
+        added_settings: The values that an older run gets for settings which it does not bind.
+        dropped_settings: Settings that are gone.
+        renamed_settings: Old names to new ones.
+        new_arrays: Patterns of variables that start from their initial values.
+        new_columns: Patterns of columns, each with the number that fills it.
+        dropped: Patterns of arrays and columns that are gone.
+        renamed: Text in the names of arrays and columns, and the text that replaces it.
+        convert: Makes any other change to the arrays in place, after those above.
+    """
+
+    added_settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    dropped_settings: Collection[str] = ()
+    renamed_settings: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    new_arrays: Collection[str] = ()
+    new_columns: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    dropped: Collection[str] = ()
+    renamed: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    convert: Callable[[SavedArrays, Variables], None] | None = None
+
+    def bindings(self, bindings: Iterable[Binding]) -> list[Binding]:
+        """Drops and renames settings."""
+        kept = []
+        for each in bindings:
+            if renamed := self.renamed_settings.get(each.setting):
+                name, parameter = renamed.split(".")
+                kept.append(dataclasses.replace(each, name=name, parameter=parameter))
+            elif each.setting not in self.dropped_settings:
+                kept.append(each)
+        return kept
+
+    def arrays(self, saved: SavedArrays, variables: Variables) -> SavedArrays:
+        """Drops, renames and adds arrays and columns, for the `variables` that will take them."""
+        kept = [name for name in saved if not _matches(self.dropped, name)]
+        arrays = SavedArrays(saved, saved.columns).renamed({x: self.new_name(x) for x in kept})
+        for name, variable in variables.items():
+            if name in arrays.columns:
+                self._repack(arrays, name, columns_of(variable) or ())
+            elif name not in arrays and _matches(self.new_arrays, name):
+                arrays[name] = variable.numpy()
+        if self.convert:
+            self.convert(arrays, variables)
+        return arrays
+
+    def new_name(self, name: str) -> str:
+        for old, new in self.renamed.items():
+            name = name.replace(old, new)
+        return name
+
+    def older_columns(self, name: str, columns: Columns) -> Columns:
+        """Returns the columns that the array `name` had before, under their older names."""
+        older = []
+        for column, shape, dtype, _ in columns:
+            if not _matches(self.new_columns, f"{name}:{column}"):
+                for old, new in self.renamed.items():
+                    column = column.replace(new, old)
+                older.append((column, shape, dtype))
+        return lay_out(older)
+
+    def _repack(self, arrays: SavedArrays, name: str, wanted: Columns) -> None:
+        array, old = arrays[name], arrays.columns[name]
+        kept = [x for x in old if not _matches(self.dropped, f"{name}:{x.name}")]
+        fields = [(self.new_name(x.name), x.shape, x.dtype) for x in kept]
+        parts = [array[..., x.span] for x in kept]
+        for column in wanted:
+            pattern = _matches(self.new_columns, f"{name}:{column.name}")
+            if pattern and column[:3] not in fields:
+                shape = (*array.shape[:-1], column.span.stop - column.offset)
+                parts.append(np.full(shape, self.new_columns[pattern], array.dtype))
+                fields.append(column[:3])
+        if not len(old) == len(kept) == len(parts):  # Otherwise a large replay stays on the disk.
+            arrays[name] = np.concatenate(parts, axis=-1)
+        arrays.columns[name] = lay_out(fields)
 
 
 class OlderArrays(SavedArrays):
@@ -30,38 +104,37 @@ class OlderArrays(SavedArrays):
         self.version = version
 
     def migrated(self, variables: Variables) -> tuple[SavedArrays, list[str]]:
-        arrays: SavedArrays = self
-        notes = []
-        for migration in _since(self.version):
-            arrays, more = migration.arrays(arrays, variables)
-            notes += more
+        arrays, notes = SavedArrays(self, self.columns), list[str]()
+        if self.version == 1:
+            arrays, notes = _from_format_1(self, variables)
+        for migration in since(self.version):
+            arrays = migration.arrays(arrays, variables)
         return arrays, notes
 
 
-def old_settings(version: int) -> Settings:
-    """By class and field, the values under which today's code trains as that format's code did."""
-    settings: dict[str, dict[str, Any]] = {}
-    for migration in _since(version):
-        for name, values in migration.settings.items():
-            settings[name] = {**values, **settings.get(name, {})}
-    return settings
-
-
-def _since(version: int) -> list[Migration]:
+def since(version: int) -> list[Migration]:
+    """Returns the migrations that lead from a format to today's, in order."""
     return [migration for start, migration in sorted(MIGRATIONS.items()) if start >= version]
+
+
+def old_settings(version: int) -> dict[str, Any]:
+    """Returns the settings that a run of this format gets. The oldest migration's value wins."""
+    return {k: v for each in reversed(since(version)) for k, v in each.added_settings.items()}
+
+
+def _matches(patterns: Iterable[str], name: str) -> str | None:
+    """Finds the pattern that fits. A level that is loaded alone has names without `level_N/`."""
+    names = (_own(name), f"level_0/{name}")
+    return next((x for x in patterns if any(re.fullmatch(x, each) for each in names)), None)
+
+
+def _own(name: str) -> str:
+    """The name within one process's state."""
+    return re.sub(r"^worker_\d+/", "", name)
 
 
 # What follows describes format 1. It is frozen, whatever becomes of the tuples that it lists.
 
-_FORMAT_1_SETTINGS: Settings = {
-    "train": {"confirm_best": False, "average_gradients": True},
-    "EnvironmentParameters": {"reading_version": 1},
-    "AgentParameters": {
-        "reading_version": 1,
-        "share_goal_statistics": False,
-        "absorbing_terminals": False,
-    },
-}
 _FIELD_ORDERS = {
     r"training/states/parts": """
         target clock acting running carry history/output history/real_steps history/finished_runs
@@ -97,17 +170,20 @@ _ALWAYS_SAVED = re.compile(
 _SEGMENT = "below/segment/observation/"
 
 
-def to_format_2(saved: SavedArrays, variables: Variables) -> tuple[SavedArrays, list[str]]:
+def _from_format_1(saved: SavedArrays, today: Variables) -> tuple[SavedArrays, list[str]]:
     """Names the columns of packed arrays, repacks segments' frames, and adds what went unsaved.
 
-    Format 1 recorded no shapes of fields. They follow from the config, so `variables` has them.
+    Format 1 recorded no shapes of fields. They follow from the config, so the variables have them.
     """
+    later = MIGRATIONS[2]
+    old_names = {later.new_name(name): name for name in saved}
+    variables = {old_names.get(x, x): today[x] for x in today if not _matches(later.new_arrays, x)}
     # Of names that differ only in leading underscores, the last one's value was saved.
     saved_as = {re.sub(r"(^|(?<=/))_+|'+$", "", name): name for name in variables}
     new = SavedArrays({saved_as.get(name, name): array for name, array in saved.items()})
     for name, variable in variables.items():
         if name in new and (columns := columns_of(variable)):
-            _name_columns(new, name, columns, variables)
+            _name_columns(new, name, later.older_columns(later.new_name(name), columns), variables)
     unsaved = [
         name for name in variables if name not in new and not _ALWAYS_SAVED.fullmatch(_own(name))
     ]
@@ -180,9 +256,28 @@ def _count_of(items: str) -> str:
     return items.removesuffix("items") + "count"
 
 
-def _own(name: str) -> str:
-    """The name within one process's state."""
-    return re.sub(r"^worker_\d+/", "", name)
-
-
-MIGRATIONS = {1: Migration(_FORMAT_1_SETTINGS, to_format_2)}
+MIGRATIONS = {
+    1: Migration(
+        added_settings={
+            "EnvironmentParameters.reading_version": 1,
+            "AgentParameters.reading_version": 1,
+            "AgentParameters.share_goal_statistics": False,
+        },
+    ),
+    2: Migration(
+        added_settings={
+            "EnvironmentParameters.reading_version": 2,
+            "AgentParameters.reading_version": 2,
+        },
+        dropped_settings=[
+            "train.average_gradients",
+            "train.confirm_best",
+            "AgentParameters.absorbing_terminals",
+        ],
+        renamed_settings={},
+        new_arrays=[],
+        new_columns={},
+        dropped=[],
+        renamed={},
+    ),
+}

@@ -134,8 +134,7 @@ def _is_presets(binding: Binding, plan: Plan) -> bool:
 
 def _keeps_behaviour(difference: Difference) -> bool:
     """Whether a migration made the binding."""
-    name, _, parameter = difference.target.partition(".")
-    return parameter == "behaviour_version" or parameter in old_settings(1).get(name, ())
+    return difference.target in ("train.behaviour_version", *old_settings(1))
 
 
 def _notes(retuned: list[Difference], left_out: list[Difference]) -> list[str]:

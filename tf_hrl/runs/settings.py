@@ -10,7 +10,7 @@ from tf_hrl.core.process import DEFAULT_THREADS
 from tf_hrl.graph import AgentParameters, TaskParameters
 from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.hierarchy.skills import LevelSkill, Skills
-from tf_hrl.runs.migrations import Settings, old_settings
+from tf_hrl.runs.migrations import old_settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,7 @@ class TrainSettings:
     report: bool = True
     module_paths: Sequence[str] = ()
     task_parameters: TaskParameters = dataclasses.field(default_factory=TaskParameters)
-    behaviour_version: Literal[1, 2] = 2
+    behaviour_version: Literal[1, 2, 3] = 3
     confirm_best: bool = True
     average_gradients: bool = False
 
@@ -57,8 +57,9 @@ class TrainSettings:
                 raise UsageError(f"train.{name} must be at least 1, not {value}.")
         if self.task_parameters.seed not in (TaskParameters().seed, self.seed):
             raise UsageError("A run has one seed: bind train.seed, not TaskParameters.seed.")
-        if settings := old_settings(self.behaviour_version):
-            object.__setattr__(self, "graph_manager", _graph_with(self.graph_manager, settings))
+        if old_settings(self.behaviour_version):
+            graph = _graph_with(self.graph_manager, self.behaviour_version)
+            object.__setattr__(self, "graph_manager", graph)
 
     def task(self, device: str | None = None, eager: bool = False) -> TaskParameters:
         """The task parameters with this run's seed, and with what the flags say."""
@@ -72,24 +73,31 @@ class TrainSettings:
         )
 
 
-def _graph_with(graph: GraphManager, settings: Settings) -> GraphManager:
+def _graph_with(graph: GraphManager, version: int) -> GraphManager:
     """A copy, since the user's code may hand the same objects to another run."""
     changed: Any = copy.copy(graph)
-    changed.env_params = dataclasses.replace(
-        graph.env_params, **settings.get("EnvironmentParameters", {})
-    )
-    changed.agents_params = tuple(_level_with(each, settings) for each in graph.agents_params)
+    changed.env_params = _as_in_format(graph.env_params, version)
+    changed.agents_params = tuple(_level_with(each, version) for each in graph.agents_params)
     if hasattr(graph, "agent_params"):
         (changed.agent_params,) = changed.agents_params
     return changed
 
 
-def _level_with(level: AgentParameters, settings: Settings) -> AgentParameters:
+def _level_with(level: AgentParameters, version: int) -> AgentParameters:
     space = level.in_action_space
     if isinstance(space, Skills):
         space = copy.copy(space)
         space.skills = list(map(copy.copy, space.skills))
         for skill in space.skills:
             if isinstance(skill, LevelSkill):
-                skill.parameters = _level_with(skill.parameters, settings)
-    return dataclasses.replace(level, in_action_space=space, **settings.get("AgentParameters", {}))
+                skill.parameters = _level_with(skill.parameters, version)
+    return _as_in_format(dataclasses.replace(level, in_action_space=space), version)
+
+
+def _as_in_format(parameters: Any, version: int) -> Any:
+    if parameters.reading_version < version:
+        return parameters
+    fields = {name.partition(".")[2]: value for name, value in old_settings(version).items()}
+    return dataclasses.replace(
+        parameters, **{k: v for k, v in fields.items() if k in vars(parameters)}
+    )

@@ -28,7 +28,7 @@ from tf_hrl.graph.building import level_name
 from tf_hrl.runs.defaults import IMPLICIT_SCOPE, default_bindings, leaves_of
 from tf_hrl.runs.files import write_text
 from tf_hrl.runs.folder import FORMAT_VERSION, RunFolder
-from tf_hrl.runs.migrations import old_settings
+from tf_hrl.runs.migrations import old_settings, since
 from tf_hrl.runs.resuming import Resumption
 from tf_hrl.runs.sources import with_absolute_sources
 
@@ -69,7 +69,7 @@ def plan_run(config: Config, version: int | None = None) -> Plan:
             "exported policy needs none of them."
             + "".join(f"\n  {each.target}, in {each.location}" for each in missing)
         )
-    plan = plan_config(config)
+    plan = plan_config(_migrated(config, version))
     return Plan([*_old_behaviour(plan, version), *plan.used], plan.registry)
 
 
@@ -176,12 +176,29 @@ def _not_given_again(config: Config) -> list[Binding]:
     return [binding for binding in latest.values() if SUPPLIED in leaves_of(binding.value)]
 
 
+def _migrated(config: Config, version: int) -> Config:
+    """Drops and renames the settings that an older run's config.gin binds."""
+    bindings, ends = [], []
+    for binding in config.bindings:
+        path, now = binding.location.path, [binding]
+        for migration in since(version) if path and RunFolder(path.parent).config == path else ():
+            now = migration.bindings(now)
+        bindings += now
+        ends.append(len(bindings))
+    file_ends = [ends[end - 1] for end in config.file_ends if end]
+    return dataclasses.replace(config, bindings=bindings, file_ends=file_ends)
+
+
 def _old_behaviour(plan: Plan, version: int) -> list[Binding]:
     settings, bindings = old_settings(version), []
-    for configurable in dict.fromkeys(call.configurable for call in plan.calls):
-        values = settings.get(configurable.name, {}) if configurable.is_built_in else {}
-        name = plan.registry.name_of(configurable)
-        bindings += [Binding("", name, key, value, _MIGRATED) for key, value in values.items()]
+    built_ins = {
+        x.configurable.name: x.configurable for x in plan.calls if x.configurable.is_built_in
+    }
+    for setting, value in settings.items():
+        name, parameter = setting.split(".")
+        if name in built_ins:
+            name = plan.registry.name_of(built_ins[name])
+            bindings.append(Binding("", name, parameter, value, _MIGRATED))
     if settings and _holds_users_objects(plan):
         bindings.append(Binding("", "train", "behaviour_version", version, _MIGRATED))
     return bindings
