@@ -15,7 +15,6 @@ from tf_hrl.agents import DQNAgent, SACAgent, TD3Agent
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import zeros
-from tf_hrl.core.transitions import MultiStepTransition
 from tf_hrl.filters import RewardRescale
 from tf_hrl.hierarchy import GoalSpace, HindsightGoals, OffPolicyCorrection, SubgoalTesting
 
@@ -114,7 +113,7 @@ def test_an_agent_discounts_by_the_batchs_own_factor(kind, spaces):
         return agent.learn_from_batch(data, Rng(0))["loss"].numpy()
 
     plain = batch(spaces)
-    assert loss(0.9, MultiStepTransition(*plain, tf.fill([8], 0.25))) == loss(0.25, plain)
+    assert loss(0.9, plain) == loss(0.25, plain) != loss(0.9, plain._replace(discount=0.25))
 
 
 class OwnTarget(TD3Agent):

@@ -74,7 +74,7 @@ class ActorCriticAgent(Agent):
 
     def regress_critics(self, batch: Transition, next_value: tf.Tensor) -> dict[str, tf.Tensor]:
         """One step towards r + discount * `next_value`."""
-        values, discount = self.spaces.values, self.discount_for(batch)
+        values, discount = self.spaces.values, batch.discount
         target = values.clip(td_target(batch.reward, batch.terminal, next_value, discount))
 
         def loss_fn(critics: Any) -> tuple[tf.Tensor, tf.Tensor]:

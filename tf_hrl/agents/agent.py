@@ -19,7 +19,7 @@ from tf_hrl.core.random import Rng
 from tf_hrl.core.resources import check_fits
 from tf_hrl.core.schedules import Clock, Schedule
 from tf_hrl.core.tensors import Nest, spec, zeros
-from tf_hrl.core.transitions import FeatureEntry, Features, MaskedFeatures, MultiStepTransition
+from tf_hrl.core.transitions import FeatureEntry, Features, MaskedFeatures, Transition
 from tf_hrl.core.variables import Stateful
 from tf_hrl.networks.encoder import encoder_widths
 
@@ -204,9 +204,9 @@ class Agent(Stateful):
         """The value of each row's action, [B], if the agent estimates one."""
         return None
 
-    def discount_for(self, batch: Any) -> Any:
-        """The weight of `next_observation`'s value in a TD target. With `n_step` it is [B]."""
-        return batch.discount if isinstance(batch, MultiStepTransition) else self.discount
+    def discount_for(self, batch: Transition) -> tf.Tensor:
+        """Gives `batch.discount`."""
+        return batch.discount
 
     def setting(self, parameter: str) -> str:
         """How a message names one of this agent's parameters."""

@@ -185,7 +185,7 @@ class BootstrappedDQNAgent(Agent):
             next_value = self._value(next_q, best)
         else:
             next_value = self._over_elements(tf.reduce_max(allowed(next_q), axis=-1))
-        target = td_target(batch.reward, batch.terminal, next_value, self.discount_for(batch))
+        target = td_target(batch.reward, batch.terminal, next_value, batch.discount)
         return self.spaces.values.clip(target)
 
     def learn_from_batch(self, batch: Transition, rng: Rng) -> dict[str, tf.Tensor]:

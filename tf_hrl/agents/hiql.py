@@ -118,7 +118,7 @@ class HIQLAgent(Agent):
     def _train_values(self, batch: Transition) -> dict[str, tf.Tensor]:
         both = tf.concat([batch.observation.vector, batch.next_observation.vector], axis=0)
         now, following = tf.split(self.values.target(both)[0], 2, axis=1)
-        targets = td_target(batch.reward, batch.terminal, following, self.discount)
+        targets = td_target(batch.reward, batch.terminal, following, batch.discount)
         advantage = tf.reduce_min(targets, axis=0) - tf.reduce_mean(now, axis=0)
 
         def loss_fn(values: Any) -> tuple[tf.Tensor, tf.Tensor]:

@@ -70,7 +70,7 @@ class MultiGoalDQNAgent(DQNAgent):
         next_q = self.q_of_goals(after, self.network.target)
         scores = self.q_of_goals(after) if self.double else next_q
         best = tf.argmax(self.spaces.allowed_scores(scores, after.mask), axis=-1)
-        target = td_target(reward, terminal, value_of_action(next_q, best), self.discount)
+        target = td_target(reward, terminal, value_of_action(next_q, best), batch.discount)
         return self.spaces.values.clip(target)
 
     def learn_from_batch(self, batch: Transition, rng: Rng) -> dict[str, tf.Tensor]:

@@ -81,7 +81,7 @@ def advantage_weight(advantage: tf.Tensor, inverse_temperature: float) -> tf.Ten
 
 
 def generalized_advantages(
-    td_error: tf.Tensor, continues: tf.Tensor, discount: float, gae_lambda: float
+    td_error: tf.Tensor, continues: tf.Tensor, discount: float | tf.Tensor, gae_lambda: float
 ) -> tf.Tensor:
     """A_t = error_t + discount * lambda * continues_t * A_{t+1}, all [T, B] (Schulman, 2016).
 

@@ -46,18 +46,7 @@ class Transition(NamedTuple):
     next_observation: Features
     terminal: tf.Tensor  # true where nothing follows; a time limit is not terminal
     annotations: Nest = ()  # what the agent's `annotate` returned when it acted
-
-
-class MultiStepTransition(NamedTuple):
-    """A `Transition` over up to `n_step` actions, for an agent that `supports` that."""
-
-    observation: Features
-    action: tf.Tensor  # the first
-    reward: tf.Tensor  # the discounted sum
-    next_observation: Features  # after the last
-    terminal: tf.Tensor
-    annotations: Nest
-    discount: tf.Tensor  # of `next_observation`'s value: the agent's, once for each action
+    discount: tf.Tensor = 1.0  # [B]: the weight of `next_observation`'s value, unless terminal
 
 
 class Subgoals(NamedTuple):

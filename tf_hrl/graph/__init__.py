@@ -1,6 +1,5 @@
 """The graph managers, which train a stack of levels on a schedule, and their parameters."""
 
-from tf_hrl._moved import moved_submodules
 from tf_hrl.core.steps import EnvironmentEpisodes, EnvironmentSteps, TrainingSteps
 from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.envs.parameters import EnvironmentParameters
@@ -29,4 +28,3 @@ __all__ = [
     "TrainingSteps",
     "VisualizationParameters",
 ]
-__getattr__ = moved_submodules(__name__)

@@ -39,10 +39,13 @@ class AgentParameters:
         absorbing_terminals: Whether an episode that terminates away from the level's goal goes on
             paying that step's 'distance' or 'sparse' reward. If not, ending it is an escape.
         reading_version: The rules by which the level reads observation and action spaces. A level
-            stored in format 1 keeps version 1.
+            stored in an older format keeps its version.
         learners: What learns from the level's experience besides its agent.
         n_step: An off-policy agent's TD target sums the rewards of up to this many actions.
         planner: Makes the level plan on a graph. It then uses no `agent` and no filters.
+        discount_by_time: Whether a manager discounts by the steps that each action took, so that
+            its agent's `discount` is that of a turn of full length. If not, it discounts once for
+            each action however long, as the papers on h-DQN, HAC and HIRO do.
     """
 
     agent: Callable[..., Agent] | None = None
@@ -58,10 +61,11 @@ class AgentParameters:
     memory_on_host: bool = False
     share_goal_statistics: bool = True
     absorbing_terminals: bool = True
-    reading_version: Literal[1, 2] = 2
+    reading_version: Literal[1, 2, 3] = 3
     learners: Sequence[Learner] = ()
     n_step: int = 1
     planner: Planner | None = None
+    discount_by_time: bool = True
 
     def __post_init__(self) -> None:
         size = check_count("AgentParameters.memory_size", self.memory_size)

@@ -9,7 +9,7 @@ from tf_hrl.agents.targets import n_step_return
 from tf_hrl.core.random import Rng
 from tf_hrl.core.resources import check_fits
 from tf_hrl.core.tensors import Nest
-from tf_hrl.core.transitions import MultiStepTransition
+from tf_hrl.core.transitions import Transition
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.memory.memory import Experience, Position
 from tf_hrl.memory.windows import read_window
@@ -67,7 +67,7 @@ class MultiStepTrainer(Trainer):
             for rows in (firsts, firsts + last)
         )
         features = self.level.features
-        return MultiStepTransition(
+        return Transition(
             features(begin.observation, begin.target, begin.achieved),
             begin.action,
             total,

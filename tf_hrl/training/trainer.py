@@ -156,6 +156,7 @@ class Trainer(Stateful):
             level.features(experience.next_observation, target, experience.next_achieved),
             experience.terminal,
             experience.annotations,
+            tf.fill(experience.reward.shape, level.agent.discount),
         )
 
     def _filtered_reward(self, experience: Experience, stored: Experience) -> tf.Tensor:
