@@ -218,7 +218,10 @@ class PPOAgent(Agent):
         next_value = self.critic_net(steps.next_observation, steps.action)
         error = td_target(steps.reward, steps.terminal, next_value, steps.discount) - value
         advantage = generalized_advantages(
-            tf.reshape(error, valid.shape), rollout.continues, tf.reshape(steps.discount + tf.zeros_like(error), valid.shape), self.gae_lambda
+            tf.reshape(error, valid.shape),
+            rollout.continues,
+            tf.reshape(steps.discount + tf.zeros_like(error), valid.shape),
+            self.gae_lambda,
         )
         weights = valid / tf.reduce_sum(valid)
         centred = advantage - tf.reduce_sum(weights * advantage)
