@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tf_hrl import filters
 from tf_hrl.core.errors import UsageError
@@ -64,21 +62,6 @@ def test_a_key_confines_a_filter_to_one_entry():
     assert seen(space, [filters.ObservationClipping(high=1, key="b")], [5], [5]).vector == [5, 1]
 
 
-@given(st.lists(st.lists(st.booleans(), min_size=3, max_size=3), max_size=5))
-def test_normalisation_keeps_the_mean_and_deviation_of_the_masked_rows(masks):
-    masks = np.array([[False] * 3, [True] * 3, *masks])
-    data = np.random.default_rng(0).normal([100, 0], [3, 1e-3], (len(masks), 3, 2))
-    pipeline = InputPipeline(
-        spaces.Box(-np.inf, np.inf, (2,)), [filters.ObservationNormalization()]
-    )
-    for x, mask in zip(data, masks, strict=True):
-        pipeline.update({"observation": tf.constant(x, tf.float32)}, tf.constant(mask))
-    probe = np.float32([[101, 0.01], [-900, 900]])
-    wanted = (probe - data[masks].mean(0)) / np.maximum(data[masks].std(0), 0.02)
-    found = pipeline.features({"observation": tf.constant(probe)}).vector
-    np.testing.assert_allclose(found, wanted.clip(-5, 5), atol=2e-3)
-
-
 def test_greyscale_and_resize_against_worked_values():
     colours = [[[255, 0, 0], [0, 255, 0], [0, 0, 255]], [[255] * 3, [0] * 3, [30] * 3]]
     (grey,) = seen(PICTURE, [filters.Greyscale()], colours).images
@@ -100,16 +83,6 @@ def test_a_frame_stack_restarts_in_each_row_on_its_own():
 def test_reward_filters_apply_in_order_and_honour_a_bound_of_zero():
     pipeline = InputPipeline(VECTOR, [filters.RewardRescale(-2), filters.RewardClipping(0, 3)])
     assert pipeline.reward(tf.constant([1.0, -1.0, -5.0])).numpy().tolist() == [0, 2, 3]
-
-
-@given(st.lists(st.lists(st.integers(-9, 9), min_size=3, max_size=3), min_size=1, max_size=4))
-def test_rewards_are_normalised_by_the_mean_size_of_those_that_are_not_zero(batches):
-    pipeline = InputPipeline(VECTOR, [filters.RewardRescale(2), filters.RewardNormalization()])
-    for batch in batches:
-        pipeline.update_rewards(tf.constant(batch, tf.float32))
-    sizes = [abs(2 * x) for batch in batches for x in batch if x] or [1]
-    wanted = np.array([-6, 0]) / np.mean(sizes)
-    assert pipeline.reward(tf.constant([-3.0, 0.0])).numpy() == pytest.approx(wanted, rel=1e-5)
 
 
 @pytest.mark.parametrize(

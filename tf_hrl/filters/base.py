@@ -4,8 +4,17 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, Self
 
+import tensorflow as tf
+
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.layers import Float32Layer
+
+ROUNDING = 2.0**-22  # float32 values that differ by less than this share may be the same number
+
+
+def as_double(x: tf.Tensor) -> tf.Tensor:
+    """`x` as float64, in which filters keep their statistics."""
+    return tf.cast(x, tf.float64)
 
 
 class Filter(Float32Layer):

@@ -10,8 +10,11 @@ from gymnasium import spaces
 from tf_hrl.core.checks import check_positive, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import bounds, box, is_image
-from tf_hrl.core.tensors import Nest, as_float, flatten_rows
-from tf_hrl.filters.base import Filter
+from tf_hrl.core.tensors import Nest, as_count, as_float, flatten_rows
+from tf_hrl.filters.base import ROUNDING, Filter, as_double
+
+_ROUNDING_AT_ZERO = 1e-15  # what a simulator in float64 leaves of a quantity that should be 0
+_INFINITE = 1e30  # Environments often write infinity as the largest float.
 
 
 class ObservationFilter(Filter):
@@ -45,32 +48,75 @@ class ObservationFilter(Filter):
 
 
 class ObservationNormalization(ObservationFilter):
-    """Subtracts the running mean, divides by the running deviation, and clips."""
+    """Subtracts each element's running mean, divides by its running deviation, and clips.
 
-    def __init__(self, clip: float = 5.0, min_std: float = 0.02, key: str | None = None) -> None:
+    The result does not depend on the element's scale, offset or bounds. An element that has never
+    varied gives 0. An infinite reading gives `clip` or `-clip`, and is left out of the statistics.
+
+    Args:
+        clip: The largest output, in deviations.
+        min_std: The least deviation to divide by, in the observation's own units. By default it
+            is float32's rounding error at the mean.
+        key: The observation key to filter. By default all that are not images.
+    """
+
+    def __init__(
+        self, clip: float = 5.0, min_std: float | None = None, key: str | None = None
+    ) -> None:
         super().__init__(key)
         self.clip = check_positive("ObservationNormalization.clip", clip)
-        self.min_std = check_positive("ObservationNormalization.min_std", min_std)
+        self.min_std = min_std
+        if min_std is not None:
+            check_positive("ObservationNormalization.min_std", min_std)
 
     def prepare(self, space: spaces.Box) -> spaces.Box:
         self.count = self.add_weight((), "zeros", dtype="int64", trainable=False)
         self.mean = self.add_weight(space.shape, "zeros", trainable=False)
         self.variance = self.add_weight(space.shape, "ones", trainable=False)
+        # Acting uses float32 alone. Learning adds these to the three above, to be exact.
+        self.remainders = self.add_weight(
+            (3, *space.shape), "zeros", dtype="float64", trainable=False
+        )
         return spaces.Box(-self.clip, self.clip, space.shape)
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        std = tf.maximum(tf.sqrt(self.variance.value), self.min_std)
-        return tf.clip_by_value((x - self.mean.value) / std, -self.clip, self.clip)
+        mean, std = self.mean.value, tf.sqrt(self.variance.value)
+        if self.min_std is not None:
+            return tf.clip_by_value(
+                (x - mean) / tf.maximum(std, self.min_std), -self.clip, self.clip
+            )
+        least = ROUNDING * tf.abs(mean) + _ROUNDING_AT_ZERO
+        scaled = tf.clip_by_value((x - mean) / tf.maximum(std, least), -self.clip, self.clip)
+        # A network has learnt nothing about a constant, so a change in it could only mislead.
+        return tf.where((std > 0) | (tf.abs(x) >= _INFINITE), scaled, 0.0)
 
     def update(self, x: tf.Tensor, mask: tf.Tensor) -> None:
-        count = self.count.value.assign_add(tf.reduce_sum(tf.cast(mask, tf.int64)))
-        weight = tf.reshape(as_float(mask), [-1] + [1] * (len(x.shape) - 1))
-        weight /= tf.maximum(as_float(count), 1.0)
-        # Welford's update, for several samples at once.
-        before = x - self.mean.value
-        after = x - self.mean.value.assign_add(tf.reduce_sum(weight * before, axis=0))
-        change = tf.reduce_sum(weight * (before * after - self.variance.value), axis=0)
-        self.variance.value.assign(tf.maximum(self.variance.value + change, 0.0))
+        """Merges the rows' moments with those so far (Chan, Golub and LeVeque, 1979)."""
+        counted = tf.reshape(mask, [-1] + [1] * (len(x.shape) - 1)) & (tf.abs(x) < _INFINITE)
+        x, zero = as_double(x), tf.zeros([], tf.float64)
+        added = tf.reduce_sum(as_double(counted), axis=0)
+        new_mean = tf.reduce_sum(tf.where(counted, x, zero), axis=0) / tf.maximum(added, 1)
+        squares = tf.reduce_sum(tf.where(counted, x - new_mean, zero) ** 2, axis=0)
+        count, mean, variance = self.moments()
+        total = tf.maximum(count + added, 1)
+        share, shift = added / total, new_mean - mean
+        variance = (1 - share) * (variance + share * shift**2) + squares / total
+        self.set_moments(count + added, mean + share * shift, variance)
+
+    def moments(self) -> list[tf.Tensor]:
+        """Each element's count of finite readings, and their mean and variance, in float64."""
+        rounded = (self.count, self.mean, self.variance)
+        return [as_double(x.value) + self.remainders.value[i] for i, x in enumerate(rounded)]
+
+    def set_moments(self, count: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> None:
+        """Replaces what `moments` gives."""
+        rounded = (
+            self.count.value.assign(as_count(tf.reduce_max(count))),
+            self.mean.value.assign(as_float(mean)),
+            self.variance.value.assign(as_float(tf.minimum(variance, tf.float32.max))),
+        )
+        exact = zip((count, mean, variance), rounded, strict=True)
+        self.remainders.value.assign(tf.stack([x - as_double(near) for x, near in exact]))
 
 
 class ObservationRescale(ObservationFilter):

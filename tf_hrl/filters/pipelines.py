@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from itertools import dropwhile
 from typing import Any
 
 import tensorflow as tf
@@ -12,6 +13,7 @@ from tf_hrl.core.spaces import ACTION_MASK, entry_name, is_image, leaf_of, left_
 from tf_hrl.core.tensors import (
     Nest,
     Observation,
+    as_float,
     batch_size_of,
     flatten_rows,
     spec,
@@ -20,14 +22,18 @@ from tf_hrl.core.tensors import (
 )
 from tf_hrl.core.transitions import FeatureEntry, Features
 from tf_hrl.core.variables import Stateful
-from tf_hrl.filters.base import Filter, check_kinds
+from tf_hrl.filters.base import Filter, as_double, check_kinds
 from tf_hrl.filters.description import describe_entry, note_on
 from tf_hrl.filters.entries import Entry, achieved_twins, fit_entries
 from tf_hrl.filters.image import FrameStack, Resize
-from tf_hrl.filters.observation import ObservationFilter
+from tf_hrl.filters.observation import (
+    ObservationFilter,
+    ObservationNormalization,
+    ObservationRescale,
+)
 from tf_hrl.filters.one_hot import as_columns, check_one_hot, one_hot_width
 from tf_hrl.filters.output_pipeline import OutputPipeline
-from tf_hrl.filters.reward import RewardFilter
+from tf_hrl.filters.reward import RewardFilter, RewardNormalization, RewardRescale
 
 __all__ = ["InputPipeline", "OutputPipeline"]
 
@@ -171,19 +177,63 @@ class InputPipeline(Stateful):
 
     def update_rewards(self, reward: tf.Tensor) -> None:
         """Lets reward filters with running statistics learn from a batch."""
-        for fitted in self.rewards:
-            fitted.update(reward)
-            reward = fitted(reward)
+        self.reward(reward, None, tf.ones_like(reward, tf.bool))
 
-    def reward(self, reward: tf.Tensor) -> tf.Tensor:
-        """The reward as the agent learns from it."""
+    def reward(
+        self,
+        reward: tf.Tensor,
+        discount: tf.Tensor | None = None,
+        counted: tf.Tensor | None = None,
+        repeats: tuple[tf.Tensor, tf.Tensor] | None = None,
+    ) -> tf.Tensor:
+        """The reward as the agent learns from it. All tensors are [B].
+
+        Args:
+            reward: Of one action.
+            discount: The weight of the next state's value, which is 0 after a terminal step.
+            counted: If given, filters with running statistics learn from these rows.
+            repeats: A count, and a further reward that is paid so often. It is filtered by itself.
+        """
+        discount = tf.ones_like(reward) if discount is None else discount
         for fitted in self.rewards:
-            reward = fitted(reward)
-        return reward
+            if not isinstance(fitted, RewardNormalization):
+                if counted is not None:
+                    fitted.update(reward)
+                reward, repeats = fitted(reward), repeats and (repeats[0], fitted(repeats[1]))
+                continue
+            reward, repeats = _with_repeats(reward, repeats), None
+            if counted is not None:
+                fitted.observe(reward, discount, counted)
+            reward = fitted(reward, discount)
+        return _with_repeats(reward, repeats)
+
+    def task_value(self, value: tf.Tensor) -> tf.Tensor:
+        """An agent's Q or return, in the units that rewards had before `RewardNormalization`."""
+        origin, scale = self._value_units()
+        return as_float(origin + scale * as_double(value))
+
+    def agent_value(self, value: tf.Tensor) -> tf.Tensor:
+        """The inverse of `task_value`."""
+        origin, scale = self._value_units()
+        return as_float((as_double(value) - origin) / scale)
+
+    def keep_reward_units(self) -> None:
+        """Leaves out `RewardNormalization`, for a level whose values have bounds in fixed units."""
+        self.rewards = [x for x in self.rewards if not isinstance(x, RewardNormalization)]
 
     def describe(self) -> dict[str, str]:
         """For each entry of the observation, what becomes of it, in words."""
         return dict(self._description)
+
+    def _value_units(self) -> tuple[tf.Tensor | float, tf.Tensor | float]:
+        origin, scale = 0.0, 1.0
+        for fitted in dropwhile(lambda x: not isinstance(x, RewardNormalization), self.rewards):
+            if isinstance(fitted, RewardNormalization):
+                own_origin, own_scale = fitted.units()
+                origin, scale = origin + scale * own_origin, scale * own_scale
+            elif isinstance(fitted, RewardRescale):
+                scale /= fitted.factor
+        return origin, scale
 
     def _explain(self, space: spaces.Space, entries: dict[str, Entry], version: int) -> None:
         for key, kind in left_out(space).items():
@@ -227,6 +277,17 @@ class InputPipeline(Stateful):
             x, present = fitted.step(x, past, restart)
             next_state.append(present)
         return x, next_state
+
+
+def default_filters(reading_version: int, learns: bool) -> list[Filter]:
+    """The input filters of a level for which neither the config nor the environment names any."""
+    if reading_version < 3 or not learns:  # Only training gathers statistics.
+        return [ObservationRescale()]
+    return [ObservationNormalization(), RewardNormalization()]
+
+
+def _with_repeats(reward: tf.Tensor, repeats: tuple[tf.Tensor, tf.Tensor] | None) -> tf.Tensor:
+    return reward if repeats is None else reward + repeats[0] * repeats[1]
 
 
 def _as_feature(entry: Entry) -> FeatureEntry:

@@ -23,16 +23,22 @@ def score(
 
 
 def filtered_reward(
-    level: LevelManager, move: Move, reward: tf.Tensor, terminal: tf.Tensor
+    level: LevelManager,
+    move: Move,
+    reward: tf.Tensor,
+    terminal: tf.Tensor,
+    discount: tf.Tensor | None = None,
+    counted: tf.Tensor | None = None,
 ) -> tf.Tensor:
     """A reward from `score`, through the level's filters. `terminal` is the environment's flag.
 
+    `discount` is 0 where the action is terminal for the level. Filters learn from `counted` rows.
     The steps of an absorbing state pass one by one, or clipping would make the end an escape again.
     """
     if not (_absorbs(level) and level.input.rewards):
-        return level.input.reward(reward)
+        return level.input.reward(reward, discount, counted)
     steps, repeated = _after_the_end(level, move, terminal)
-    return level.input.reward(reward - steps * repeated) + steps * level.input.reward(repeated)
+    return level.input.reward(reward - steps * repeated, discount, counted, (steps, repeated))
 
 
 def effective_horizon(level: LevelManager) -> float:
@@ -45,8 +51,7 @@ def effective_horizon(level: LevelManager) -> float:
 
 def _absorbs(level: LevelManager) -> bool:
     goals = level.in_action_space
-    has_goal_reward = isinstance(goals, GoalSpace) and goals.reward != "environment"
-    return has_goal_reward and level.parameters.absorbing_terminals
+    return isinstance(goals, GoalSpace) and goals.reward != "environment"
 
 
 def _after_the_end(
