@@ -25,6 +25,7 @@ class Migration:
         added_settings: The values that an older run gets for settings which it does not bind.
         dropped_settings: Settings that are gone.
         renamed_settings: Old names to new ones.
+        changed_values: For a setting, an old value and the one that replaces it.
         new_arrays: Patterns of variables that start from their initial values.
         new_columns: Patterns of columns, each with the number that fills it.
         dropped: Patterns of arrays and columns that are gone.
@@ -35,6 +36,7 @@ class Migration:
     added_settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     dropped_settings: Collection[str] = ()
     renamed_settings: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    changed_values: Mapping[str, tuple[Any, Any]] = dataclasses.field(default_factory=dict)
     new_arrays: Collection[str] = ()
     new_columns: Mapping[str, float] = dataclasses.field(default_factory=dict)
     dropped: Collection[str] = ()
@@ -45,6 +47,8 @@ class Migration:
         """Drops and renames settings."""
         kept = []
         for each in bindings:
+            if (change := self.changed_values.get(each.setting)) and each.value == change[0]:
+                each = dataclasses.replace(each, value=change[1])
             if renamed := self.renamed_settings.get(each.setting):
                 name, parameter = renamed.split(".")
                 kept.append(dataclasses.replace(each, name=name, parameter=parameter))
@@ -74,7 +78,8 @@ class Migration:
         """Returns the columns that the array `name` had before, under their older names."""
         older = []
         for column, shape, dtype, _ in columns:
-            if not _matches(self.new_columns, f"{name}:{column}"):
+            # A column of an observation is new only in some runs, none of them in format 1.
+            if "observation/" in column or not _matches(self.new_columns, f"{name}:{column}"):
                 for old, new in self.renamed.items():
                     column = column.replace(new, old)
                 older.append((column, shape, dtype))
@@ -262,6 +267,7 @@ MIGRATIONS = {
             "EnvironmentParameters.reading_version": 1,
             "AgentParameters.reading_version": 1,
             "AgentParameters.share_goal_statistics": False,
+            "ObservationNormalization.min_std": 0.02,
         },
     ),
     2: Migration(
@@ -275,9 +281,19 @@ MIGRATIONS = {
             "AgentParameters.absorbing_terminals",
         ],
         renamed_settings={},
-        new_arrays=[],
-        new_columns={},
-        dropped=[],
+        changed_values={"TaskParameters.average_every": (None, "auto")},
+        new_arrays=[
+            r"training/(failures|pools|team_counts)/.*",
+            r"training/recorders/\w+/in_flight/parts/steps",
+            r"level_\d+/goals/endings/.*",
+            r".*input/rewards/\d+/2",
+            r".*input/late/.+/\d+/3",
+        ],
+        new_columns={
+            r"training/.*/(memory/ring/items|in_flight/parts):(steps|failed)": 0,
+            r"training/.*:(next_)?observation/action_mask": 1,
+        },
+        dropped=[r"training/(pools|team_counts)/.*"],
         renamed={},
     ),
 }
