@@ -150,3 +150,16 @@ def test_the_agents_mask_allows_just_what_the_environments_does(space, chain, ma
 def test_a_filter_that_could_leave_no_allowed_action_is_named():
     pipeline = OutputPipeline(spaces.Discrete(4), [Backwards(3)], masked=True)
     assert pipeline.mask_obstacles() == ["Backwards"]
+
+
+def test_bounds_that_only_mean_large_are_refused_unless_the_config_chooses_a_range():
+    wide = spaces.Box(-1e10, 1e10, (1,))
+    with pytest.raises(UsageError, match="only to mean 'large'.*ActionRescale"):
+        OutputPipeline(wide, [], is_bottom=True)
+    for pipeline, most in (
+        (OutputPipeline(wide, [ActionRescale(-2, 2)], is_bottom=True), 2),
+        (OutputPipeline(wide, [ActionRescale()], is_bottom=True), 1e10),
+        (OutputPipeline(wide, [], reading_version=2, is_bottom=True), 1e10),
+        (OutputPipeline(wide, []), 1e10),
+    ):
+        assert pipeline(tf.ones([1, 1])).numpy() == np.float32(most)

@@ -102,16 +102,19 @@ def test_memory_shares_frames_only_of_a_stack_that_is_known_to_be_one(stacked_fr
     assert pipeline.image_depths == {"observation": depth}
 
 
-def test_bounds_that_only_mean_large_leave_an_element_unscaled():
+def test_bounds_that_only_mean_large_leave_an_element_unscaled(caplog):
     low, high = [0, -1e8, 0, 0, 2**23], [1e10, 1e8, 2**31 - 1, 1e5, 2**23 + 8]
     space = spaces.Box(np.float32(low), np.float32(high))
     assert read(space, [1, 2, 50, 1e5, 2**23 + 2], [RESCALE]).vector.tolist() == [1, 2, 50, 1, -0.5]
-    assert "too wide to scale by" in InputPipeline(space, [RESCALE]).notes[0]
-    assert InputPipeline(space, [NORMALISE]).notes == []
+    assert "too wide to scale by" in caplog.text
+    caplog.clear()
+    InputPipeline(space, [NORMALISE])
+    assert not caplog.text
 
 
 def test_version_1_reads_as_it_always_did():
     old = {"reading_version": 1}
+    assert goal_features([NORMALISE], share_goal_statistics=False, **old)[1] == [-5] * 3
     assert read(spaces.Box(0, 1e10, (1,)), [50], [RESCALE], **old).vector.tolist() == [-1]
     assert read(of_bytes(2), [3, 200], **old).vector.tolist() == [3, 200]
     for space in (of_bytes(4, 4, 3, high=1), of_bytes(3, 20, 20)):
@@ -125,7 +128,7 @@ def test_a_huge_one_hot_is_refused_by_name(entry):
         InputPipeline(spaces.Dict(stock=entry), [])
 
 
-def test_the_description_says_what_becomes_of_each_entry():
+def test_the_description_says_what_becomes_of_each_entry(caplog):
     space = spaces.Dict(
         camera=spaces.Box(0, 1, (3, 32, 32)),
         codes=of_bytes(7, 7, 3),
@@ -142,7 +145,14 @@ def test_the_description_says_what_becomes_of_each_entry():
         "room": "one-hot, 4 inputs",
         "secret": "hidden from the agent",
     }
-    assert [note.split("'")[1] for note in pipeline.notes] == ["mission", "camera", "codes"]
+    assert [note.split("'")[1] for note in caplog.messages] == ["codes"]
+
+
+def test_a_filter_that_needs_true_values_is_refused_on_a_centred_entry():
+    clip, centred = filters.ObservationClipping(0, 1), ["observation"]
+    InputPipeline(spaces.Box(0, 9), [filters.FrameStack(), NORMALISE, clip], centred=centred)
+    with pytest.raises(UsageError, match="ObservationClipping would get shifted values"):
+        InputPipeline(spaces.Box(0, 9), [clip, NORMALISE], centred=centred)
 
 
 LINE, POINT = spaces.Box(0, 10, (1,)), spaces.Box(7, 9, (1,))
@@ -166,7 +176,7 @@ def test_a_relabelled_goal_looks_like_the_state_that_it_came_from():
     assert goal_features([NORMALISE]) == [standard] * 2
     assert goal_features([NORMALISE], nest=lambda x: {"温度": x, "湿度": x}) == [standard] * 4
     np.testing.assert_allclose(goal_features([RESCALE]), [[-1, -0.6, 0.5]] * 2)
-    assert goal_features([NORMALISE], share_goal_statistics=False) == [standard, [-5] * 3]
+    assert goal_features([NORMALISE], share_goal_statistics=False) == [standard, [0] * 3]
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,117 @@ def test_dropout_is_on_in_updates_only_and_follows_the_step_count():
     assert np.all(network(X) != 0)
 
 
+IMAGES = tf.tile(255 * Rng(1).uniform([1, 6, 6, 3]), [4, 1, 1, 1])
+
+
+def updated_output(network, x):
+    """What the layer gives in a compiled update."""
+
+    def loss_fn(layer):
+        output = layer(x)
+        return tf.reduce_mean(output**2), output
+
+    return tf.function(lambda: network.minimize(loss_fn)[1], jit_compile=True, autograph=False)
+
+
+@pytest.mark.parametrize(
+    ("make", "wanted"),
+    [
+        (layers.RandomFlip, IMAGES),
+        (partial(layers.RandomBrightness, 0.5), IMAGES),
+        (partial(layers.RandomContrast, 0.5), IMAGES),
+        (partial(layers.RandomCrop, 4, 2), IMAGES[:, 1:5, 2:4]),
+    ],
+)
+def test_augmentation_is_on_in_updates_only(make, wanted):
+    scale = layers.Dense(3, use_bias=False, kernel_initializer="identity")
+    network = Network(Wrapped(keras.Sequential([make(), scale])), IMAGES, learning_rate=0.0)
+    np.testing.assert_allclose(network(IMAGES), wanted, atol=1e-4)
+    update = updated_output(network, IMAGES)
+    assert np.abs(np.stack([update() for _ in range(4)]) - wanted.numpy()).max() > 1
+
+
+def test_spectral_normalisation_also_holds_when_acting():
+    def model():
+        keras.utils.set_random_seed(0)
+        dense = layers.Dense(2, kernel_initializer=keras.initializers.RandomNormal(0, 3))
+        return keras.Sequential([keras.Input([3]), layers.SpectralNormalization(dense)])
+
+    network = Network(model(), X, learning_rate=1e-3)
+    update = updated_output(network, X)
+    trained = [update() for _ in range(20)][-1]
+    (kernel,) = (x for x in pieces(network) if x.shape == (3, 2))
+    assert np.linalg.norm(kernel, 2) == pytest.approx(1, abs=0.01)
+    np.testing.assert_allclose(network(X), trained, atol=0.05)
+
+
+class Noisy(keras.Layer):
+    def __init__(self, draw, always=False):
+        super().__init__()
+        self.draw, self.always = draw, always
+
+    def call(self, x, training=False):
+        return x + self.draw(x.shape) if training or self.always else x
+
+
+def test_draws_without_a_seed_are_new_in_each_update_and_follow_the_step_count():
+    model = keras.Sequential([layers.Dense(2), Noisy(keras.random.normal)])
+    network = Network(model, X, learning_rate=0.0)
+    update = updated_output(network, X)
+    first, second = (np.ravel(update() - network(X)) for _ in range(2))
+    assert np.cov(first, second) == pytest.approx(np.eye(2), abs=0.35)
+    network.optimizer.steps.assign(1)
+    np.testing.assert_array_equal(np.ravel(update() - network(X)), second)
+
+
+def test_an_adapted_normalisation_follows_the_saved_weights():
+    def network(samples):
+        normalise = layers.Normalization()
+        normalise.adapt(samples)
+        return Network(keras.Sequential([normalise]), X)
+
+    saved, resumed = network(X), network(5 * X + 1)
+    resumed.weights.assign(saved.weights)
+    wanted = (X - np.mean(X, 0)) / np.std(X, 0)
+    for run in (tf.function(lambda: resumed(X), jit_compile=True), lambda: resumed(X)):
+        np.testing.assert_allclose(run(), wanted, atol=1e-5)
+
+
+class AlwaysTraining(Wrapped):
+    def call(self, x):
+        return self.inner(x, training=True)
+
+
+def adapted_bins():
+    layer = layers.Discretization(num_bins=3, name="bins")
+    layer.adapt(X)
+    return layer
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Noisy(keras.random.normal, always=True), "draws random numbers when `training`"),
+        (lambda: Noisy(tf.random.normal, always=True), "draws random numbers when `training`"),
+        (lambda: AlwaysTraining(layers.Dropout(0.5, name="drop")), "'drop' draws random"),
+        (lambda: AlwaysTraining(layers.BatchNormalization(name="bn")), "'bn' .* changes its state"),
+        (
+            lambda: keras.Sequential([layers.Reshape((1, 3)), layers.GRU(2, stateful=True)]),
+            "draws random numbers.* use the agent's `recurrence`",
+        ),
+        (adapted_bins, "'bins' keeps its adapted bins .* bin_boundaries"),
+        (lambda: layers.Dense(2, dtype="mixed_float16"), "float16.*'mixed_bfloat16'"),
+        (
+            type("Sequential", (), {"__module__": "tf_keras.src"}),
+            "Keras 2, so write `import keras`",
+        ),
+    ],
+)
+def test_a_layer_that_would_not_be_one_policy_is_refused(make, message):
+    with pytest.raises(UsageError, match=message):
+        Network(make(), X, learning_rate=0.01).minimize(fit_to_one)
+
+
 @pytest.fixture
 def keras_settings():
     yield
@@ -93,7 +204,7 @@ def keras_settings():
 
 @pytest.mark.usefixtures("keras_settings")
 @pytest.mark.parametrize(
-    ("floatx", "policy"), [("float64", "float64"), ("float32", "mixed_float16")]
+    ("floatx", "policy"), [("float64", "float64"), ("float32", "mixed_bfloat16")]
 )
 def test_the_settings_of_keras_change_nothing(floatx, policy):
     def outputs():

@@ -1,5 +1,6 @@
 """A user's Keras layer at the front of a built-in agent."""
 
+from dataclasses import replace
 from functools import partial
 
 import keras
@@ -10,10 +11,11 @@ from gymnasium import spaces
 
 from tests import toys
 from tests.agents.batches import CONTINUOUS, DISCRETE, batch, pieces
-from tf_hrl.agents import DQNAgent, PPOAgent, SACAgent, TD3Agent
+from tf_hrl.agents import DQNAgent, PPOAgent, Recurrence, SACAgent, TD3Agent
 from tf_hrl.agents.agent import check_compiles
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
+from tf_hrl.core.tensors import spec, zeros
 from tf_hrl.core.transitions import FeatureEntry, Features
 from tf_hrl.hierarchy import GoalSpace
 from tf_hrl.networks.torso import TorsoEncoder
@@ -158,3 +160,15 @@ def test_a_workers_torso_trains_as_in_keras_and_is_exported(tmp_path):
     directive = level.in_action_space.encode(tf.zeros([1, 1]), vector[:, 3:4])
     features = Features(tf.concat([vector, *directive], 1), (observation["camera"][None],))
     np.testing.assert_allclose(action, level.agent.act(features, None)[0], atol=1e-5)
+
+
+def test_a_recurrent_agent_acts_without_its_torsos_augmentation():
+    def torso():
+        return keras.Sequential([layers.RandomBrightness(0.9), layers.Rescaling(1 / 255)])
+
+    images = (spec(2, 2, 3, dtype=tf.uint8),)
+    agent_spaces = replace(CONTINUOUS, observation=Features(spec(0), images))
+    agent = TD3Agent(agent_spaces, hidden_sizes=[], torso=torso, recurrence=Recurrence(size=2))
+    features = Features(tf.zeros([4, 0]), (tf.fill([4, 2, 2, 3], np.uint8(128)),))
+    action, _ = agent.step(features, zeros(agent.state_spec, 4), None)
+    np.testing.assert_allclose(action, np.tile(action[:1], (4, 1)), atol=1e-6)

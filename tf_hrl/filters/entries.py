@@ -1,13 +1,29 @@
 """Decides how each entry of an observation is read, and which filters it passes through."""
 
+import logging
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from gymnasium import spaces
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import Leaf, bounds, find_leaf, goal_leaves, is_image, leaves, main_leaf
+from tf_hrl.core.spaces import (
+    Leaf,
+    bounds,
+    entry_name,
+    find_leaf,
+    goal_leaves,
+    integer_bounds,
+    is_image,
+    leaves,
+    main_leaf,
+    useful_bounds,
+)
+from tf_hrl.core.tensors import flatten_rows
+from tf_hrl.core.transitions import FeatureEntry
 from tf_hrl.filters.image import BytesToFloats, FrameStack
 from tf_hrl.filters.observation import (
     ObservationClipping,
@@ -18,6 +34,9 @@ from tf_hrl.filters.observation import (
 )
 from tf_hrl.filters.reading import Grid, Reading, has_size_of_picture, may_be_grid, plain_reading
 
+_LOG = logging.getLogger(__name__)
+_MAX_ONE_HOT = 100_000
+_OLD_MIN_STD = 0.02  # the default with which formats 1 and 2 were trained
 _SCALES = ObservationRescale | ObservationNormalization
 _KEEPS_UNITS = ObservationClipping | ObservationSelection | FrameStack
 
@@ -31,7 +50,7 @@ class Entry:
     """
 
     def __init__(self, leaf: Leaf, reading: Reading) -> None:
-        self.leaf, self.reading = leaf, reading
+        self.leaf, self.reading, self.key = leaf, reading, entry_name(leaf.path)
         self.stored = self.output = reading.space
         self.early: list[ObservationFilter] = []
         self.late: list[ObservationFilter] = []
@@ -45,6 +64,20 @@ class Entry:
     def normalizer(self) -> ObservationFilter | None:
         """The first filter that keeps statistics, if any."""
         return next((f for f in self.late if type(f).update is not ObservationFilter.update), None)
+
+    @property
+    def one_hot_width(self) -> int:
+        """The number of one-hot columns, or 0 if it is not discrete."""
+        if not isinstance(self.output, spaces.Discrete | spaces.MultiDiscrete):
+            return 0
+        low, high = integer_bounds(self.output)
+        return sum((high - low + 1).tolist())
+
+    @property
+    def feature(self) -> FeatureEntry:
+        """Its name and shape within an agent's features."""
+        shape = (self.one_hot_width,) if self.one_hot_width else self.output.shape or (1,)
+        return FeatureEntry(self.key, shape, is_image(self.output))
 
     def append(self, template: ObservationFilter) -> None:
         """Adds a copy of a filter. One that must run before memory takes the others with it."""
@@ -61,6 +94,62 @@ class Entry:
         self.early += [*self.late, fitted]
         self.late, self.stored = [], self.output
 
+    def columns(self, x: tf.Tensor) -> tf.Tensor:
+        """A batch of its outputs as float32 [B, n], one-hot if they are discrete."""
+        x = flatten_rows(x)
+        if not self.one_hot_width:
+            return x
+        low, high = integer_bounds(self.output)
+        value = np.concatenate([np.arange(a, b + 1) for a, b in zip(low, high, strict=True)])
+        if low.size > 1:
+            x = tf.gather(x, np.repeat(np.arange(low.size), high - low + 1), axis=1)
+        return tf.cast(tf.equal(x, value.astype(np.float32)), tf.float32)
+
+    def describe(self, shares_statistics: bool) -> str:
+        """Says what the agent gets, and through which steps."""
+        size = math.prod(self.feature.shape)
+        if is_image(self.output):
+            result = "a {}x{}x{} picture".format(*self.output.shape)
+        elif self.one_hot_width:
+            result = f"one-hot, {size:,} inputs"
+        else:
+            result = f"{size:,} {'numbers' if size > 1 else 'number'}"
+        steps = self.reading.steps() + [type(f).__name__ for f in self.filters]
+        if shares_statistics:
+            steps.append("with achieved_goal's statistics")
+        return f"{result} ({', '.join(steps)})" if steps else result
+
+    def check(self, is_centred: bool) -> None:
+        """Refuses what an agent cannot be given, and notes what the filters leave hard to learn."""
+        named, space = f"The observation key {self.key!r}", self.leaf.space
+        if self.one_hot_width > _MAX_ONE_HOT:
+            raise UsageError(
+                f"{named} is {self.output}, which one-hot would be {self.one_hot_width:,} inputs, "
+                f"over the limit of {_MAX_ONE_HOT:,}. Declare it as a Box if it is a quantity, or "
+                "split it into a MultiDiscrete of smaller parts."
+            )
+        readers = [f for f in self.filters if not isinstance(f, ObservationSelection | FrameStack)]
+        if is_centred and readers and not isinstance(readers[0], _SCALES):
+            raise UsageError(
+                f"{named} is measured from an origin, since float32 cannot resolve it otherwise, "
+                f"so {type(readers[0]).__name__} would get shifted values. Put it after "
+                "ObservationNormalization, or do its work in a wrapper of the environment."
+            )
+        if not isinstance(space, spaces.Box) or is_image(self.output):
+            return
+        if len(space.shape) in (3, 4) and has_size_of_picture(space):
+            _LOG.warning(
+                f"{named} has the shape of an image, but is read as one long vector. For "
+                "convolutions, declare it as uint8 or from 0 to 1, and apply no filter for vectors."
+            )
+        is_loose = not np.array_equal(bounds(space), useful_bounds(space))
+        is_loose |= isinstance(self.reading, Grid) and space.high.min() == 255
+        if is_loose and readers and self.normalizer is None:
+            _LOG.warning(
+                f"{named} has bounds too wide to scale by. Declare the real ones, or put "
+                "ObservationNormalization in input_filter."
+            )
+
 
 def fit_entries(
     space: spaces.Space,
@@ -76,6 +165,9 @@ def fit_entries(
         own = [f for f, aim in aims if aim == name or (aim is None and not isinstance(f, _SCALES))]
         entries[name] = Entry(leaf, _read(declared, own, reading_version))
     _append_all(entries, aims, main_leaf(space))
+    for fitted in (f for entry in entries.values() for f in entry.late if reading_version < 3):
+        if isinstance(fitted, ObservationNormalization) and fitted.min_std is None:
+            fitted.min_std = _OLD_MIN_STD
     for entry in entries.values() if reading_version > 1 else ():
         is_bytes = isinstance(entry.leaf.space, spaces.Box) and entry.leaf.space.dtype == np.uint8
         is_raw = all(isinstance(f, _KEEPS_UNITS) for f in entry.filters)

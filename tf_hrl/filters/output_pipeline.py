@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import bounds, integer_bounds, is_integer_box, leaf_of, useful_bounds
 from tf_hrl.core.tensors import flatten_rows, spec
 from tf_hrl.core.variables import Stateful
@@ -34,14 +35,16 @@ class OutputPipeline(Stateful):
         self,
         space: spaces.Space,
         filters: Sequence[Filter],
-        reading_version: int = 2,
+        reading_version: int = 3,
         masked: bool = False,
+        is_bottom: bool = False,
     ) -> None:
         check_kinds("output_filter", filters, (ActionFilter,))
         self._space, self._rounds = space, reading_version > 1 and is_integer_box(space)
         self.spec = output_spec(space, reading_version)
         self._limits = _float32_limits(space) if reading_version > 1 else None
         self.filters: list[Any] = []
+        self.notes: list[str] = []
         self.agent_space: Any = space
         self.choices: tuple[int, ...] = ()
         for template in filters:
@@ -53,6 +56,8 @@ class OutputPipeline(Stateful):
         if reading_version > 1 and not (masked and filters):
             self.choices = _count_choices(self._inner_space)
         if isinstance(self._inner_space, spaces.Box):
+            if is_bottom and reading_version > 2:  # A goal's box may be as wide as it likes.
+                _check_tight(self._inner_space)
             self._append(ActionRescale())
         else:
             self._append(
@@ -117,16 +122,6 @@ class OutputPipeline(Stateful):
             steps.append("rounded to whole numbers" if self._rounds else "scaled to the bounds")
         return ", ".join(steps)
 
-    @property
-    def notes(self) -> list[str]:
-        """What the user should know about the reading of the actions."""
-        if self._given or np.isfinite(useful_bounds(self._space)).all():
-            return []
-        return [
-            f"Actions are spread over all of {self._space}. If those bounds only mean 'large', "
-            "begin output_filter with an ActionRescale that has `low` and `high`."
-        ]
-
     def _append(self, fitted: Any) -> None:
         if self._rounds and not self.filters and type(fitted) is ActionRescale:
             fitted = IntegerRescale(*fitted.given)
@@ -149,6 +144,15 @@ def output_spec(space: spaces.Space, reading_version: int) -> tf.TensorSpec:
     """The shape and type of one action in `space`, as a level gives it."""
     leaf, is_rounded = leaf_of(space), reading_version > 1 and is_integer_box(space)
     return spec(*leaf.shape, dtype=tf.int64 if is_rounded else leaf.dtype)
+
+
+def _check_tight(space: spaces.Box) -> None:
+    if not np.array_equal(bounds(space), useful_bounds(space)):
+        raise UsageError(
+            f"The bounds of the action space {space} seem only to mean 'large', and an agent would "
+            "spread its actions over all of them. Begin output_filter with an ActionRescale whose "
+            "`low` and `high` give the useful range, or with a plain one if the bounds are real."
+        )
 
 
 def _float32_limits(space: Any) -> tuple[np.ndarray, np.ndarray] | None:

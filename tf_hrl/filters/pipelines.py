@@ -9,7 +9,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import ACTION_MASK, entry_name, is_image, leaf_of, left_out
+from tf_hrl.core.spaces import ACTION_MASK, is_image, leaf_of, left_out
 from tf_hrl.core.tensors import (
     Nest,
     Observation,
@@ -20,18 +20,16 @@ from tf_hrl.core.tensors import (
     specs_of_leaves,
     zeros,
 )
-from tf_hrl.core.transitions import FeatureEntry, Features
+from tf_hrl.core.transitions import Features
 from tf_hrl.core.variables import Stateful
 from tf_hrl.filters.base import Filter, as_double, check_kinds
-from tf_hrl.filters.description import describe_entry, note_on
-from tf_hrl.filters.entries import Entry, achieved_twins, fit_entries
+from tf_hrl.filters.entries import achieved_twins, fit_entries
 from tf_hrl.filters.image import FrameStack, Resize
 from tf_hrl.filters.observation import (
     ObservationFilter,
     ObservationNormalization,
     ObservationRescale,
 )
-from tf_hrl.filters.one_hot import as_columns, check_one_hot, one_hot_width
 from tf_hrl.filters.output_pipeline import OutputPipeline
 from tf_hrl.filters.reward import RewardFilter, RewardNormalization, RewardRescale
 
@@ -49,13 +47,13 @@ class InputPipeline(Stateful):
         space: The observation space.
         filters: Observation and reward filters, in order.
         hidden: The input names of the entries that the agent does not see.
-        reading_version: As in `AgentParameters`.
-        share_goal_statistics: As in `AgentParameters`.
+        reading_version: The format in which the level was first stored.
+        share_goal_statistics: Whether `desired_goal` is normalised as `achieved_goal` is.
         stacked_frames: If each observation is the last one moved on by one frame along the first
             axis, the length of that axis.
+        centred: The input names of the entries that the environment measures from an origin.
 
     Attributes:
-        notes: What the user should know about the reading of the observation.
         feature_entries: What each entry that the agent sees becomes in its features, in order.
     """
 
@@ -64,27 +62,27 @@ class InputPipeline(Stateful):
         space: spaces.Space,
         filters: Sequence[Filter],
         hidden: Collection[str] = (),
-        reading_version: int = 2,
+        reading_version: int = 3,
         share_goal_statistics: bool = True,
         stacked_frames: int = 1,
+        centred: Collection[str] = (),
     ) -> None:
         check_kinds("input_filter", filters, (ObservationFilter, RewardFilter))
         self.rewards = [f.fresh_copy() for f in filters if isinstance(f, RewardFilter)]
         templates = [f for f in filters if isinstance(f, ObservationFilter)]
         self._stacked_frames = stacked_frames
         twins = achieved_twins(space) if share_goal_statistics else {}
-        entries = fit_entries(space, templates, reading_version, twins)
+        entries = self._entries = fit_entries(space, templates, reading_version, twins)
         self.early = {name: entry.early for name, entry in entries.items()}
         self.late = {name: entry.late for name, entry in entries.items()}
-        self._readings = {name: entry.reading for name, entry in entries.items()}
-        self._outputs = {name: entry.output for name, entry in entries.items()}
-        self._names = [n for n, s in self._outputs.items() if n not in hidden and 0 not in s.shape]
+        self._left_out = left_out(space)
+        self._names = [n for n, x in entries.items() if n not in hidden and 0 not in x.output.shape]
         self.view_spec = specs_of_leaves({n: leaf_of(entries[n].stored) for n in self._names})
         self.state_spec = {
             name: [() if f.state_spec is None else f.state_spec for f in self.early[name]]
             for name in self._names
         }
-        self.feature_entries = {name: _as_feature(entries[name]) for name in self._names}
+        self.feature_entries = {name: entries[name].feature for name in self._names}
         self._mask_name: str | None = None
         self._learns_from = {name: name for name in self._names}  # each entry's key in a view
         # Further keys of a view, each with its entry and what is made of that.
@@ -93,22 +91,20 @@ class InputPipeline(Stateful):
             if desired in self._names and entries[desired].normalizer is not None:
                 self._share_statistics(desired, achieved)
         for name in self._names if reading_version > 1 else ():
-            check_one_hot(entry_name(entries[name].leaf.path), entries[name].output)
-        self._description: dict[str, str] = {}
+            entries[name].check(name in centred)
         self.notes: list[str] = []
-        self._explain(space, entries, reading_version)
 
     @property
     def hidden(self) -> list[str]:
         """The input names of the entries that the agent does not see."""
-        return [name for name in self._outputs if name not in self._names]
+        return [name for name in self._entries if name not in self._names]
 
     @property
     def image_depths(self) -> dict[str, int]:
         """For each image in a view, how many frames it stacks."""
         depths = {name: 1 for name, row in self.view_spec.items() if row.dtype == tf.uint8}
         for name in depths.keys() & self._names:
-            early, frames = self.early[name], self._readings[name].frames
+            early, frames = self.early[name], self._entries[name].reading.frames
             if early and isinstance(early[-1], FrameStack):
                 depths[name] = early[-1].frames
             elif frames == self._stacked_frames and all(type(f) is Resize for f in early):
@@ -154,13 +150,13 @@ class InputPipeline(Stateful):
         """The agent's input, with the columns of `extra` at the end of its vector."""
         columns, images = [], []
         for name in self._names:
-            x, space = view[name], self._outputs[name]
+            x, entry = view[name], self._entries[name]
             for fitted in self.late[name]:
                 x = fitted(x)
-            if is_image(space):
+            if is_image(entry.output):
                 images.append(x)
             else:
-                columns.append(as_columns(x, space))
+                columns.append(entry.columns(x))
         columns += extra
         if not columns and not images:
             raise UsageError("input_filter hides the whole observation. Keep some of it.")
@@ -223,7 +219,12 @@ class InputPipeline(Stateful):
 
     def describe(self) -> dict[str, str]:
         """For each entry of the observation, what becomes of it, in words."""
-        return dict(self._description)
+        return {
+            entry.key: entry.describe(self._learns_from[name] != name)
+            if name in self._names
+            else "hidden from the agent"
+            for name, entry in self._entries.items()
+        } | dict.fromkeys(self._left_out, "left out")
 
     def _value_units(self) -> tuple[tf.Tensor | float, tf.Tensor | float]:
         origin, scale = 0.0, 1.0
@@ -235,22 +236,6 @@ class InputPipeline(Stateful):
                 scale /= fitted.factor
         return origin, scale
 
-    def _explain(self, space: spaces.Space, entries: dict[str, Entry], version: int) -> None:
-        for key, kind in left_out(space).items():
-            self.notes.append(
-                f"The observation entry {key!r} is a {kind}, not an array of numbers, so it is "
-                "left out. If the agent needs it, encode it with a wrapper."
-            )
-        for name, entry in entries.items():
-            key = entry_name(entry.leaf.path)
-            if name not in self._names:
-                self._description[key] = "hidden from the agent"
-                continue
-            self._description[key] = describe_entry(entry, self._learns_from[name] != name)
-            if version > 1 and (note := note_on(entry)):
-                self.notes.append(f"The entry {key!r} {note}")
-        self._description |= dict.fromkeys(left_out(space), "left out")
-
     def _share_statistics(self, desired: str, achieved: str) -> None:
         """Has the goal's filters learn from achieved goals, which relabelling puts in its place."""
         kinds = [list(map(type, self.early[name])) for name in (desired, achieved)]
@@ -258,7 +243,7 @@ class InputPipeline(Stateful):
             self._learns_from[desired] = achieved
         elif not self.early[desired]:
             key = self._learns_from[desired] = achieved.replace("observation", "unfiltered", 1)
-            self._unfiltered[key] = (achieved, self._readings[desired])
+            self._unfiltered[key] = (achieved, self._entries[desired].reading)
             self.view_spec[key] = self.view_spec[desired]
 
     def _storage(self, name: str) -> tuple[Any, ...]:
@@ -272,7 +257,7 @@ class InputPipeline(Stateful):
     def _view(
         self, name: str, x: tf.Tensor, state: Nest, restart: tf.Tensor
     ) -> tuple[tf.Tensor, list[Nest]]:
-        x, next_state = self._readings[name](x), []
+        x, next_state = self._entries[name].reading(x), []
         for fitted, past in zip(self.early[name], state, strict=True):
             x, present = fitted.step(x, past, restart)
             next_state.append(present)
@@ -286,11 +271,15 @@ def default_filters(reading_version: int, learns: bool) -> list[Filter]:
     return [ObservationNormalization(), RewardNormalization()]
 
 
+def with_normalization(filters: Sequence[Filter]) -> list[Filter]:
+    """Adds to `filters` what stands in for gymnasium's normalising wrappers, where they lack it."""
+    filters = list(filters)
+    if not any(isinstance(f, ObservationNormalization) for f in filters):
+        filters.append(ObservationNormalization())
+    if not any(isinstance(f, RewardFilter) for f in filters):
+        filters.append(RewardNormalization())
+    return filters
+
+
 def _with_repeats(reward: tf.Tensor, repeats: tuple[tf.Tensor, tf.Tensor] | None) -> tf.Tensor:
     return reward if repeats is None else reward + repeats[0] * repeats[1]
-
-
-def _as_feature(entry: Entry) -> FeatureEntry:
-    width = one_hot_width(entry.output)
-    shape = (width,) if width else entry.output.shape or (1,)
-    return FeatureEntry(entry_name(entry.leaf.path), shape, is_image(entry.output))

@@ -38,12 +38,12 @@ def encoder_widths(observation: Features) -> tuple[int, int]:
     """For one row of these specs, the floats in an `Encoder`'s output and in all its layers."""
     output = total = observation.vector.shape[0]
     for image in observation.images:
-        sides, large = list(image.shape[:2]), min(image.shape[:2]) >= _LARGE_FROM_PIXELS
-        sizes = [math.prod(image.shape)]
-        for filters, kernel, stride in _LARGE_IMAGE if large else _SMALL_IMAGE:
-            sides = [(side - (kernel if large else 1)) // stride + 1 for side in sides]
-            sizes.append(filters * math.prod(sides))
-        output, total = output + sizes[-1], total + sum(sizes)
+        shape = (1, *image.shape)
+        total += math.prod(shape)
+        for convolution in _torso(min(image.shape[:2])):
+            shape = convolution.compute_output_shape(shape)
+            total += math.prod(shape)
+        output += math.prod(shape)
     return output, total
 
 

@@ -1,13 +1,16 @@
 """A Keras layer whose parameters are one flat vector."""
 
+import zlib
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from tf_hrl.core.errors import UsageError
 from tf_hrl.core.manifest import declare_columns, lay_out
 from tf_hrl.core.random import Rng
 from tf_hrl.core.resources import check_fits
@@ -17,6 +20,12 @@ from tf_hrl.networks.adam import Adam
 from tf_hrl.tf_util import copy, flat_grad, numel, var_shape
 from tf_hrl.xla.convolution import speed_up_convolutions
 from tf_hrl.xla.fusion import LARGE, optimization_barrier
+from tf_hrl.xla.keras_layers import drawing_from, repair_layers, sublayers
+
+_OUTSIDE_TRAINING = (
+    " when `training` is false, so acting, evaluation and the export would not be one policy. Have "
+    "it do so only if its argument `training` is true. For a memory, use the agent's `recurrence`."
+)
 
 
 class Network(Stateful):
@@ -39,19 +48,22 @@ class Network(Stateful):
         target: bool = False,
         **adam_options: Any,
     ) -> None:
-        layer(*example)
+        check_keras_layer(layer, "A Network needs")
+        repair_layers(layer)
+        self._objection = _objection_to(layer, example)  # A stored policy still opens and acts.
         speed_up_convolutions(layer)
         self._run = partial(_infer, layer)
         self._scope = partial(_scope, layer)
-        self._begin_update = partial(_Update, layer)
         self._shapes = [var_shape(weight) for weight in layer.weights]
         self._sizes = [numel(weight) for weight in layer.weights]
-        weights = set(map(id, layer.weights))
-        self._seeds = {id(x): int(x.numpy()[0]) for x in layer.variables if id(x) not in weights}
         copies = 1 + target + 3 * (learning_rate is not None)  # Adam's two, and the gradient
         what = f"A network of {sum(self._sizes):,} weights"
         check_fits(4 * copies * sum(self._sizes), what, "Use smaller layers.")
         self.weights = tf.Variable(_join(layer.weights), trainable=False)
+        # For draws without a seed of their own. The initial weights follow the run's seed.
+        unseeded = keras.random.SeedGenerator(zlib.crc32(self.weights.numpy().tobytes()) >> 1)
+        self._seeds = [int(x.numpy()[0]) for x in _seed_states(layer, unseeded)]
+        self._begin_update = partial(_Update, layer, unseeded)
         if target:
             self.target_weights = tf.Variable(self.weights, trainable=False)
         if learning_rate is not None:
@@ -75,10 +87,12 @@ class Network(Stateful):
 
     def minimize(self, loss_fn: Callable[[Any], tuple[tf.Tensor, Any]]) -> tuple[tf.Tensor, Any]:
         """Takes one step on `loss_fn(network)`, which returns the loss and anything else."""
+        if self._objection:
+            raise UsageError(self._objection)
         pieces = tf.split(self.weights, self._sizes)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(pieces)
-            rngs = {key: Rng(seed, self.optimizer.steps) for key, seed in self._seeds.items()}
+            rngs = [Rng(seed, self.optimizer.steps) for seed in self._seeds]
             update = self._begin_update(self._shape(pieces), rngs)
             loss, extra = loss_fn(update)
             total = sum(update.penalties, loss)
@@ -89,11 +103,12 @@ class Network(Stateful):
             given = dict(zip(update.trainable, parts, strict=True))
             gradient = _join(given.get(i, tf.zeros([n])) for i, n in enumerate(self._sizes))
         self.optimizer.step(self.weights, gradient)
-        if update.statistics or update.constraints:
+        if update.assigned or update.constraints:
             values = self.unflatten(self.weights)
-            for index, value in update.statistics.items():
-                # Averaged as a gradient is, so that data-parallel processes keep the same bits.
-                values[index] = self.optimizer.pool_gradient(as_float(value))
+            for index, value in update.assigned.items():
+                # A layer may overwrite a trainable weight, as spectral normalisation does.
+                step = values[index] - tf.reshape(pieces[index], value.shape)
+                values[index] = as_float(value) + step
             for index, constraint in update.constraints.items():
                 values[index] = constraint(values[index])
             self.weights.assign(_join(values))
@@ -121,28 +136,78 @@ class Network(Stateful):
 class _Update:
     """The layer in training mode, as one loss calls it. Weights go by their place in the layer."""
 
-    def __init__(self, layer: Any, values: list[tf.Tensor], rngs: dict[int, Rng]) -> None:
-        self._layer, self._values, self._rngs = layer, values, rngs
+    def __init__(
+        self,
+        layer: keras.Layer,
+        unseeded: keras.random.SeedGenerator,
+        values: list[tf.Tensor],
+        rngs: list[Rng],
+    ) -> None:
+        self._layer, self._unseeded, self._values, self._rngs = layer, unseeded, values, rngs
         ids = set(map(id, layer.trainable_weights))
         self.trainable = {i: weight for i, weight in enumerate(layer.weights) if id(weight) in ids}
         trainable = self.trainable.items()
         self.constraints = {i: w.constraint for i, w in trainable if w.constraint is not None}
         self.penalties = [w.regularizer(values[i]) for i, w in trainable if w.regularizer]
-        self.statistics: dict[int, tf.Tensor] = {}  # what the layer itself has assigned
+        self.assigned: dict[int, tf.Tensor] = {}  # by the layer itself
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         layer = self._layer
-        state = [(w, self.statistics.get(i, self._values[i])) for i, w in enumerate(layer.weights)]
-        for seed in (x for x in layer.variables if id(x) in self._rngs):
-            state.append((seed, tf.cast(self._rngs[id(seed)].integers([2], 2**30), seed.dtype)))
-        with keras.StatelessScope(state, collect_losses=True) as scope:
+        state = [(w, self.assigned.get(i, self._values[i])) for i, w in enumerate(layer.weights)]
+        for seed, rng in zip(_seed_states(layer, self._unseeded), self._rngs, strict=True):
+            state.append((seed, tf.cast(rng.integers([2], 2**30), seed.dtype)))
+        with (
+            keras.StatelessScope(state, collect_losses=True) as scope,
+            drawing_from(self._unseeded),
+        ):
             before = list(map(scope.get_current_value, layer.weights))
             output = layer(*inputs, **{"training": True} | options)
         for index, value in enumerate(map(scope.get_current_value, layer.weights)):
-            if value is not before[index] and index not in self.trainable:
-                self.statistics[index] = tf.stop_gradient(value)
+            if value is not before[index]:
+                self.assigned[index] = value if index in self.trainable else tf.stop_gradient(value)
         self.penalties += [as_float(tf.reduce_sum(x)) for x in scope.losses]
         return _in_float32(output)
+
+
+def check_keras_layer(layer: object, demand: str) -> None:
+    """Refuses anything but a layer of Keras 3. The message begins with `demand`."""
+    if not isinstance(layer, keras.Layer):
+        is_old = any(kind.__module__.startswith("tf_keras") for kind in type(layer).__mro__)
+        hint = " That is Keras 2, so write `import keras` in place of `tf.keras`." if is_old else ""
+        raise UsageError(f"{demand} a Keras layer or model, not {layer!r}.{hint}")
+
+
+def _objection_to(layer: keras.Layer, example: tuple[Any, ...]) -> str | None:
+    """Builds the layer, and says why it cannot be trained into one policy, if so."""
+    unseeded = keras.random.SeedGenerator(0)
+    with drawing_from(unseeded):
+        first = layer(*example, training=False)
+        with keras.StatelessScope() as scope:
+            second = layer(*example, training=False)
+    for each in reversed(sublayers(layer)):  # inner layers first
+        named = f"The layer {each.name!r}"
+        if each.compute_dtype == "float16" and each.trainable_weights:
+            return (
+                f"{named} computes in float16, in which small gradients vanish. Use the policy "
+                "'mixed_bfloat16' or 'float32'."
+            )
+        if isinstance(each, keras.layers.Discretization) and each.num_bins is not None:
+            return (
+                f"{named} keeps its adapted bins outside its weights, so they cannot be saved. "
+                "Give it bin_boundaries."
+            )
+        if any(scope.get_current_value(x) is not None for x in each.variables):
+            return f"{named} draws random numbers or changes its state{_OUTSIDE_TRAINING}"
+    pairs = zip(*(tf.nest.flatten(_in_float32(x)) for x in (first, second)), strict=True)
+    repeats = all(a is None or np.allclose(a, b, 1e-3, 1e-5, equal_nan=True) for a, b in pairs)
+    if not repeats or scope.get_current_value(unseeded.state) is not None:
+        return f"One of the network's layers draws random numbers{_OUTSIDE_TRAINING}"
+    return None
+
+
+def _seed_states(layer: keras.Layer, unseeded: keras.random.SeedGenerator) -> list[keras.Variable]:
+    weights = set(map(id, layer.weights))
+    return [*(x for x in layer.variables if id(x) not in weights), unseeded.state]
 
 
 def _scope(layer: Any, values: list[tf.Tensor]) -> keras.StatelessScope:
@@ -151,7 +216,7 @@ def _scope(layer: Any, values: list[tf.Tensor]) -> keras.StatelessScope:
 
 def _infer(layer: Any, values: list[tf.Tensor], *inputs: Any, **options: Any) -> Any:
     with _scope(layer, values):
-        return _in_float32(layer(*inputs, **options))
+        return _in_float32(layer(*inputs, **{"training": False} | options))
 
 
 def _in_float32(output: Any) -> Any:

@@ -13,6 +13,8 @@ from tf_hrl.core.tensors import as_float, compiled, flatten_rows
 from tf_hrl.core.transitions import FeatureEntry, Features
 from tf_hrl.networks.encoder import Encoder
 from tf_hrl.networks.entries import join_entries, split_entries
+from tf_hrl.networks.network import check_keras_layer
+from tf_hrl.xla.keras_layers import repair_layers
 
 TorsoFactory = Callable[[], keras.Layer]
 
@@ -41,9 +43,11 @@ class TorsoEncoder(Float32Layer):
         self._example_inputs = lambda: self._as_inputs(arrays)
         self._try_torso()
 
-    def call(self, features: Features) -> tf.Tensor:
+    def call(self, features: Features, training: bool = False) -> tf.Tensor:
         arrays = self._split(features)
-        parts = [flatten_rows(x) for x in tf.nest.flatten(self.torso(self._as_inputs(arrays)))]
+        # Said outright, since Keras's image augmentations default to training.
+        outputs = self.torso(self._as_inputs(arrays), training=training)
+        parts = [flatten_rows(x) for x in tf.nest.flatten(outputs)]
         if self.others is not None:
             parts.append(self.others(self._others(arrays)))
         return tf.concat(parts, axis=1)
@@ -53,7 +57,7 @@ class TorsoEncoder(Float32Layer):
 
         def use(inputs: Any) -> Any:
             with keras.StatelessScope(), tf.GradientTape() as tape:
-                outputs = self.torso(inputs), self.torso(inputs, training=True)
+                outputs = [self.torso(inputs, training=mode) for mode in (False, True)]
             return outputs, tape.gradient(outputs, [x.value for x in self.torso.trainable_weights])
 
         try:
@@ -69,7 +73,7 @@ class TorsoEncoder(Float32Layer):
     def _try_torso(self) -> None:
         inputs = self._example_inputs()
         try:
-            self.torso(inputs)
+            self.torso(inputs, training=False)
         except (ValueError, TypeError, KeyError, tf.errors.InvalidArgumentError) as error:
             shapes = keras.tree.map_structure(lambda x: (None, *x.shape[1:]), inputs)
             raise UsageError(
@@ -91,8 +95,8 @@ def _make(factory: Any, setting: str) -> keras.Layer:
             f"{setting} must be a function that returns a Keras layer, since each network needs "
             f"its own, not {factory!r}. In gin, write the reference without ()."
         )
-    if not isinstance(layer := factory(), keras.Layer):
-        raise UsageError(f"{setting} must return a Keras layer or model, not {layer!r}.")
+    check_keras_layer(layer := factory(), f"{setting} must return")
+    repair_layers(layer)
     return layer
 
 
