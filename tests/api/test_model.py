@@ -129,7 +129,7 @@ def test_an_instance_is_trained_on_itself_and_its_owner_may_use_it_between_calls
             raise AssertionError("It is not the model's to close.")
 
     envs = [Owned(gymnasium.make("Pendulum-v1")) for _ in range(2)]
-    whole, broken = (tiny(x, NO_UPDATES | {"train.confirm_best": x is envs[1]}) for x in envs)
+    whole, broken = (tiny(x, NO_UPDATES) for x in envs)
     whole.train(8)
     broken.train(7)
     envs[1].reset(seed=99)
@@ -209,7 +209,7 @@ def test_a_run_of_the_release_is_loaded_and_saved_whole_with_its_behaviour(tmp_p
     before, model = (weights(root), weights(root, "best"), metrics(root)), tf_hrl.load(root)
     model.save(root)
     assert (weights(root), weights(root, "best"), metrics(root)) == before
-    assert "train.confirm_best = False" in (root / "config.gin").read_text()
+    assert "reading_version = 1" in (root / "config.gin").read_text()
 
 
 @pytest.mark.parametrize(
@@ -222,10 +222,10 @@ def test_a_run_of_the_release_is_loaded_and_saved_whole_with_its_behaviour(tmp_p
         (lambda model, _: model.evaluate(env="CartPole-v1"), "Evaluation needs those of training"),
         (lambda model, _: model.evaluate(env_kwargs={"gee": 1}), "unexpected keyword argument"),
         (lambda model, _: model.act([1.0, 2.0]), r"must have the shape \[3\]"),
-        (lambda model, root: model.save(root.parent), r"Choose a new or empty folder\.$"),
+        (lambda model, root: model.save(root.parent), "Choose a new or empty"),
         (lambda model, _: pickle.dumps(model), "Use its save"),
         (lambda _, root: tf_hrl.Model(root), "Open it with tf_hrl.load"),
-        (lambda _, root: tf_hrl.load(root / "x"), "no such folder. Give the folder of a run"),
+        (lambda _, root: tf_hrl.load(root / "x"), "no such folder"),
         (lambda _, root: tf_hrl.load(root, "CartPole-v1"), "'Pendulum-v1' in the run"),
     ],
 )

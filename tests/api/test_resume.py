@@ -9,10 +9,9 @@ import pytest
 import tf_hrl
 from tests.api.tiny import lines, weights_of
 from tests.commands import TINY, command, metrics, script, weights
-from tf_hrl.api import training
+from tf_hrl.api import run, training
 from tf_hrl.config.reading import read_config
 from tf_hrl.graph import Callback
-from tf_hrl.runs import recorder
 from tf_hrl.runs.checkpoints import Checkpoints
 from tf_hrl.runs.folder import RunFolder
 
@@ -97,7 +96,7 @@ def test_after_a_crash_on_a_tensor_task(tmp_path, monkeypatch, capsys):
         def on_metrics(self, graph, line):
             # The third step of an episode, so within its first subgoal.
             is_due = line["env_steps"] == 150
-            monkeypatch.setattr(recorder, "checkpoint_is_due", lambda *_: is_due)
+            monkeypatch.setattr(run, "checkpoint_is_due", lambda *_: is_due)
             if line["env_steps"] == 200:
                 shutil.copytree(unbroken, resumed)
 
@@ -124,7 +123,7 @@ def test_after_saving_a_model_on_gymnasium_and_from_its_config_gin_in_another_fo
     done = script("train", *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "my own output" in done.stdout
-    assert all(" steps/s" in line for line in done.stderr.splitlines())
+    assert all(" steps/s" in line for line in filter(None, done.stderr.splitlines()))
 
     model.train(177)
     assert (weights_of(model), lines(model)) == (weights(unbroken), metrics(unbroken))

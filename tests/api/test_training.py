@@ -55,9 +55,12 @@ def test_a_run_repeats_and_resumes_in_a_folder_of_any_name(tmp_path, monkeypatch
 
 def test_devices_are_prepared_before_the_users_modules_can_start_tensorflow(tmp_path, monkeypatch):
     calls = []
-    monkeypatch.setattr(
-        training, "prepare_devices", lambda x: calls.append((x, "starts_early" in sys.modules))
-    )
+
+    def prepare_devices(wanted):
+        calls.append((wanted, "starts_early" in sys.modules))
+        return wanted, 0
+
+    monkeypatch.setattr(training, "prepare_devices", prepare_devices)
     (tmp_path / "starts_early.py").write_text("")
     (tmp_path / "a.gin").write_text("import starts_early\nTaskParameters.device = 'cpu'")
     assert command("train", "--gin_file", tmp_path / "a.gin", "--root_dir", tmp_path / "run") == 2

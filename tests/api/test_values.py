@@ -9,20 +9,19 @@ from tests import toys
 from tests.api.tiny import bits, tiny
 from tests.commands import command
 from tf_hrl.agents import SACAgent
-from tf_hrl.api.run import Run
 from tf_hrl.api.values import apply_arguments, base_config
 from tf_hrl.config.reading import read_config
 from tf_hrl.core.errors import UsageError
 from tf_hrl.filters import ObservationClipping
 from tf_hrl.graph import BasicRLGraphManager, EnvironmentEpisodes, EnvironmentParameters
-from tf_hrl.runs.stored_config import config_text
+from tf_hrl.runs.configured import RunConfig
 
 
 def planned(config="td3", env=None, seed=None, settings=None):
     """A run whose graph is not built."""
     config = base_config(config)
     apply_arguments(config, env, seed, settings)
-    return Run(config)
+    return RunConfig(config)
 
 
 def test_what_gin_can_write_comes_back_from_the_text_alone():
@@ -36,10 +35,13 @@ def test_what_gin_can_write_comes_back_from_the_text_alone():
         "EnvironmentParameters.kwargs": {"name": "@text"},
     }
     run = planned("hiro", toys.GymCounter, 4, settings)
-    text = config_text(run.plan, [])
+    text = run.text()
     assert "EnvironmentParameters.env = %tests.toys.GymCounter" in text
-    for each in (run, Run(read_config([], [text]))):
-        graph, (manager, worker) = each.graph, each.graph.agents_params
+    for each in (run, RunConfig(read_config([], [text]))):
+        graph, (manager, worker) = (
+            each.settings.graph_manager,
+            each.settings.graph_manager.agents_params,
+        )
         assert (graph.env_params.env, each.settings.seed) == (toys.GymCounter, 4)
         assert graph.env_params.kwargs == {"name": "@text"}
         assert (worker.agent.func, worker.agent.keywords["discount"]) == (SACAgent, 0.5)

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 from tests.commands import TINY, command, files, metrics, weights
-from tf_hrl.runs import recorder
+from tf_hrl.api import run
 from tf_hrl.runs.checkpoints import Checkpoints
 
 BROKEN_ENV = """
@@ -37,7 +37,7 @@ def finished(tmp_path_factory):
     (folder / "tiny.gin").write_text(TINY)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setattr(recorder, "checkpoint_is_due", lambda *_: True)
+        patch.setattr(run, "checkpoint_is_due", lambda *_: True)
         assert command("train", "--gin_file", "tiny.gin", "--eager", "--seed", 0) == 0
     return folder / "runs/tiny-Pendulum-v1-seed0"
 
@@ -85,7 +85,7 @@ def test_a_finished_run_says_so_and_changes_nothing(root, capsys, flags):
     assert files(root) == before
 
 
-def test_one_worker_ignores_a_launchers_tf_config(root, monkeypatch):
+def test_a_launchers_tf_config_is_ignored(root, monkeypatch):
     monkeypatch.setenv("TF_CONFIG", '{"cluster": {"ps": []}}')
     assert train(root, "--workers", 1) == 0
 

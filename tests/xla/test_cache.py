@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 
@@ -33,28 +34,37 @@ def test_a_second_run_and_a_resumed_one_compile_nothing_and_end_alike(tmp_path, 
     assert weights(tmp_path / "second") == weights(tmp_path / "first")
 
 
-def test_only_the_newest_whole_programs_stay(tmp_path, monkeypatch):
+def test_only_the_newest_whole_programs_stay_and_so_do_the_users_files(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "MAX_PROGRAMS", 4)
-    for age, name in enumerate(["ours_new", "ours_cut", "theirs", "ours_whole", "ours_old"]):
+    ours, theirs = "a" * 16, "b" * 16
+    names = [f"{ours}_new", f"{ours}_cut", f"{theirs}_x", f"{ours}_whole", f"{ours}_old", "model"]
+    for age, name in enumerate(names):
         (tmp_path / f"{name}.pb").write_text(name)
         os.utime(tmp_path / f"{name}.pb", (1000 - age, 1000 - age))
-    cache.seal(tmp_path, "ours")
-    (tmp_path / "ours_cut.pb").write_text("ours")
-    (tmp_path / "ours_new.sha1").unlink()
-    cache.tidy(tmp_path, "ours")
-    assert sorted(os.listdir(tmp_path)) == ["ours_whole.pb", "ours_whole.sha1", "theirs.pb"]
+    cache.seal(tmp_path, ours)
+    (tmp_path / f"{ours}_cut.pb").write_text("ours")
+    (tmp_path / f"{ours}_new.sha1").unlink()
+    cache.tidy(tmp_path, ours)
+    kept = [f"{ours}_whole.pb", f"{ours}_whole.sha1", f"{theirs}_x.pb", "model.pb"]
+    assert sorted(os.listdir(tmp_path)) == kept
 
 
 @pytest.fixture
 def flags(monkeypatch, tmp_path):
-    """Turns the cache on, and gives what TensorFlow is then told."""
+    """Turns the cache on, and gives what TensorFlow is told as it starts."""
     monkeypatch.setenv("TF_HRL_CACHE", str(tmp_path))
     monkeypatch.setattr(cache, "_in_use", None)
+    seen = []
+    starting = SimpleNamespace(
+        has_started=lambda: False, eager_context=lambda: seen.append(os.environ["TF_XLA_FLAGS"])
+    )
+    monkeypatch.setattr(cache, "private", starting)
 
     def told(threads=1, given=""):
         monkeypatch.setenv("TF_XLA_FLAGS", given)
         cache.keep_programs(threads)
-        return os.environ["TF_XLA_FLAGS"]
+        assert os.environ["TF_XLA_FLAGS"] == given  # or a child process would inherit our key
+        return seen.pop()
 
     return told
 

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from tf_hrl.core.tensors import compiled, spec
-from tf_hrl.xla import ffi, private
+from tf_hrl.xla import ffi
 from tf_hrl.xla.callbacks import XlaCallback
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="XLA calls Python only on Linux")
@@ -74,9 +74,4 @@ def test_a_callback_is_not_kept_alive():
 @pytest.mark.parametrize(("name", "value"), [("_VERSION", (0, 99)), ("_LIBRARY", "absent.so")])
 def test_nothing_is_registered_with_an_unknown_interface(monkeypatch, name, value):
     monkeypatch.setattr(ffi, name, value)
-    assert not ffi.register("unused", print)
-
-
-def test_nothing_is_registered_without_the_operation_that_would_call_it(monkeypatch):
-    monkeypatch.setattr(private, "xla_call_module", None)
     assert not ffi.register("unused", print)

@@ -7,7 +7,6 @@ from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import compiled
 from tf_hrl.networks import Network
 from tf_hrl.networks.ensemble import Ensemble
-from tf_hrl.xla import private
 from tf_hrl.xla.fusion import optimization_barrier
 
 
@@ -46,10 +45,9 @@ def test_only_a_large_network_has_barriers_and_its_gradient_is_its_layers(width,
     assert ("opt-barrier(" in program.experimental_get_compiler_ir()()) == has_barriers
 
 
-@pytest.mark.parametrize("name", ["xla_optimization_barrier", "get_enclosing_xla_context"])
-def test_without_a_private_name_the_barrier_is_left_out(name, monkeypatch):
-    assert getattr(private, name) is not None
-    monkeypatch.setattr(private, name, private._find("tensorflow.no_such_module", name))
+@pytest.mark.parametrize(("scope", "has_barrier"), [("CPU:0", True), (None, False)])
+def test_beside_a_gpu_the_chosen_device_decides(scope, has_barrier, monkeypatch):
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["a GPU"])
     program, x = compiled(lambda x: optimization_barrier(x * x)), tf.constant([3.0])
-    assert program(x) == 9
-    assert "opt-barrier(" not in program.experimental_get_compiler_ir(x)()
+    with tf.device(scope):
+        assert ("opt-barrier(" in program.experimental_get_compiler_ir(x)()) == has_barrier

@@ -34,22 +34,20 @@ def test_later_programs_are_ordered_for_memory_and_the_users_flags_are_kept(tmp_
 
 
 @pytest.mark.parametrize(
-    ("threads", "version", "flags", "asks"),
+    ("threads", "flags", "asks"),
     [
-        (1, "2.22.1", "", True),
-        (2, "2.22.0", "", False),
-        (1, "2.99.0", "", False),
-        (1, "2.22.0", "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_DEFAULT", False),
-        (1, "2.22.0", "flags.txt", False),
+        (1, "", True),
+        (2, "", False),
+        (1, "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_DEFAULT", False),
+        (1, "flags.txt", False),
     ],
 )
-def test_the_option_is_set_only_where_it_is_known_to_fit(
-    monkeypatch, threads, version, flags, asks
-):
+def test_the_option_is_set_only_where_it_fits(monkeypatch, threads, flags, asks):
     seen = []
     monkeypatch.setattr(tf.config.threading, "get_intra_op_parallelism_threads", lambda: threads)
-    monkeypatch.setattr(tf, "__version__", version)
-    monkeypatch.setattr(scheduling, "compiled", lambda _: seen.append)
+    monkeypatch.setattr(
+        scheduling, "compiled", lambda _: lambda _: seen.append(os.getenv("XLA_FLAGS"))
+    )
     monkeypatch.setenv("XLA_FLAGS", flags)
     scheduling.schedule_for_one_thread.__wrapped__()
-    assert (bool(seen), os.environ["XLA_FLAGS"]) == (asks, flags)
+    assert ("MEMORY_OPTIMIZED" in "".join(seen), os.environ["XLA_FLAGS"]) == (asks, flags)

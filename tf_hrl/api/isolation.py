@@ -9,17 +9,9 @@ from collections.abc import Iterator
 from tf_hrl.config.direct_calls import LentBindings
 from tf_hrl.config.modules import module_folders
 from tf_hrl.config.statements import Config
-from tf_hrl.core.errors import UsageError, showing_notes
+from tf_hrl.core.errors import showing_notes
 from tf_hrl.training.generators import OwnGenerators
 
-# Messages are shared with the commands, and advise their flags.
-_IN_PYTHON = {
-    " (--num_envs)": "",
-    "--num_envs 1": "EnvironmentParameters.num_envs = 1",
-    "--device cpu": "TaskParameters.device = 'cpu'",
-    "--env,": "env=,",
-    " --root_dir": " folder",
-}
 # TensorFlow names the scratch folder of an export, and takes several models' traces for one's.
 _MISLEADING_LOG = re.compile(r"Assets written to|.*tf_hrl\..* triggered tf.function retracing")
 
@@ -44,7 +36,6 @@ class Isolation:
                 LentBindings({}).in_force(),
                 generators.in_force(),
                 _own_logs(),
-                in_python_terms(),
                 showing_notes(self._notes),
             ):
                 yield
@@ -68,16 +59,3 @@ def _own_logs() -> Iterator[None]:
             root.addHandler(handler)
             stack.callback(root.removeHandler, handler)
         yield
-
-
-@contextlib.contextmanager
-def in_python_terms() -> Iterator[None]:
-    """Rewords a refusal's advice for someone who passes arguments and not flags."""
-    try:
-        yield
-    except UsageError as error:
-        message = str(error)
-        for flag, words in _IN_PYTHON.items():
-            message = message.replace(flag, words)
-        error.args = (message,)
-        raise

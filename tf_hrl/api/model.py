@@ -5,35 +5,45 @@ import json
 import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from tf_hrl.api.callbacks import ModelCallbacks
+from tf_hrl.api.callbacks import ModelCallbacks, Progress
 from tf_hrl.api.instances import EnvironmentInstance, as_env
-from tf_hrl.api.isolation import Isolation, in_python_terms
-from tf_hrl.api.progress import Progress
-from tf_hrl.api.run import Run, Stored, find_stored
+from tf_hrl.api.isolation import Isolation
+from tf_hrl.api.run import Run
 from tf_hrl.api.summary import summarize
 from tf_hrl.api.values import apply_arguments, base_config
 from tf_hrl.config.statements import Config
 from tf_hrl.core.checks import check_count
-from tf_hrl.core.errors import UsageError
+from tf_hrl.core.errors import NonFiniteError, UsageError
 from tf_hrl.core.layers import check_backend
 from tf_hrl.core.signals import deferring_interrupt
 from tf_hrl.graph import Callback, EnvironmentParameters
 from tf_hrl.graph.graph_manager import GraphManager
+from tf_hrl.parallel.workers import Workers
 from tf_hrl.report.video import dumping_videos
 from tf_hrl.runs.checkpoints import Arrays, Checkpoints
+from tf_hrl.runs.configured import RunConfig
+from tf_hrl.runs.contents import (
+    Fingerprint,
+    Stored,
+    find_stored,
+    fingerprint,
+    holds_a_run,
+    replacing_run,
+)
 from tf_hrl.runs.folder import RunFolder
-from tf_hrl.runs.stored_config import read_stored, supplied_settings
+from tf_hrl.runs.stored_config import read_stored
 from tf_hrl.serving.evaluation import changed_task, evaluate_graph
 from tf_hrl.serving.export import export_policy
 from tf_hrl.serving.live import LivePolicy
+from tf_hrl.serving.versions import MODEL_FILE, latest_version
 from tf_hrl.training.results import Evaluation
 from tf_hrl.training.snapshot import holding_weights
 
-_LOG = logging.getLogger("tf_hrl")
+_LOG = logging.getLogger(__name__)
 
 
 class Model:
@@ -49,10 +59,12 @@ class Model:
         dataset: Recorded episodes to learn from: an .npz file, or a Minari dataset's folder or id.
     """
 
+    _run: Run | None = None  # None once it is closed
     _training: ModelCallbacks | None = None  # those of the call of `train` that is under way
     _policy: LivePolicy | None = None
+    _policy_has: Arrays | None = None  # the weights that it acts with, if not the present ones
     _last_folder: RunFolder | None = None
-    _is_closed = False
+    _spoilt_by: str | None = None
 
     def __init__(
         self,
@@ -64,22 +76,29 @@ class Model:
     ) -> None:
         if dataset is not None and isinstance(settings, Mapping | None):
             settings = {**(settings or {}), "DatasetParameters.path": dataset}
-        self._build(base_config(config), env, seed, settings)
+        started = time.monotonic()
+        self._open(apply_arguments(base_config(config), env, seed, settings), None, started)
 
     @property
     def env_steps(self) -> int:
         """The steps so far, over all environments. Heatup counts, and evaluation does not."""
-        return self.graph.env_steps
+        return self.run.graph.env_steps if self._run else self._closed_at
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """The lines of training and evaluation metrics so far, as in `metrics.jsonl`."""
-        return list(map(json.loads, self._run.history.lines))
+        return list(map(json.loads, self.run.results.lines if self._run else self._closed_lines))
 
     @property
     def graph(self) -> GraphManager:
         """The built graph manager, whose `levels` hold the agents and their networks."""
-        return self._run.graph
+        return self.run.graph
+
+    @property
+    def run(self) -> Run:
+        if self._run is None:
+            raise UsageError("The model is closed. Make a new one, or load it from its folder.")
+        return self._run
 
     def train(
         self,
@@ -102,8 +121,9 @@ class Model:
         """
         if self._training:
             raise UsageError("The model is training already. Call train again when that returns.")
-        run, end = self._run, self._end_after(steps)
-        hooks = ModelCallbacks(self, run.history, callbacks)
+        self._refuse_if_spoilt()
+        run, end = self.run, self._end_after(steps)
+        hooks = ModelCallbacks(self, run, callbacks)
         with self._working(), ExitStack() as stack:
             folder = None if root_dir is None else RunFolder(root_dir)
             if folder and not stack.enter_context(self._claiming(folder)):
@@ -116,7 +136,6 @@ class Model:
                 self._train(hooks, folder, progress_bar)
             finally:
                 self._training = None
-                run.history.pause()
 
     def stop(self) -> None:
         """Makes `train` return, when called by a callback or by another thread."""
@@ -128,29 +147,38 @@ class Model:
         episodes: int | None = None,
         *,
         seed: int = 0,
-        checkpoint: str | int = "last",
+        checkpoint: str | int | None = None,
         env: Any = None,
         env_kwargs: Mapping[str, Any] | None = None,
     ) -> Evaluation:
         """Plays episodes that training never plays, without noise and without changing the model.
 
         Args:
-            episodes: By default those of the config's mark, or 50.
+            episodes: By default those of the config's pass threshold, or 50.
             seed: Picks the episodes, as `--seed` of the evaluate command does.
             checkpoint: "last" for the present weights, "best" for those of the best evaluation, or
                 the step of a checkpoint in the folder that the model last wrote or came from.
+                By default the config's `train.export`, which is "best".
             env: Another environment with the same spaces.
             env_kwargs: Arguments for making the environment, over those of the config.
         """
         if episodes is None:
             episodes = self.graph.preset_validation_params.episodes
         episodes, seed = check_count("episodes", episodes), check_count("seed", seed, minimum=0)
-        weights, task = self._weights(checkpoint), self._task(env, env_kwargs)
+        (weights, _), task = self._weights(checkpoint), self._task(env, env_kwargs)
         with self._working(seed):
-            return evaluate_graph(self.graph, episodes, seed, weights, task)
+            played = evaluate_graph(self.graph, episodes, seed, weights, task)
+        return played
 
-    def act(self, observation: Any, is_first: Any = False, action_mask: Any = None) -> Any:
-        """The action of the present weights, without noise, for one observation or for a batch.
+    def act(
+        self,
+        observation: Any,
+        is_first: Any = False,
+        action_mask: Any = None,
+        *,
+        checkpoint: str | None = None,
+    ) -> Any:
+        """Chooses an action without noise, for one observation or for a batch.
 
         The model keeps its goals, clocks and memory between calls, as an export does.
 
@@ -158,10 +186,15 @@ class Model:
             observation: As the environment gives it. In a batch every array has one more axis.
             is_first: Whether an episode starts here: one flag, or one for each row.
             action_mask: The environment's mask, if it has one outside the observation.
+            checkpoint: "best" or "last", as for `evaluate`.
         """
-        if self._policy is None:
-            with self._working(seed=0):
-                self._policy = LivePolicy(self.graph.policy)
+        if checkpoint not in (None, "best", "last"):
+            raise UsageError(f'act takes the checkpoint "best" or "last", not {checkpoint!r}.')
+        weights, _ = self._weights(checkpoint)
+        if self._policy is None or weights is not self._policy_has:
+            with self._working(seed=0), holding_weights(self.graph.collector.stack, weights):
+                self._policy = self._policy or LivePolicy(self.graph.policy)
+                self._policy_has = weights
         return self._policy.act(observation, is_first, action_mask)
 
     def save(self, root_dir: str | Path) -> None:
@@ -169,116 +202,139 @@ class Model:
 
         Another run that is in the folder moves into its `replaced/`, so nothing is lost.
         """
-        run, folder = self._run, RunFolder(root_dir)
-        with self._working(seed=0), self._claiming(folder) as is_ours:
-            if not is_ours:
-                _LOG.warning(
-                    "%s held another run, which is now in %s.", root_dir, folder.set_aside()
-                )
-            recorder = run.start_writing(folder)
-            recorder.save_checkpoint()
-            exported = run.export(folder, recorder)
-            run.finish_writing(folder, run.history.finished, exported=exported)
-        self._tell(self.graph.policy.notes)
-        if supplied := ", ".join(supplied_settings(run.plan.used)):
-            self._tell([f"config.gin cannot hold {supplied}, so tf_hrl.load needs that again."])
+        self._refuse_if_spoilt()
+        folder = RunFolder(root_dir)
+        with self._working(seed=0), self._claiming(folder) as is_free:
+            with nullcontext() if is_free else replacing_run(folder):
+                self.run.save(folder)
+            self.run.score_export(folder)
 
     def export(
-        self, policy_dir: str | Path, *, checkpoint: str | int = "last", tflite: bool = False
+        self, policy_dir: str | Path, *, checkpoint: str | int | None = None, tflite: bool = False
     ) -> Path:
         """Writes a SavedModel as the next version in `policy_dir`, and returns that version's path.
 
         Args:
+            policy_dir: A folder of versions, or the model's own run folder.
             checkpoint: As for `evaluate`.
             tflite: Whether to write a TFLite model too.
         """
-        weights = self._weights(checkpoint)
+        (weights, _), versions = self._weights(checkpoint), self._versions_in(RunFolder(policy_dir))
         with self._working(seed=0), holding_weights(self.graph.collector.stack, weights):
-            path = export_policy(self.graph.policy, Path(policy_dir).expanduser(), tflite)
-        self._tell(self.graph.policy.notes)
-        return path
+            for note in self.graph.policy.notes:
+                _LOG.warning(note)
+            return export_policy(self.graph.policy, versions, tflite)
 
     def close(self) -> None:
-        """Closes the environments that the model made, and ends its use."""
-        if not self._is_closed:
-            self._is_closed = True
-            self.graph.close()
+        """Closes the model's environments and frees its memory. Its metrics stay readable."""
+        if self._training:
+            raise UsageError("The model is training. Call stop, and close it when train returns.")
+        if run := self._run:
+            self._closed_at, self._closed_lines = self.env_steps, run.results.lines
+            self._run = self._policy = self._policy_has = None
+            run.graph.close()
 
     def __repr__(self) -> str:
+        if self._run is None:
+            return f"<Model, closed at step {self.env_steps:,}>"
         agents = " over ".join(type(level.agent or level).__name__ for level in self.graph.levels)
-        head = f"<Model of {agents}, seed {self._run.settings.seed}, at step {self.env_steps:,}>"
+        head = f"<Model of {agents}, seed {self.run.settings.seed}, at step {self.env_steps:,}>"
         return "\n".join([head, *summarize(self.graph.collector)])
 
     def __reduce__(self) -> Any:
         raise UsageError("A Model cannot be pickled or copied. Use its save, and tf_hrl.load.")
 
-    def _build(
-        self, config: Config, env: Any, seed: Any, settings: Any, stored: Stored | None = None
+    def _open(
+        self,
+        config: Config,
+        stored: Stored | None,
+        started: float,
+        device: str | None = None,
+        eager: bool = False,
+        workers: Workers | None = None,
     ) -> None:
-        started = time.monotonic()
         check_backend()
         self._isolation = Isolation(config)
-        with self._isolation.entered():
-            notes = apply_arguments(config, env, seed, settings)
-            self._run = run = Run(config, stored)
-            with run.builder.locating_errors(), ExitStack() as on_failure:
-                on_failure.callback(run.graph.close)
-                run.create_graph(started, hide_gpus=False)
-                run.recover_closing_lines()
-                on_failure.pop_all()
-        run.history.pause()
-        run.notes += notes
-        for key in ("exported", "fresh_evaluation"):  # They speak of one folder's policy.
-            run.record.pop(key, None)
-        self._told: set[str] = set()
         self._claimed: set[Path] = set()
-        self._own_folders: dict[Path, Any] = {}
+        self._own_folders: dict[Path, Fingerprint] = {}
+        with self._isolation.entered():
+            resumed = (stored.folder, stored.record) if stored else ()
+            run = Run(RunConfig(config, *resumed), started)
+            with run.config.in_force(), ExitStack() as on_failure:
+                on_failure.callback(run.graph.close)
+                run.build(stored, device, eager, workers)
+                on_failure.pop_all()
+        self._run = run
         if stored:
-            self._remember(stored.folder)
+            self._remember(stored.folder, stored.fingerprint)
 
     def _train(self, hooks: ModelCallbacks, folder: RunFolder | None, progress_bar: bool) -> None:
-        run, graph = self._run, self.graph
-        self._tell([*run.notes, *graph.notes])
+        run, graph = self.run, self.graph
         # Its owner may have stepped it since.
         graph.simulator_was_used |= isinstance(graph.env_params.env, EnvironmentInstance)
-        run.history.reopen()
-        with ExitStack() as stack:
-            others: list[Callback] = []
+        followers: list[Callback] = [run]
+        with run.training(), ExitStack() as stack:
             if folder:
-                dumping = dumping_videos(graph, folder.videos, run.history.best_line)
-                others += stack.enter_context(dumping)
-            recorder = run.start_writing(folder, [hooks]) if folder else None
+                dumping = dumping_videos(graph, folder.videos, run.results.best_line)
+                followers += stack.enter_context(dumping)
+                stack.enter_context(run.recording(folder, hooks.on_saved))
             if progress_bar:
                 bar = Progress(graph.env_steps, run.planned_steps(), graph.step_name)
-                others.append(stack.enter_context(closing(bar)))
+                followers.append(stack.enter_context(closing(bar)))
             interrupts = stack.enter_context(deferring_interrupt(graph.stop))
-            finished = graph.improve([recorder or run.history, *others, hooks], run.max_steps)
-        if folder and recorder:
-            recorder.on_stop()
-            exported = {"exported": run.export(folder, recorder)} if finished else {}
-            run.finish_writing(folder, finished, **exported)
-        self._tell(graph.notes)
+            try:
+                run.is_finished = graph.improve([*followers, hooks], run.max_steps)
+            except NonFiniteError as error:
+                self._spoilt_by = str(error)
+                raise
         if interrupts:
             raise KeyboardInterrupt
 
+    def _refuse_if_spoilt(self) -> None:
+        if self._spoilt_by:
+            raise UsageError(
+                f"The present weights and the replay may hold NaN, since training failed: "
+                f"{self._spoilt_by} Load an earlier checkpoint, or make a new model. The weights "
+                "of the best evaluation, if there was one, can still be evaluated and exported."
+            )
+
     def _end_after(self, steps: int | None) -> int | None:
-        now, asked = self.env_steps, self._run.max_steps or 0
+        now, asked = self.env_steps, self.run.max_steps or 0
         if steps is None:
-            return asked if asked > now else None
+            return self.run.max_steps if asked > now or not self.run.is_finished else None
         # The last call ended with a whole batched step, and what that went over counts here.
         start = asked if 0 <= now - asked < self.graph.collector.total_rows else now
         return start + check_count("steps", steps)
 
-    def _weights(self, checkpoint: str | int) -> Arrays | None:
-        """None for the present ones, which are also the best until there is an evaluation."""
-        if checkpoint in ("last", "best"):
-            return (self._run.history.best_weights or None) if checkpoint == "best" else None
+    def _weights(self, checkpoint: str | int | None) -> tuple[Arrays | None, str]:
+        """The weights, or None for the present ones, and words for which they are."""
+        checkpoint = self.run.settings.export if checkpoint is None else checkpoint
+        _, best_line, best_weights = self.run.results
+        if checkpoint == "best" and best_line:
+            return best_weights, f"the best weights (step {best_line['env_steps']:,})"
+        if checkpoint in ("best", "last"):  # The last are also the best until an evaluation.
+            self._refuse_if_spoilt()
+            return None, "the last weights"
         if self._last_folder is None:
             raise UsageError(
                 f'checkpoint must be "last" or "best", not {checkpoint!r}. A step needs a folder: '
                 "that of load, save or train(root_dir=...)."
             )
-        return Checkpoints(self._last_folder.checkpoints).weights(checkpoint)[0]
+        weights, step = Checkpoints(self._last_folder.checkpoints).weights(checkpoint)
+        return weights, f"the weights of step {step:,}"
+
+    def _versions_in(self, folder: RunFolder) -> Path:
+        """Where an export must go so that `load_policy` on the same path finds it."""
+        if (folder.root / MODEL_FILE).exists():
+            raise UsageError(f"{folder.root} is one version. Export to the folder that holds it.")
+        if not folder.record.exists():
+            return folder.policy if latest_version(folder.policy) else folder.root
+        if not self._owns(folder):
+            raise UsageError(
+                f"{folder.root} holds another run, whose policy this export would pass for. Choose "
+                "another policy_dir."
+            )
+        return folder.policy
 
     def _task(self, env: Any, env_kwargs: Any) -> EnvironmentParameters | None:
         """The environment that `evaluate` is asked for, or None for the graph's own."""
@@ -296,36 +352,47 @@ class Model:
 
     @contextmanager
     def _working(self, seed: int | None = None) -> Iterator[None]:
-        if self._is_closed:
-            raise UsageError("The model is closed. Make a new one, or load it from its folder.")
-        with self._isolation.entered(seed), self._run.builder.locating_errors():
+        with self._isolation.entered(seed), self.run.config.in_force():
             yield
 
     @contextmanager
     def _claiming(self, folder: RunFolder) -> Iterator[bool]:
-        """Locks a folder. Yields whether it is free: new, or as this model read or left it."""
+        """Locks a folder. Yields whether it is free: the model's own, or with nothing to lose."""
         if (root := folder.root.resolve()) in self._claimed:
             raise UsageError(f"train is writing {folder.root} already. Save to another folder.")
-        with folder.claimed() as record:
-            is_ours = not record or self._own_folders.get(root) == folder.fingerprint()
+        with folder.claimed():
+            is_free = self._owns(folder) or not holds_a_run(folder)
             self._claimed.add(root)
-            before = folder.fingerprint()
             try:
-                yield is_ours
+                yield is_free
+                is_free = True  # What it held has been replaced.
             finally:
                 self._claimed.remove(root)
-                if folder.fingerprint() != before:
-                    self._remember(folder)
+                if is_free:
+                    self._remember(folder, fingerprint(folder))
 
-    def _remember(self, folder: RunFolder) -> None:
+    def _owns(self, folder: RunFolder) -> bool:
+        """Whether the model is writing the folder, or it is as the model read or left it."""
+        root = folder.root.resolve()
+        return root in self._claimed or self._own_folders.get(root) == fingerprint(folder)
+
+    def _remember(self, folder: RunFolder, as_it_is: Fingerprint) -> None:
         self._last_folder = RunFolder(folder.root.resolve())
-        self._own_folders[self._last_folder.root] = folder.fingerprint()
+        self._own_folders[self._last_folder.root] = as_it_is
 
-    def _tell(self, notes: Iterable[str]) -> None:
-        for note in notes:
-            if note not in self._told:
-                self._told.add(note)
-                _LOG.warning(note)
+
+def open_model(
+    config: Config,
+    stored: Stored | None,
+    started: float,
+    device: str | None = None,
+    eager: bool = False,
+    workers: Workers | None = None,
+) -> Model:
+    """The model of a config that is read already, going on from what is `stored`."""
+    model = Model.__new__(Model)
+    model._open(config, stored, started, device, eager, workers)
+    return model
 
 
 def load(root_dir: str | Path, env: Any = None, settings: Mapping[str, Any] | None = None) -> Model:
@@ -336,15 +403,8 @@ def load(root_dir: str | Path, env: Any = None, settings: Mapping[str, Any] | No
         env: The environment again, if `config.gin` could not hold it.
         settings: The other values that it could not hold, and any that may change on resuming.
     """
-    folder = RunFolder(root_dir)
-    with in_python_terms():
-        config = read_stored(folder)
-        stored = find_stored(folder, folder.read_record())
+    started, folder = time.monotonic(), RunFolder(root_dir)
+    config, stored = read_stored(folder), find_stored(folder)
     if stored is None:
         raise UsageError(f"{folder.root} has no checkpoint yet. Train the run first.")
-    model = Model.__new__(Model)
-    model._build(config, env, None, settings, stored)
-    model._tell(
-        f"The checkpoint {path} is damaged, and was passed over." for path in stored.damaged
-    )
-    return model
+    return open_model(apply_arguments(config, env, None, settings), stored, started)

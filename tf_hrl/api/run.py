@@ -1,104 +1,114 @@
-"""The steps of a run, which the train command and `Model` share. Nothing here prints."""
+"""A run: its graph, what it has to show so far, and the writing of that into a folder."""
 
 import contextlib
 import dataclasses
 import json
-import shutil
-from collections.abc import Sequence
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
 
-from tf_hrl.config.building import Builder
-from tf_hrl.config.resolving import Plan
-from tf_hrl.config.statements import Binding, Config, Location
 from tf_hrl.core import process
 from tf_hrl.core.errors import UsageError
-from tf_hrl.graph import Callback, TaskParameters
+from tf_hrl.graph import Callback, PresetValidationParameters, TaskParameters
 from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.parallel.workers import Workers
 from tf_hrl.runs.checkpoints import (
+    Arrays,
     Checkpoint,
     Checkpoints,
     DamagedCheckpointError,
     read_checkpoint,
 )
-from tf_hrl.runs.defaults import implicit_filters
-from tf_hrl.runs.folder import FORMAT_VERSION, RunFolder
-from tf_hrl.runs.history import History
+from tf_hrl.runs.configured import RunConfig
+from tf_hrl.runs.contents import Stored
+from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.loading import migrated_weights, restore
-from tf_hrl.runs.metrics import read_metrics
-from tf_hrl.runs.recorder import RunRecorder
-from tf_hrl.runs.resuming import Resumption, origins, preset_names
-from tf_hrl.runs.settings import TrainSettings
-from tf_hrl.runs.sources import keep_copies, prefer_copies, with_absolute_sources
-from tf_hrl.runs.stored_config import (
-    bounds_as_bindings,
-    config_text,
-    format_of,
-    plan_run,
-    plan_stored,
-    write_stored,
-)
+from tf_hrl.runs.metrics import Line, MetricsLog, read_metrics, to_json
+from tf_hrl.runs.tensorboard import TensorBoardLog
 from tf_hrl.serving.export import export_policy
-from tf_hrl.serving.versions import latest_version
+from tf_hrl.training.evaluation import fresh_seed
+from tf_hrl.training.results import standard_error
 from tf_hrl.training.snapshot import holding_weights
 
+_LOG = logging.getLogger(__name__)
 _SAME_BITS_NEED = ("device", "eager", "threads", "workers", "processor", "versions")
+_STANDARD_ERRORS = 3
+_FEWEST_EPISODES = 5  # from which a spread is trusted
+_SHARE_OF_RUN = 0.02
+_LONGEST_GAP_SECONDS = 600
+_SHARE_OF_TIME = 0.02
 
 
-class Stored(NamedTuple):
-    """What a folder holds to go on from."""
+class Results(NamedTuple):
+    """The lines of metrics as JSON, and the best evaluation among them with its weights."""
 
-    folder: RunFolder
-    record: dict[str, Any]
-    checkpoint: Checkpoint
-    damaged: list[Path]  # newer checkpoints that cannot be read
-
-
-def find_stored(folder: RunFolder, record: dict[str, Any]) -> Stored | None:
-    """The folder's last whole checkpoint, or None if it never had one."""
-    checkpoint, damaged = Checkpoints(folder.checkpoints).last_whole()
-    if checkpoint is None and (damaged or latest_version(folder.policy)):
-        problem = "damaged" if damaged else "gone"
-        raise UsageError(
-            f"The checkpoints in {folder.checkpoints} are all {problem}, so the run cannot go on. "
-            f"To start afresh, choose another --root_dir or delete {folder.root}."
-        )
-    return Stored(folder, record, checkpoint, damaged) if checkpoint else None
+    lines: list[str]
+    best_line: Line | None
+    best_weights: Arrays
 
 
-class Run:
-    """A config's graph and its history. Only the methods that take a folder write anything.
+class Run(Callback):
+    """Follows a graph as it trains. Only the methods that take a folder write anything.
+
+    Args:
+        started: The `time.monotonic()` from which this process's wall time counts.
 
     Attributes:
-        max_steps: Where `improve` ends, or None for the end of the schedule.
-        notes: What the user should be told, besides the graph's own notes.
+        max_steps: Where training ends, or None for the end of the schedule.
+        is_finished: Whether training has got there, closing lines included.
     """
 
-    history: History
-
-    def __init__(self, config: Config, stored: Stored | None = None):
-        self.stored, self.record = stored, dict(stored.record) if stored else {}
-        self.plan: Plan = with_absolute_sources(plan_run(config))
-        self.notes: list[str] = []
-        if (version := self.record.get("format_version", format_of(config))) < FORMAT_VERSION:
-            self.notes.append(
-                f"The config is that of a run in format {version}, so it keeps the behaviour "
-                "of that version. The new config.gin says which settings do that."
-            )
-        if stored:
-            own = with_absolute_sources(plan_stored(stored.folder, beside=self.plan))
-            resumption = Resumption(own, self.plan, self.record, preset_names(config))
-            self.notes += resumption.check(stored.folder)
-            self.plan, self._origins = resumption.plan(), resumption.origins()
-        else:
-            self._origins = origins(config, self.plan)
-        prefer_copies(self.plan, stored.folder if stored else None)
-        self.builder = Builder(self.plan)
-        self.settings: TrainSettings = self.builder.build(self.plan.root)
+    def __init__(self, config: RunConfig, started: float):
+        self.config, self.settings = config, config.settings
         self.graph, self.max_steps = self.settings.graph_manager, self.settings.max_steps
+        self.record: dict[str, Any] = {}
+        self.results, self.is_finished = Results([], None, {}), False
+        # Closing lines belong in no checkpoint, since further training takes them back.
+        self._before_closing: Results | None = None
+        self._may_be_unranked = False
+        self._origin, self._paused_at = started, 0.0
+        self._seconds: dict[str, float] = {}
+        self._logs: list[MetricsLog | TensorBoardLog] = []
+        self._save: Callable[[], object] | None = None
+        self._saved_steps, self._saved_at, self._last_cost = 0, 0.0, 0.0
+
+    def build(
+        self, stored: Stored | None, device: str | None, eager: bool, workers: Workers | None
+    ) -> None:
+        """Builds the graph, and restores what is `stored`."""
+        if self.settings.workers != (workers.count if workers else 1):
+            raise UsageError("Only the train command starts processes. Leave out train.workers.")
+        task = self.settings.task(device, eager)
+        if task.device == "auto" and stored and "cpu" in stored.record.get("device", "").lower():
+            task = dataclasses.replace(task, device="cpu")
+        if workers:  # They need not see the folder, and a resumed run's config is in there.
+            with workers.ordering("config", self.config.text() if stored else None):
+                pass
+        create_seeded_graph(self.graph, task, workers)
+        self.record = {
+            "seed": self.settings.seed,
+            "device": self.graph.device,
+            "eager": task.eager,
+            "threads": process.threads_in_force(),
+            "workers": self.settings.workers,
+            "processor": process.processor(),
+            "versions": process.library_versions(),
+        }
+        if stored:
+            self._restore(stored)
+        self._paused_at = time.monotonic()
+
+    def go_on_from(self, checkpoint: Checkpoint) -> None:
+        """Takes over a checkpoint's results and times."""
+        lines = list(checkpoint.metrics)
+        self.results = Results(lines, checkpoint.best_line, checkpoint.best_weights)
+        self._origin -= checkpoint.wall_seconds
+        self._seconds, self._may_be_unranked = dict(checkpoint.seconds), True
 
     def budget(self) -> dict[str, Any]:
         """What decides where the run ends."""
@@ -109,108 +119,101 @@ class Run:
     def planned_steps(self) -> int | None:
         return self.graph.planned_steps(self.max_steps)
 
-    def was_finished(self) -> bool:
-        """Whether the stored run got to its end, and has not moved since."""
-        if not (self.stored and self.stored.checkpoint.finished and self.record.get("finished")):
-            return False
-        return self.record["env_steps"] == self.stored.checkpoint.env_steps
+    @property
+    def wall_seconds(self) -> float:
+        return round((self._paused_at or time.monotonic()) - self._origin, 3)
 
-    def create_graph(
-        self,
-        started: float,
-        device: str | None = None,
-        eager: bool = False,
-        workers: Workers | None = None,
-        hide_gpus: bool = True,
-    ) -> None:
-        """Builds and restores. `started` is the `time.monotonic()` from which wall time counts."""
-        if self.settings.workers != (workers.count if workers else 1):
-            raise UsageError(
-                f"train.workers is {self.settings.workers}, and only the train command starts "
-                "workers. Use it, or leave the setting out. To use such a run's weights from "
-                "Python, call tf_hrl.runs.load_run or tf_hrl.serving.load_policy."
-            )
-        task = self.settings.task(device, eager)
-        if task.device == "auto" and "cpu" in self.record.get("device", "").lower():
-            task = dataclasses.replace(task, device="cpu")
-        if workers:  # They need not see the folder, and a resumed run's config is in there.
-            with workers.ordering("config", config_text(self.plan, []) if self.stored else None):
-                pass
-        create_seeded_graph(self.graph, task, workers, hide_gpus)
-        self.machine = {
-            "device": self.graph.device,
-            "eager": task.eager,
-            "threads": process.threads_in_force(),
-            "workers": self.settings.workers,
-            "processor": process.processor(),
-            "versions": process.library_versions(),
+    @property
+    def seconds(self) -> dict[str, float]:
+        """Where the time went, over every process that took part in the run."""
+        spent = self._seconds, self.graph.seconds
+        return {
+            key: round(sum(part.get(key, 0) for part in spent), 3) for key in spent[0] | spent[1]
         }
-        restored = self._restore(self.stored) if self.stored else None
-        self.history = History(self.graph, restored, started, self.settings.confirm_best)
 
-    def recover_closing_lines(self) -> None:
-        """Adds to the history what a finished run wrote after its last checkpoint."""
-        if not (self.stored and self.was_finished()):
-            return
-        folder, history = self.stored.folder, self.history
-        history.on_finish(self.graph)
-        # The checkpoint is enough to go on from, so the loss of these files must not stop that.
-        with contextlib.suppress(DamagedCheckpointError, OSError, ValueError):
-            final = read_checkpoint(Checkpoints(folder.checkpoints).weights_path, with_state=False)
-            history.lines += map(json.dumps, read_metrics(folder.metrics)[len(history.lines) :])
-            history.best_weights = migrated_weights(self.graph, final.best_weights)
-            history.best_line = final.best_line
+    @contextlib.contextmanager
+    def training(self) -> Iterator[None]:
+        """Runs the wall clock, and takes the closing lines back to make way for more training."""
+        if self._paused_at:
+            self._origin, self._paused_at = self._origin + time.monotonic() - self._paused_at, 0.0
+        self.results = self._before_closing or self.results
+        self._before_closing, self.is_finished = None, False
+        try:
+            if self._may_be_unranked and self.results.lines:
+                last, self._may_be_unranked = json.loads(self.results.lines[-1]), False
+                if last["env_steps"] == self.graph.env_steps and last != self.results.best_line:
+                    self._rank(last)
+            yield
+        finally:
+            self._paused_at = time.monotonic()
 
-    def start_writing(self, folder: RunFolder, listeners: Sequence[Callback] = ()) -> RunRecorder:
-        """Writes the record, the config and the metrics so far into a claimed folder."""
-        registry = self.plan.registry
-        bounds = bounds_as_bindings(self.graph, self.builder, registry)
-        self.record |= {
-            "seed": self.settings.seed,
-            **self.machine,
-            **self._origins,
-            "estimated": self.record.get("estimated", [binding.target for binding in bounds]),
-            "auto": self.graph.auto_settings(),
-            "budget": self.budget(),
-            "finished": False,
-        }
-        if not folder.record.exists():  # It is what marks the folder as a run.
-            folder.write_record(self.record)
-        if not self.graph.env_steps:
-            shutil.rmtree(folder.checkpoints, ignore_errors=True)
-        keep_copies(self.plan, folder)
-        added = [*bounds, *implicit_filters(self.graph, self.builder, registry)]
-        if self.max_steps != self.settings.max_steps:
-            added.append(Binding("", "train", "max_steps", self.max_steps, Location("Model.train")))
-        write_stored(folder, self.plan, added)
-        # Only now, when the config spells out an older run's behaviour, may its version rise.
-        folder.write_record(self.record)
-        if self.stored and self.stored.folder.root.resolve() == folder.root.resolve():
-            for path in filter(Path.exists, self.stored.damaged):
-                path.replace(path.with_suffix(".damaged"))
-            self.stored.damaged.clear()
-        planned = self.planned_steps()
-        return RunRecorder(
-            folder, self.graph, planned_steps=planned, history=self.history, listeners=listeners
+    @contextlib.contextmanager
+    def recording(self, folder: RunFolder, on_saved: Callable[[Path], object]) -> Iterator[None]:
+        """Writes metrics and checkpoints meanwhile, and at the end the export if there is one."""
+        self._logs = self._start_writing(folder)
+        self._save = lambda: on_saved(self._save_checkpoint(folder))
+        self._saved_steps, self._saved_at = self.graph.env_steps, time.monotonic()
+        try:
+            yield
+            if self.graph.env_steps and not self._before_closing:  # It was stopped.
+                self._save()
+        finally:
+            self._logs, self._save = [], None
+        self._finish_writing(folder, self._export(folder) if self.is_finished else {})
+        if self.is_finished:
+            self.score_export(folder)
+
+    def save(self, folder: RunFolder) -> None:
+        """Writes the whole run into a claimed folder, with an export."""
+        self._start_writing(folder)
+        self._save_checkpoint(folder)
+        self._finish_writing(folder, self._export(folder))
+
+    def score_export(self, folder: RunFolder) -> None:
+        """Records what the best weights score afresh. The evaluation that chose them flatters."""
+        if self.settings.export == "best" and self.results.best_line:
+            length = self.graph.schedule_params.evaluation_steps
+            if played := self.graph.play(length, fresh_seed(), self.results.best_weights):
+                fresh = {"fresh_evaluation": to_json(played.metrics)}
+                self._finish_writing(folder, folder.read_record() | fresh)
+
+    def on_metrics(self, graph: GraphManager, line: Line) -> None:
+        line = to_json(line) | {"wall_seconds": self.wall_seconds}
+        self.results.lines.append(json.dumps(line, allow_nan=False))
+        self._rank(line)
+        for log in self._logs:
+            log.append(line)
+
+    def on_progress(self, graph: GraphManager) -> None:
+        if self._save and (steps := graph.env_steps - self._saved_steps):
+            share = steps / max(self.planned_steps() or 1, graph.env_steps)
+            start = time.monotonic()
+            if checkpoint_is_due(share, start - self._saved_at, self._last_cost):
+                self._save()
+                self._saved_steps, self._saved_at = graph.env_steps, time.monotonic()
+                self._last_cost = self._saved_at - start
+
+    def on_finish(self, graph: GraphManager) -> None:
+        self._before_closing = self.results._replace(lines=list(self.results.lines))
+        if self._save:
+            self._save()
+
+    def checkpoint(self, with_state: bool = True) -> Checkpoint:
+        """All that the run goes on from, or else its weights with the closing evaluation."""
+        results = (with_state and self._before_closing) or self.results
+        return Checkpoint(
+            env_steps=self.graph.env_steps,
+            state=self.graph.get_state() if with_state else {},
+            weights=self.graph.get_weights(),
+            best_weights=results.best_weights,
+            best_line=results.best_line,
+            metrics=results.lines,
+            wall_seconds=self.wall_seconds,
+            seconds=self.seconds,
+            finished=self._before_closing is not None,
         )
 
-    def export(self, folder: RunFolder, recorder: RunRecorder) -> dict[str, int]:
-        """Exports the weights that `train.export` names. Returns the version and their step."""
-        with self.history.timing("export"):
-            recorder.save_final_weights()
-            weights, env_steps = Checkpoints(folder.checkpoints).weights(self.settings.export)
-            with holding_weights(self.graph.collector.stack, weights):
-                path = export_policy(self.graph.policy, folder.policy)
-        return {"version": int(path.name), "env_steps": env_steps}
-
-    def finish_writing(self, folder: RunFolder, finished: bool, **more: Any) -> None:
-        """Says in the record how far the run got."""
-        history = self.history
-        times = {"wall_seconds": history.wall_seconds, "seconds": history.seconds}
-        end = {"finished": finished, "env_steps": self.graph.env_steps}
-        folder.write_record(self.record | more | end | times)
-
-    def _restore(self, stored: Stored) -> Checkpoint:
+    def _restore(self, stored: Stored) -> None:
         try:
             restored, notes = restore(self.graph, stored.checkpoint)
         except UsageError as error:
@@ -218,22 +221,118 @@ class Run:
                 raise
             raise UsageError(
                 f"The checkpoint in {stored.folder.root} does not fit the code that it is run "
-                f"with. {error} Undo the change to that code, or give another --root_dir."
+                f"with. {error} Undo the change to that code, or give another root_dir."
             ) from None
-        self.stored = stored._replace(checkpoint=restored)  # which frees the copy of the replay
-        self.notes += [
-            f"The result cannot be bit-identical to an unbroken run's: {name} was "
-            f"{self.record.get(name)} and is now {self.machine[name]}."
-            for name in _SAME_BITS_NEED
-            if self.record.get(name) != self.machine[name]
-        ]
-        self.notes += notes
-        return restored
+        for note in notes:
+            _LOG.warning(note)
+        for name in _SAME_BITS_NEED:
+            if (then := stored.record.get(name)) != (now := self.record[name]):
+                _LOG.warning(
+                    f"The result cannot be bit-identical to an unbroken run's: {name} was {then} "
+                    f"and is now {now}."
+                )
+        of_one_folder = ("exported", "fresh_evaluation")
+        self.record = {
+            k: x for k, x in stored.record.items() if k not in of_one_folder
+        } | self.record
+        self.go_on_from(restored)
+        if stored.is_finished:
+            self._recover_closing_lines(stored.folder)
+
+    def _recover_closing_lines(self, folder: RunFolder) -> None:
+        """Adds what a finished run wrote after its last checkpoint."""
+        self.on_finish(self.graph)
+        # The checkpoint is enough to go on from, so the loss of these files must not stop that.
+        with contextlib.suppress(DamagedCheckpointError, OSError, ValueError):
+            final = read_checkpoint(Checkpoints(folder.checkpoints).weights_path, with_state=False)
+            lines = self.results.lines
+            lines += map(json.dumps, read_metrics(folder.metrics)[len(lines) :])
+            best_weights = migrated_weights(self.graph, final.best_weights)
+            self.results = Results(lines, final.best_line, best_weights)
+        self.is_finished = True
+
+    def _start_writing(self, folder: RunFolder) -> list[MetricsLog | TensorBoardLog]:
+        """Writes the record, the config and the metrics so far."""
+        self.record |= self.config.record()
+        self.record |= {"auto": self.graph.auto_settings(), "budget": self.budget()}
+        self.record["finished"] = False
+        if not folder.record.exists():  # It is what marks the folder as a run.
+            folder.write_record(self.record)
+        self.config.write(folder, self.max_steps)
+        # Only now, when the config spells out an older run's behaviour, may its version rise.
+        folder.write_record(self.record)
+        Checkpoints(folder.checkpoints).set_aside_after(self.graph.env_steps)
+        metrics = MetricsLog(folder.metrics, self.results.lines)
+        if not self.graph.vis_params.tensorboard:
+            return [metrics]
+        lines = map(json.loads, self.results.lines)
+        return [metrics, TensorBoardLog(folder.tensorboard, lines, time.time() - self.wall_seconds)]
+
+    def _save_checkpoint(self, folder: RunFolder) -> Path:
+        with self._timing("checkpoint"):
+            return Checkpoints(folder.checkpoints).save(self.checkpoint())
+
+    def _export(self, folder: RunFolder) -> dict[str, Any]:
+        """Exports the weights that `train.export` names. Returns what the record says of that."""
+        with self._timing("export"):
+            checkpoints = Checkpoints(folder.checkpoints)
+            checkpoints.save_weights(self.checkpoint(with_state=False))
+            weights, env_steps = checkpoints.weights(self.settings.export)
+            with holding_weights(self.graph.collector.stack, weights):
+                version = int(export_policy(self.graph.policy, folder.policy).name)
+        for note in self.graph.policy.notes:
+            _LOG.warning(note)
+        return {"exported": {"version": version, "env_steps": env_steps}, "fresh_evaluation": None}
+
+    def _finish_writing(self, folder: RunFolder, more: dict[str, Any]) -> None:
+        """Says in the record how far the run got."""
+        end = {"finished": self.is_finished, "env_steps": self.graph.env_steps}
+        times = {"wall_seconds": self.wall_seconds, "seconds": self.seconds}
+        folder.write_record(self.record | more | end | times)
+
+    def _rank(self, line: Line) -> None:
+        """Makes the present weights the best, if their evaluation `line` is at least as good.
+
+        Where luck may decide, the best weights so far play the same episodes.
+        """
+        if line["phase"] != "eval":
+            return
+        graph, (lines, rival, best_weights) = self.graph, self.results
+        threshold = graph.preset_validation_params
+        if rival and not _is_beyond_luck(line, rival, threshold):
+            played = graph.play(graph.schedule_params.evaluation_steps, weights=best_weights)
+            if played is None:  # Stopped. The weights stay as they are until training goes on.
+                self._may_be_unranked = True
+                return
+            rival = to_json(played.metrics)
+        if not rival or threshold.score(line) >= threshold.score(rival):
+            self.results = Results(lines, line, graph.get_weights())
+
+    @contextlib.contextmanager
+    def _timing(self, activity: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self._seconds[activity] = self._seconds.get(activity, 0) + time.monotonic() - start
 
 
-def create_seeded_graph(
-    graph: GraphManager, task: TaskParameters, workers: Workers | None, hide_gpus: bool = True
-) -> None:
+def create_seeded_graph(graph: GraphManager, task: TaskParameters, workers: Workers | None) -> None:
     """Also seeds `random` and NumPy, which environments may draw from."""
-    graph.create_graph(task, workers, hide_gpus=hide_gpus)
+    graph.create_graph(task, workers)
     keras.utils.set_random_seed(task.seed % 2**32)
+
+
+def checkpoint_is_due(share_of_run: float, seconds: float, last_cost: float) -> bool:
+    """Given the share of the run and the seconds since the last checkpoint, and what that took."""
+    worth_saving = share_of_run >= _SHARE_OF_RUN or seconds >= _LONGEST_GAP_SECONDS
+    return worth_saving and last_cost <= _SHARE_OF_TIME * seconds
+
+
+def _is_beyond_luck(line: Line, other: Line, threshold: PresetValidationParameters) -> bool:
+    """Whether the return decides between two evaluations, by more than their episodes explain."""
+    errors = [standard_error(each) for each in (line, other)]
+    if None in errors or line["episodes"] < _FEWEST_EPISODES:
+        return False
+    if threshold.metric != "return_mean" and threshold.value(line) != threshold.value(other):
+        return False
+    gap = abs(line["return_mean"] - other["return_mean"])
+    return gap >= _STANDARD_ERRORS * math.hypot(*filter(None, errors))

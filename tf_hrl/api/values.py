@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import itertools
+import logging
 import os
 import re
 import sys
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tf_hrl.api.instances import EnvironmentInstance, as_env
+from tf_hrl.api.isolation import Isolation
 from tf_hrl.config.presets import presets
 from tf_hrl.config.reading import read_config, replace_environment
 from tf_hrl.config.registry import Registry
@@ -33,7 +35,9 @@ from tf_hrl.core.process import use_threads
 from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.runs.defaults import as_gin_value
 from tf_hrl.runs.folder import RunFolder
+from tf_hrl.xla.cache import keep_programs
 
+_LOG = logging.getLogger(__name__)
 _NAME = r"[^\W\d]\w*"
 _TARGET = re.compile(rf"(?:{_NAME}/)*{_NAME}(?:\.{_NAME})*")
 _REFERENCE = re.compile(rf"@({_TARGET.pattern})(\(\))?")
@@ -57,37 +61,47 @@ def base_config(source: Any) -> Config:
     return read_config(files)
 
 
-def apply_arguments(config: Config, env: Any, seed: Any, settings: Any) -> list[str]:
-    """Binds `settings`, and over them `env` and `seed`. Returns what to tell the user."""
+def apply_arguments(config: Config, env: Any, seed: Any, settings: Any) -> Config:
+    """Binds `settings` in `config`, and over them `env` and `seed`."""
     if not isinstance(settings, Mapping | None):
         raise UsageError(
             f'settings must be a dict such as {{"TD3Agent.discount": 0.9}}, not {settings!r:.100}.'
         )
     settings = dict(settings or {})
     # Threads are the whole process's, so only on request, and before a module starts TensorFlow.
-    if "train.threads" in settings:
-        use_threads(check_count("train.threads", settings["train.threads"]))
+    threads = (
+        check_count("train.threads", settings["train.threads"])
+        if "train.threads" in settings
+        else 0
+    )
+    keep_programs(threads or os.environ.get("TF_NUM_INTRAOP_THREADS"))
+    if threads:
+        use_threads(threads)
+    with Isolation(config).entered():
+        _bind_arguments(config, env, seed, settings)
+    return config
+
+
+def _bind_arguments(config: Config, env: Any, seed: Any, settings: dict[str, Any]) -> None:
     writer = _Writer(config)
     in_settings = settings.pop(_ENV, None)
     for key, value in settings.items():
         writer.bind(key, value)
-    notes = []
     if (env := in_settings if env is None else env) is not None:
-        notes = _apply_env(config, writer, as_env(env), settings)
+        _apply_env(config, writer, as_env(env), settings)
     if seed is not None or config.value("train.seed") is None:
         config.override(
             "train.seed", writer.write(0 if seed is None else seed, "seed"), f"seed={seed!r}"
         )
     writer.note_script_folder()
-    return notes
 
 
-def _apply_env(config: Config, writer: "_Writer", env: Any, settings: dict[str, Any]) -> list[str]:
+def _apply_env(config: Config, writer: "_Writer", env: Any, settings: dict[str, Any]) -> None:
     if isinstance(config.value("train.graph_manager"), Supplied):
         raise UsageError("A graph manager has its own env_params. Set env there, and not here.")
-    origin, notes = f"env={env!r}", []
+    origin = f"env={env!r}"
     if dropped := replace_environment(config, writer.write(env, "env"), origin):
-        notes.append(f"env leaves out what the preset sets for its own task: {', '.join(dropped)}.")
+        _LOG.warning(f"env leaves out what the preset sets for its own task: {', '.join(dropped)}.")
     if isinstance(env, EnvironmentInstance):
         for name, value in env.parameters.items():
             setting = f"EnvironmentParameters.{name}"
@@ -97,12 +111,11 @@ def _apply_env(config: Config, writer: "_Writer", env: Any, settings: dict[str, 
                     f"{settings[setting]!r}. Give a function that makes a new one on each call."
                 )
             if name == "num_envs" and config.value(setting, 1) != 1:
-                notes.append(
+                _LOG.warning(
                     f"env is an instance, so training has one environment in place of the config's "
                     f"{config.value(setting)}. A function that makes one would allow more."
                 )
             config.override(setting, value, origin)
-    return notes
 
 
 class _Writer:

@@ -4,12 +4,14 @@ import argparse
 import contextlib
 import errno
 import importlib
+import re
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
 
 import tf_hrl
+from tf_hrl.cli.train import FLAG_SETTINGS
 from tf_hrl.core.errors import UsageError, UserEnvironmentError, showing_notes
 from tf_hrl.core.process import quiet_tensorflow
 from tf_hrl.core.signals import exit_status, exiting_on_sigterm
@@ -37,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UsageError as error:
         if isinstance(error, UserEnvironmentError) and error.__cause__:
             traceback.print_exception(error.__cause__)
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {error}{_flags_for(str(error), args)}", file=sys.stderr)
         return 2
     except OSError as error:
         if not error.filename or error.errno not in _DISK_ERRORS:
@@ -51,6 +53,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return exit_status(signal.SIGINT)
+
+
+def _flags_for(message: str, args: argparse.Namespace) -> str:
+    """Names the flags that set what a refusal speaks of, since the library knows only settings."""
+    return "".join(
+        f" (--{flag} sets {setting}.)"
+        for flag, setting in FLAG_SETTINGS.items()
+        if flag in args and f"--{flag}" not in message
+        if re.search(rf"\b{re.escape(setting)}\b(?! = )", message)
+    )
 
 
 def _printing_notes(command: str) -> contextlib.AbstractContextManager[None]:

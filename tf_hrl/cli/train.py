@@ -18,11 +18,14 @@ from tf_hrl.parallel.launcher import local_workers
 if TYPE_CHECKING:
     from tf_hrl.config.statements import Config
 
-_FLAG_SETTINGS = {
+FLAG_SETTINGS = {
     "seed": "train.seed",
     "max_steps": "train.max_steps",
     "num_envs": "EnvironmentParameters.num_envs",
     "dataset": "DatasetParameters.path",
+    "env": "EnvironmentParameters.env",
+    "device": "TaskParameters.device",
+    "workers": "train.workers",
 }
 
 
@@ -96,15 +99,13 @@ def run(args: argparse.Namespace) -> int:
 def read_arguments(args: argparse.Namespace) -> "Config":
     """The files, then `--gin_param`, then the flags, each overriding what came before."""
     from tf_hrl.config.reading import read_config, replace_environment
-    from tf_hrl.config.spelling import refuse_misspellings
 
     config = read_config(args.gin_file or [_config_to_resume(args.root_dir)], args.gin_param)
-    refuse_misspellings(config)
     if args.env and (dropped := replace_environment(config, args.env)):
         print(f"--env leaves out what the preset sets for its own task: {', '.join(dropped)}.")
-    for flag, setting in _FLAG_SETTINGS.items():
+    for flag in ("seed", "max_steps", "num_envs", "dataset"):
         if (value := getattr(args, flag, None)) is not None:
-            config.override(setting, value, f"--{flag} {value}")
+            config.override(FLAG_SETTINGS[flag], value, f"--{flag} {value}")
     if config.value("train.seed") is None:
         config.override("train.seed", 0, "the default --seed")
     return config

@@ -7,6 +7,7 @@ import logging
 import os
 import platform
 import re
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -107,7 +108,12 @@ def library_versions() -> dict[str, str]:
 
 def processor() -> str:
     """The processor's model name."""
-    return _cpuinfo("model name") or platform.processor() or platform.machine()
+    return (
+        _cpuinfo("model name")
+        or _sysctl("machdep.cpu.brand_string")
+        or platform.processor()
+        or platform.machine()
+    )
 
 
 def processor_features() -> str:
@@ -121,3 +127,11 @@ def _cpuinfo(*fields: str) -> str:
             if line.startswith(fields):
                 return line.partition(":")[2].strip()
     return ""
+
+
+def _sysctl(name: str) -> str:
+    if platform.system() != "Darwin":
+        return ""
+    return subprocess.run(
+        ["/usr/sbin/sysctl", "-n", name], capture_output=True, text=True
+    ).stdout.strip()

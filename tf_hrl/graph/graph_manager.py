@@ -1,5 +1,6 @@
 """Runs a stack of levels through Coach's phases."""
 
+import logging
 import math
 import time
 from collections import defaultdict
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import keras
 import numpy as np
@@ -59,6 +60,7 @@ from tf_hrl.training.snapshot import (
 )
 from tf_hrl.xla.scheduling import schedule_for_one_thread
 
+_LOG = logging.getLogger(__name__)
 Line = dict[str, Any]
 
 
@@ -111,15 +113,10 @@ class GraphManager:
         self,
         task_parameters: TaskParameters | None = None,
         workers: Workers | None = None,
-        *,
-        hide_gpus: bool = True,
     ) -> Self:
-        """Makes the environments and the levels, and refuses whatever does not fit.
-
-        On the device 'cpu' it hides the GPUs from the whole process, unless `hide_gpus` is False.
-        """
+        """Makes the environments and the levels, and refuses whatever does not fit."""
         self.task_parameters = task = task_parameters or TaskParameters()
-        self.device = choose_device(task.device, hide_gpus)
+        self.device = choose_device(task.device)
         schedule_for_one_thread()
         with self._doing("build"), keeping_generators():
             dataset, wanted = self.dataset_params, self.env_params
@@ -137,10 +134,10 @@ class GraphManager:
             kind = OfflineCollector if dataset.offline else Collector
             self._collector = self._parallel or kind(stack, wanted, task.seed, task.eager)
             self._place, self._compiled, self._evaluators = _SchedulePosition(), False, {}
-            self.notes = [*env.notes, *(note for level in self.levels for note in level.notes)]
+            self._note([x for each in (env, *self.levels) for x in getattr(each, "notes", ())])
             self._digest = recorded.digest_of(episodes)
             if episodes and self._collector.recorders:
-                self.notes += add_recorded(self._collector, episodes, dataset, task.seed)
+                self._note(cast(Any, add_recorded)(self._collector, episodes, dataset, task.seed))
             if self.schedule_params.evaluation_steps.num_steps and (
                 not workers or workers.is_chief
             ):
@@ -274,7 +271,7 @@ class GraphManager:
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         """The inverse of `get_weights`."""
-        self.notes += restore_weights(self.collector.stack, weights)
+        self._note(cast(Any, restore_weights)(self.collector.stack, weights))
         if self._parallel:
             self._parallel.hand_out_weights()
 
@@ -293,9 +290,11 @@ class GraphManager:
         )
         with self._doing("build"):
             started = bool(place.started)
-            notes = restore_snapshot(collector, state, started)
+            notes = cast(Any, restore_snapshot)(collector, state, started) or []
             self._place = place
-            return notes + (self._parallel.restore_others(started, state) if self._parallel else [])
+            if self._parallel:
+                notes += cast(Any, self._parallel).restore_others(started, state) or []
+            return notes
 
     def close(self) -> None:
         """Frees the environments."""
@@ -381,7 +380,9 @@ class GraphManager:
                 self.collector.start(heatup)
                 self._place.started = 1
             elif self.simulator_was_used:
-                self._note(replay_episodes(self.collector, self.collector.env.get_record()))
+                self._note(
+                    cast(Any, replay_episodes)(self.collector, self.collector.env.get_record())
+                )
             self.simulator_was_used = False
             if not self._compiled:
                 self.collector.run(end, heatup, 0)
@@ -406,7 +407,7 @@ class GraphManager:
             evaluator = Evaluator(player, self.env_params, length, eager, like=self.collector.env)
             self._evaluators[length], env = evaluator, evaluator.env
             self.check_fits(env, "EnvironmentParameters.eval_kwargs")
-            notes = list(env.notes)
+            notes = list(getattr(env, "notes", ()))
             # A limit inside wrappers has a cap too, in case they overrule it.
             if evaluator.cap is not None and (env.max_frames or math.inf) > evaluator.cap:
                 notes.append(
@@ -435,8 +436,10 @@ class GraphManager:
     def _evaluation_line(self, played: Evaluation | None) -> Line | None:
         return {"phase": "eval", "env_steps": self.env_steps} | played.metrics if played else None
 
-    def _note(self, notes: list[str]) -> None:
-        self.notes += [note for note in notes if note not in self.notes]
+    def _note(self, notes: Any) -> None:
+        for note in notes or ():
+            self.notes += [note] * (note not in self.notes)
+            _LOG.warning(note)
 
     def _report(self, line: Line) -> None:
         for callback in self._callbacks:

@@ -1,8 +1,11 @@
 """Checkpoints on disk: zip files of NumPy arrays and one JSON header, each with a CRC-32."""
 
+import contextlib
 import dataclasses
+import itertools
 import json
 import re
+import shutil
 import zipfile
 import zlib
 from collections.abc import Collection
@@ -126,6 +129,11 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
         return np.memmap(file, dtype, "c", start + member.tell(), shape, "F" if is_fortran else "C")
 
 
+def _unused(path: Path) -> Path:
+    numbered = (path.with_name(f"{path.name}{number or ''}") for number in itertools.count())
+    return next(each for each in numbered if not each.exists())
+
+
 class Checkpoints:
     """A run's `checkpoints/`: the last few checkpoints, and its latest weights without a state."""
 
@@ -135,15 +143,36 @@ class Checkpoints:
 
     def paths(self) -> dict[int, Path]:
         """The checkpoints by their step, newest first."""
-        matches = (re.fullmatch(r"step_(\d+)\.npz", path.name) for path in self.folder.glob("*"))
+        matches = (
+            re.fullmatch(r"step_(\d{12,})\.npz", path.name) for path in self.folder.glob("*")
+        )
         steps = {int(match[1]): self.folder / match[0] for match in matches if match}
         return dict(sorted(steps.items(), reverse=True))
+
+    def files(self) -> list[Path]:
+        """Every file that holds the run's weights, without any that the user has put here."""
+        return [*self.paths().values(), *filter(Path.exists, [self.weights_path])]
+
+    def set_aside_after(self, env_steps: int) -> None:
+        """Keeps what a run that goes on from this step would write over or discard.
+
+        Later checkpoints are those that could not be read, and the weights may be as late as they.
+        """
+        for step, path in self.paths().items():
+            if step > env_steps:
+                path.rename(_unused(path.with_suffix(".damaged")))
+        with contextlib.suppress(DamagedCheckpointError):
+            if (step := read_checkpoint(self.weights_path, with_state=False).env_steps) > env_steps:
+                kept = self.folder / f"weights_{step:012d}.npz"
+                if not kept.exists():
+                    shutil.copy(self.weights_path, kept)
 
     def save(self, checkpoint: Checkpoint) -> Path:
         saved = self.folder / f"step_{checkpoint.env_steps:012d}.npz"
         write_checkpoint(saved, checkpoint)
         self.save_weights(checkpoint)
-        for path in [*list(self.paths().values())[KEPT:], *self.folder.glob(f"*{PARTIAL_SUFFIX}")]:
+        half_written = self.folder.glob(f"step_*.npz{PARTIAL_SUFFIX}")
+        for path in [*list(self.paths().values())[KEPT:], *half_written]:
             path.unlink()
         return saved
 

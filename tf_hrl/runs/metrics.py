@@ -17,8 +17,7 @@ class MetricsLog:
 
     def __init__(self, path: Path, lines: Iterable[str]):
         self._path = path
-        self.lines = list(lines)
-        write_text(path, "".join(f"{line}\n" for line in self.lines))
+        write_text(path, "".join(f"{line}\n" for line in lines))
 
     def append(self, line: Line) -> None:
         text = json.dumps(line, allow_nan=False)
@@ -29,7 +28,6 @@ class MetricsLog:
         except OSError as error:
             os.truncate(self._path, size)
             raise OSError(error.errno, error.strerror, str(self._path)) from None
-        self.lines.append(text)
 
 
 def read_metrics(path: Path) -> list[Line]:

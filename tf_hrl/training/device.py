@@ -6,16 +6,13 @@ from contextlib import suppress
 import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.tf_util import disable_gpu
 
 
-def prepare_devices(wanted: str, hide_gpus: bool = True) -> tuple[str | None, int]:
+def prepare_devices(wanted: str) -> tuple[str | None, int]:
     """Makes the settings that must come before TensorFlow starts. Returns the kind and index."""
     match = re.fullmatch(r"auto|(cpu|gpu)(?::(\d+))?", wanted.lower())
     if match is None:
         raise UsageError(f"The device must be auto, cpu, gpu or gpu:N, not {wanted!r}.")
-    if match[1] == "cpu" and hide_gpus:
-        disable_gpu()
     for gpu in tf.config.get_visible_devices("GPU"):
         with suppress(RuntimeError, ValueError):  # already in use, or set up by the user
             tf.config.experimental.set_memory_growth(gpu, True)
@@ -24,14 +21,16 @@ def prepare_devices(wanted: str, hide_gpus: bool = True) -> tuple[str | None, in
     return match[1], int(match[2] or 0)
 
 
-def choose_device(wanted: str, hide_gpus: bool = True) -> str:
+def choose_device(wanted: str) -> str:
     """TensorFlow's name for 'auto', 'cpu', 'gpu' or 'gpu:N'."""
-    kind, index = prepare_devices(wanted, hide_gpus)
-    kind = (kind or ("gpu" if tf.config.list_logical_devices("GPU") else "cpu")).upper()
-    found = len(tf.config.list_logical_devices(kind))
+    kind, index = prepare_devices(wanted)
+    # A plug-in's GPU, such as Apple's, is one that XLA cannot compile for.
+    gpus = tf.config.list_logical_devices("GPU") if tf.test.is_built_with_gpu_support() else []
+    kind = (kind or ("gpu" if gpus else "cpu")).upper()
+    found = len(gpus if kind == "GPU" else tf.config.list_logical_devices("CPU"))
     if index >= found:
         raise UsageError(
-            f"The device {wanted!r} is not there: TensorFlow sees {found} {kind}s. Use --device "
-            "cpu, or install the gpu extra and check the driver."
+            f"The device {wanted!r} is not there: TensorFlow sees {found} {kind}s that XLA can "
+            "use. Set TaskParameters.device to 'cpu', or install the gpu extra and check the driver."
         )
     return f"{kind}:{index}"

@@ -6,11 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from keras.src.backend.common import global_state
 
-from tf_hrl.xla.private import eager_context
-
-_KERAS_NAMES = ("global_random_seed", "global_seed_generator")
+from tf_hrl.xla.private import exchange_seeds, fresh_seeds
 
 
 @contextmanager
@@ -29,8 +26,7 @@ class OwnGenerators:
 
     def __init__(self, seed: int) -> None:
         numpy = np.random.RandomState(seed % 2**32).get_state()
-        keras = [seed, None]
-        self._states = random.Random(seed).getstate(), numpy, keras, seed, random.Random(seed)
+        self._states = random.Random(seed).getstate(), numpy, fresh_seeds(seed)
 
     @contextmanager
     def in_force(self) -> Iterator[None]:
@@ -43,18 +39,8 @@ class OwnGenerators:
 
 
 def _exchange(new: Any) -> Any:
-    # Keras and TensorFlow can be seeded, but offer no way to read a seed or to take it back.
-    context = eager_context()
-    old = (
-        random.getstate(),
-        np.random.get_state(),  # noqa: NPY002
-        list(map(global_state.get_global_attribute, _KERAS_NAMES)),
-        context._seed,
-        getattr(context, "_rng", None),
-    )
-    python, numpy, keras, context._seed, context._rng = new
+    python, numpy, seeds = new
+    old = random.getstate(), np.random.get_state(), exchange_seeds(seeds)  # noqa: NPY002
     random.setstate(python)
     np.random.set_state(numpy)  # noqa: NPY002
-    for name, value in zip(_KERAS_NAMES, keras, strict=True):
-        global_state.set_global_attribute(name, value)
     return old

@@ -16,37 +16,56 @@ import platformdirs
 import psutil
 import tensorflow as tf
 
-from tf_hrl.core.process import processor, processor_features
+from tf_hrl.core.process import available_cores, processor, processor_features
 from tf_hrl.xla import private
 
 MAX_PROGRAMS = 100
 _FLAG = "--tf_xla_persistent_cache"
+_PROGRAM = re.compile(r"[0-9a-f]{16}_")  # as `_machine_key` begins a name
 _ROOM_NEEDED = 2**30
 _NUMBERING_STRIDE = 2**16
 _in_use: tuple[Path, str] | None = None  # the folder, and this machine's prefix in it
 
 
-def keep_programs(threads: int) -> None:
-    """Turns the cache on for this process. Call it first: any use of `tf.config` fixes the flags.
+def keep_programs(threads: object) -> None:
+    """Turns the cache on for this process, unless TensorFlow has already read its flags.
 
     TF_HRL_CACHE names the folder. If that is empty, or the folder cannot be used, nothing is kept.
     """
+    if not private.has_started():
+        with adding_flags("TF_XLA_FLAGS", _prepare_folder(threads)):
+            private.eager_context()  # which reads them
+
+
+@contextmanager
+def adding_flags(variable: str, flags: str) -> Iterator[None]:
+    """Adds to an environment variable for a while. Left set, it would reach other programs."""
+    given = os.environ.get(variable)
+    if given and not given.lstrip().startswith("--"):  # It names a file of flags.
+        flags = ""
+    os.environ[variable] = f"{given or ''} {flags}".strip()
+    try:
+        yield
+    finally:
+        del os.environ[variable]
+        if given is not None:
+            os.environ[variable] = given
+
+
+def _prepare_folder(threads: object) -> str:
+    """Tidies the folder, and returns the flags that make TensorFlow use it."""
     global _in_use
     name = os.environ.get("TF_HRL_CACHE", platformdirs.user_cache_dir("tf_hrl"))
-    given = os.environ.get("TF_XLA_FLAGS", "").strip()
-    if not name or _FLAG in given or (given and not given.startswith("--")):  # or a file's name
-        return
+    if not name or _FLAG in os.environ.get("TF_XLA_FLAGS", ""):
+        return ""
     folder, prefix = Path(name).absolute() / "programs", _machine_key(threads)
     with suppress(OSError):
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if _can_write(folder):
             tidy(folder, prefix)
-            quoted = re.sub(r'(["\\])', r"\\\1", str(folder))
-            os.environ["TF_XLA_FLAGS"] = (
-                f'{given} {_FLAG}_directory="{quoted}" {_FLAG}_prefix={prefix} '
-                f"{_FLAG}_device_types=CPU"
-            ).strip()
-            _in_use = folder, prefix
+            _in_use, quoted = (folder, prefix), re.sub(r'(["\\])', r"\\\1", str(folder))
+            return f'{_FLAG}_directory="{quoted}" {_FLAG}_prefix={prefix} {_FLAG}_device_types=CPU'
+    return ""
 
 
 @contextmanager
@@ -54,7 +73,7 @@ def first_call() -> Iterator[None]:
     """Goes around the call that traces and compiles a program that is worth keeping."""
     # A program's hash covers its functions' names, which TensorFlow numbers from a counter that
     # every eager tensor advances. Starting from a round number makes the names repeat.
-    while _in_use and private.uid and private.uid() % _NUMBERING_STRIDE:
+    while _in_use and private.uid() % _NUMBERING_STRIDE:
         pass
     yield
     if _in_use:
@@ -71,12 +90,14 @@ def seal(folder: Path, prefix: str) -> None:
 
 def tidy(folder: Path, prefix: str) -> None:
     """Deletes all but the newest programs, and any of this machine's that fails its checksum."""
-    programs = sorted(folder.glob("*.pb"), key=lambda path: path.stat().st_mtime, reverse=True)
+    # TF_HRL_CACHE may name a folder that holds the user's own files too.
+    ours = (path for path in folder.glob("*.pb") if _PROGRAM.match(path.name))
+    programs = sorted(ours, key=lambda path: path.stat().st_mtime, reverse=True)
     for age, program in enumerate(programs):
         if age >= MAX_PROGRAMS or (program.name.startswith(prefix) and not _is_whole(program)):
             program.unlink(missing_ok=True)
     for checksum in folder.glob("*.sha1"):
-        if not checksum.with_suffix(".pb").exists():
+        if _PROGRAM.match(checksum.name) and not checksum.with_suffix(".pb").exists():
             checksum.unlink(missing_ok=True)
 
 
@@ -97,7 +118,8 @@ def _can_write(folder: Path) -> bool:
     return os.access(folder, os.W_OK) and shutil.disk_usage(folder).free > _ROOM_NEEDED
 
 
-def _machine_key(threads: int) -> str:
+def _machine_key(threads: object) -> str:
+    threads = str(threads or available_cores())
     options = [os.environ.get(x) for x in ("XLA_FLAGS", "TF_XLA_FLAGS", "TF_ENABLE_ONEDNN_OPTS")]
     build = tf.version.VERSION, tf.version.GIT_VERSION
     about = build, processor(), processor_features(), threads, options

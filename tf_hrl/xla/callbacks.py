@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_hrl.core.tensors import as_count
-from tf_hrl.xla import ffi
+from tf_hrl.xla import ffi, private
 
 _TARGET = "tf_hrl_python"
 _THREAD = threading.local()
@@ -55,8 +55,7 @@ class XlaCallback:
     @staticmethod
     def is_available() -> bool:
         """Whether XLA can call Python with this TensorFlow, on the device in use."""
-        device = tf.DeviceSpec.from_string(tf.Variable(0.0).device)
-        return device.device_type == "CPU" and _register()
+        return private.device_kind() == "CPU" and _register()
 
     def call_if(self, wanted: tf.Tensor, *inputs: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
         """Whether the function was called and returned, and its results, which else are junk."""

@@ -5,6 +5,7 @@ The structures are the leading fields of those in TensorFlow's `include/xla/ffi/
 
 import ctypes
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
 from pathlib import Path
@@ -17,7 +18,10 @@ from tf_hrl.xla import private
 Handler = Callable[[list[int], list[int]], None]  # the addresses of the operands and the results
 
 _VERSION = (0, 4)  # Another may lay the structures out differently.
-_LIBRARY = "libtensorflow_cc.so.2"
+_LIBRARY = {
+    "darwin": "libtensorflow_cc.2.dylib",
+    "win32": "python/_pywrap_tensorflow_common.dll",
+}.get(sys.platform, "libtensorflow_cc.so.2")
 _MODULE = """
 func.func public @main({parameters}) -> ({result_types}) {{
   {results} = stablehlo.custom_call @{name}({operands})
@@ -54,7 +58,7 @@ _REGISTERED: list[Any] = []  # XLA keeps pointers into these for good.
 
 def register(name: str, handler: Handler) -> bool:
     """Makes `handler`, which must not raise, the target `name`. Says whether that was possible."""
-    if private.xla_call_module is None or (api := _api()) is None:
+    if (api := _api()) is None:
         return False
     stages = _Stages(execute=_Execute(functools.partial(_execute, handler)))
     texts = (_Text(text, len(text)) for text in (name.encode(), b"Host"))
@@ -83,8 +87,8 @@ def custom_call(
 
 def _api() -> Any:
     try:
-        get_api = ctypes.CDLL(str(Path(tf.__file__).with_name(_LIBRARY))).XLA_FFI_GetApi
-    except (OSError, AttributeError):
+        get_api = ctypes.CDLL(str(Path(tf.__file__).parent / _LIBRARY)).XLA_FFI_GetApi
+    except (OSError, AttributeError):  # Other platforms' builds need not export it.
         return None
     get_api.restype = POINTER(_Api)
     api = get_api().contents

@@ -20,11 +20,8 @@ def materialized(x: tf.Tensor) -> tf.Tensor:
 
 
 def compiling_for_cpu() -> bool:
-    """Whether a function is being traced for XLA on a CPU, where barriers help and can be had."""
-    if not (private.get_enclosing_xla_context and private.xla_optimization_barrier):
-        return False
-    in_xla = not tf.executing_eagerly() and private.get_enclosing_xla_context() is not None
-    return in_xla and not tf.config.get_visible_devices("GPU")
+    """Whether a function is being traced for XLA on a CPU, where barriers help."""
+    return private.is_tracing_for_xla() and private.device_kind() == "CPU"
 
 
 @tf.custom_gradient

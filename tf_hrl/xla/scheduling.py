@@ -6,10 +6,9 @@ import os
 import tensorflow as tf
 
 from tf_hrl.core.tensors import compiled
+from tf_hrl.xla.cache import adding_flags
 
 _OPTION = "--xla_cpu_scheduler_type"
-# XLA ends the process at an option that it does not know, and its options come and go.
-_RELEASES_WITH_OPTION = ("2.22.",)
 
 
 @functools.cache
@@ -19,18 +18,7 @@ def schedule_for_one_thread() -> None:
     By default it orders them to run side by side, and wakes a second thread for microseconds of
     work. The results are the same. Nothing changes if XLA has already compiled something.
     """
-    given = os.environ.get("XLA_FLAGS")
-    if (
-        tf.config.threading.get_intra_op_parallelism_threads() != 1
-        or not tf.__version__.startswith(_RELEASES_WITH_OPTION)
-        or (given and (_OPTION in given or not given.lstrip().startswith("--")))  # or a file's name
-    ):
-        return
-    os.environ["XLA_FLAGS"] = f"{given or ''} {_OPTION}=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED".strip()
-    try:
-        # XLA reads the variable once. Left set, it would reach JAX's own XLA, and other programs.
-        compiled(lambda x: x)(tf.constant(0.0))
-    finally:
-        del os.environ["XLA_FLAGS"]
-        if given is not None:
-            os.environ["XLA_FLAGS"] = given
+    has_one_thread = tf.config.threading.get_intra_op_parallelism_threads() == 1
+    if has_one_thread and _OPTION not in os.environ.get("XLA_FLAGS", ""):
+        with adding_flags("XLA_FLAGS", f"{_OPTION}=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"):
+            compiled(lambda x: x)(tf.constant(0.0))  # XLA reads the variable once.
