@@ -167,8 +167,7 @@ class Model:
         episodes, seed = check_count("episodes", episodes), check_count("seed", seed, minimum=0)
         (weights, _), task = self._weights(checkpoint), self._task(env, env_kwargs)
         with self._working(seed):
-            played = evaluate_graph(self.graph, episodes, seed, weights, task)
-        return played
+            return evaluate_graph(self.graph, episodes, seed, weights, task)
 
     def act(
         self,

@@ -38,7 +38,6 @@ def summarize(collector: Collector) -> list[str]:
         f"Time limit: {describe_limit(env)}",
         *([f"Dataset: {collector.dataset}"] if collector.dataset else []),
         f"Memory: {memory_use(collector)}",
-        *reading_notes(levels),
     ]
 
 

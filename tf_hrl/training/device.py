@@ -31,6 +31,6 @@ def choose_device(wanted: str) -> str:
     if index >= found:
         raise UsageError(
             f"The device {wanted!r} is not there: TensorFlow sees {found} {kind}s that XLA can "
-            "use. Set TaskParameters.device to 'cpu', or install the gpu extra and check the driver."
+            "use. Set TaskParameters.device to 'cpu', or check the gpu extra and the driver."
         )
     return f"{kind}:{index}"
