@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import mujoco
 import numpy as np
+import records
 
 from tf_hrl.envs.tasks.ant import FRAME_SKIP, AntEnv, AntFall, AntMaze, AntPush
 
@@ -51,23 +52,21 @@ def measure(task: type[AntEnv], num_envs: int, threads: int, rounds: int) -> np.
 
 
 def main() -> int:
-    """Prints one row for each task and number of threads."""
+    """Records one figure for each task and number of threads."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--num_envs", type=int, default=16)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=200, help="batched steps to time")
     args = parser.parse_args()
 
-    print("task     threads  mj_step CPU us  batched CPU us  ratio  steps per second")
     ratios = []
     for task in (AntMaze, AntPush, AntFall):
         for threads in args.threads:
             bare, batched, wall = measure(task, args.num_envs, threads, args.rounds)
             ratios.append(batched / bare)
-            print(
-                f"{task.__name__:8} {threads:7} {bare * 1e6:15.0f} {batched * 1e6:15.0f} "
-                f"{ratios[-1]:6.3f} {1 / wall:17.0f}"
-            )
+            what = f"Ant {task.__name__[3:]}, {threads} thread{'s' * (threads > 1)}"
+            figure = f"{1 / wall:,.0f} steps/s, {ratios[-1]:.2f}× `mj_step`"
+            records.measured("ant_stepping", what, figure)
     return int(max(ratios) > MARK)
 
 

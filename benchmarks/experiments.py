@@ -1,86 +1,253 @@
-"""What the benchmarks of learning share: named groups of runs that can be stopped and resumed."""
+"""The experiments behind each table of docs/results.md."""
 
-import argparse
-import fnmatch
-import os
-from collections.abc import Callable, Mapping, Sequence
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from harness import REPOSITORY, around_markers, exit_status, publish
+from harness import CONTENDERS, REPOSITORY
 
-from tf_hrl.report.tables import number
-from tf_hrl.sweep import pool
-from tf_hrl.sweep.summary import Summary
-from tf_hrl.sweep.trials import Trial, Variant, fingerprint, parse_seeds, trials_of
+from tf_hrl.sweep.trials import Trial, Variant, trials_of
+
+Settings = Mapping[str, Any]
+
+ENV, KWARGS = "EnvironmentParameters.env", "EnvironmentParameters.kwargs"
+STOP = {"TaskParameters.apply_stop_condition": True}
+# Without evaluations the last weights are exported, so no lucky checkpoint is picked.
+LAST_WEIGHTS = {"ScheduleParameters.evaluation_steps": 0}
+ESTIMATION_STEPS = 2000  # taken before training, to find goal bounds that a preset does not give
 
 
 class Experiment(NamedTuple):
-    """A preset with some settings. `prepare` makes any files that its runs need."""
+    """One row of a table: a config on several seeds."""
 
-    name: str
-    preset: str
+    task: str
+    method: str
+    config: str
     seeds: Sequence[int]
-    settings: Mapping[str, Any]
-    gin_params: Sequence[str] = ()
-    prepare: Callable[[], Any] = bool
+    settings: Settings
+    bindings: Sequence[str] = ()
+    prepare: Callable[[], object] = bool  # makes any files that the runs need
+
+    @property
+    def row(self) -> str:
+        return f"{self.task}: {self.method}"
 
     def trials(self, root: Path) -> list[Trial]:
-        """One whose bindings have changed starts afresh, in a folder of its own."""
         overrides = {"train.report": False, **self.settings}
-        variant = Variant(self.name, [self.preset], self.gin_params, overrides=overrides)
-        return trials_of(variant, self.seeds, root / f"{self.name}-{fingerprint(variant.config())}")
+        variant = Variant(self.row, [self.config], self.bindings, overrides=overrides)
+        return trials_of(variant, self.seeds, root / variant.folder_name)
 
-    def results(self, root: Path) -> list[dict[str, Any]]:
-        """Those of the seeds that have finished."""
-        return Summary.of(self.trials(root)).results
 
-    def listed(self, root: Path, key: str = "value", missing: str = "never") -> str:
-        """One figure of each seed, in order."""
-        found = {
-            x["seed"]: "failed" if "error" in x else missing if x[key] is None else number(x[key])
-            for x in self.results(root)
+def preset(task: str, name: str, seeds: int, settings: Settings | None = None) -> Experiment:
+    return Experiment(task, f"`{name}`", name, range(seeds), settings or {})
+
+
+def passing(threshold: float, metric: str = "success_rate") -> dict[str, Any]:
+    return {
+        "PresetValidationParameters.metric": metric,
+        "PresetValidationParameters.threshold": threshold,
+    }
+
+
+def until(threshold: float, episodes: int = 50, metric: str = "success_rate") -> dict[str, Any]:
+    """Ends a run at its first evaluation that passes."""
+    counts = ("PresetValidationParameters.episodes", "EnvironmentEpisodes.num_steps")
+    return passing(threshold, metric) | STOP | dict.fromkeys(counts, episodes)
+
+
+def every(steps: int) -> dict[str, Any]:
+    return {"ScheduleParameters.steps_between_evaluation_periods": steps}
+
+
+def goals(root: Path) -> Iterator[Experiment]:
+    for env, steps, threshold, names in (
+        ("PointMaze_UMaze-v3", 30_000, 0.9, ("planner", "her")),
+        ("PointMaze_Medium-v3", 75_000, 0.9, ("planner", "her")),
+        ("PointMaze_Large-v3", 150_000, 0.9, ("planner", "her")),
+        ("FetchReach-v4", 30_000, 0.95, ("planner", "her")),
+        ("PointMaze_UMaze-v3", 60_000, 0.9, ("her", "hiro", "hac")),
+        ("PointMaze_Medium-v3", 200_000, 0.9, ("hiro",)),
+        ("tf_hrl/SparseAntMaze-v0", 300_000, 0.9, ("planner_ant_maze", "her_ant_maze")),
+        ("tf_hrl/SparseAntComplex-v0", 1_000_000, 0.8, ("planner_ant_complex",)),
+    ):
+        is_ours = "/" in env
+        for name in names:
+            budget = steps - ESTIMATION_STEPS * (name in ("planner", "hiro", "hac"))
+            settings = passing(threshold) | LAST_WEIGHTS | {"train.max_steps": budget}
+            settings[ENV] = env if is_ours else f"gymnasium_robotics:{env}"
+            yield preset(f"`{env}` in {steps:,} steps", name, 3 if is_ours else 10, settings)
+
+
+def key_door(root: Path) -> Iterator[Experiment]:
+    task, settings = "Key and door", passing(1.0) | STOP
+    yield preset(task, "hdqn", 10, settings | {"ScheduleParameters.improve_steps": 198_000})
+    yield preset(task, "dqn_key_door", 10, settings | {"train.max_steps": 405_000})
+
+
+def options(root: Path) -> Iterator[Experiment]:
+    yield preset("Four rooms", "option_critic", 5, passing(0.9) | {ENV: "tf_hrl/FourRooms-v0"})
+
+
+def tuned(root: Path) -> Iterator[Experiment]:
+    for task, names, baseline, threshold in (
+        ("Chain", ["bootstrapped_dqn_chain"], "dqn_chain", passing(10, "return_mean")),
+        ("Deep sea", ["bootstrapped_dqn_deep_sea"], "dqn_deep_sea", passing(0.99, "return_mean")),
+        ("Mountain car", ["hac_mountain_car", "hac3_mountain_car"], "td3_mountain_car", None),
+        (
+            "Six states",
+            ["hdqn_decision_process"],
+            "dqn_decision_process",
+            passing(0.17, "return_mean") | {"PresetValidationParameters.episodes": 5000},
+        ),
+        ("Four rooms", ["hdqn_four_rooms"], "dqn_four_rooms", None),
+        (
+            "Point maze",
+            ["hiro_point_maze", "hiro3_point_maze", "skills_point_maze", "ppo_over_td3_point_maze"],
+            "td3_point_maze",
+            None,
+        ),
+        ("CartPole", ["dqn_cartpole", "ppo_cartpole"], None, None),
+        ("Pendulum", ["ppo_pendulum", "sac_pendulum", "td3_pendulum"], None, None),
+    ):
+        yield from (preset(task, name, 10) for name in names)
+        if baseline:
+            yield preset(task, baseline, 5, threshold or passing(0.9))
+
+
+def ants(root: Path) -> Iterator[Experiment]:
+    for task in ("Maze", "Push", "Fall"):
+        yield preset(f"Ant {task}", f"hiro_ant_{task.lower()}_fast", 3)
+
+
+def learned(root: Path) -> Iterator[Experiment]:
+    by_hand = [
+        "level_1/AgentParameters.in_action_space = @GoalSpace()",
+        "GoalSpace.relative = True",
+        "GoalSpace.reward = 'progress'",
+    ]
+    position = [f"{KWARGS} = {{'show_position': True}}", "GoalSpace.low = -8", "GoalSpace.high = 8"]
+    to_the_end = until(0.9) | {"TaskParameters.apply_stop_condition": False}
+    for method, bindings in {
+        "Learned goals": [],
+        "Hand-picked x and y": by_hand + position,
+        "The whole observation as the goal": by_hand,
+    }.items():
+        config = "hiro_learned_goals"
+        yield Experiment("Mixed point maze", method, config, range(5), to_the_end, bindings)
+
+    task = "Pixel point maze"
+    yield Experiment(task, "Learned goals", "hiro_pixel_point_maze", range(3), until(0.9))
+    torso = [
+        "AgentParameters.input_filter = [@Resize(), @ObservationRescale(), @RewardRescale()]",
+        "Resize.height = 16",
+        "Resize.width = 16",
+        "TD3Agent.torso = @Keypoints",
+        "Keypoints.count = 8",
+    ]
+    pixels = until(0.9) | {ENV: "tf_hrl/PixelPointMaze-v0"}
+    yield Experiment(task, "Flat TD3", "td3_point_maze", range(3), pixels, torso)
+
+    config = str(CONTENDERS / "ant_maze_learned_goals.gin")
+    yield Experiment("Ant Maze", "Learned goals", config, [0], until(0.8, 25))
+
+    task, room = "Open room", until(0.9, 100) | every(2000) | {ENV: "tf_hrl/PointRoom-v0"}
+    config = str(REPOSITORY / "examples" / "manager_over_skills.gin")
+    for seed in range(5):
+        skills = root / f"skills-{seed}"
+        flags = ["--gin_file=metra", f"--seed={seed}", "--max_steps=150000", f"--root_dir={skills}"]
+        settings, discover = room | {"load_level.root_dir": str(skills)}, partial(run, *flags)
+        method = "A new manager over frozen skills"
+        yield Experiment(task, method, config, [seed], settings, prepare=discover)
+    config = str(CONTENDERS / "skills_from_scratch.gin")
+    yield Experiment(task, "That hierarchy from scratch", config, range(5), room)
+    yield Experiment(task, "`hiro`, with hand-picked goals", "hiro", range(5), room)
+
+
+def offline(root: Path) -> Iterator[Experiment]:
+    def make(maze: str, kind: str, path: Path) -> None:
+        from ogbench_mazes import make_dataset
+
+        if not path.exists():
+            make_dataset(maze, kind, path)
+
+    for maze in ("medium", "large", "giant"):
+        for kind in ("navigate", "stitch"):
+            path = root.parent / "data" / f"pointmaze-{maze}-{kind}.npz"
+            settings = LAST_WEIGHTS | {
+                "DatasetParameters.path": str(path),
+                ENV: "ogbench_mazes:TasksInTurn-v0",
+                KWARGS: {"maze": maze},
+                "PresetValidationParameters.metric": "success_rate",
+                "PresetValidationParameters.episodes": 250,  # 25 copies play each task twice
+            }
+            for name in ("planner_offline", "hiql", "gcbc", "gciql"):
+                experiment = preset(path.stem, name, 3, settings)
+                yield experiment._replace(prepare=partial(make, maze, kind, path))
+
+
+def demonstrations(root: Path) -> Iterator[Experiment]:
+    path, expert = root / "demonstrations.npz", f"--root_dir={root / 'expert'}"
+
+    def demonstrate() -> None:
+        if not path.exists():
+            run("--gin_file=hiro_point_maze", "--seed=100", expert)
+            run(expert, "--episodes=20", f"--save_episodes={path}", command="evaluate")
+
+    task = "Point maze"
+    settings = passing(0.9) | STOP | every(5000) | {"EnvironmentEpisodes.num_steps": 20}
+    shown = settings | {"DatasetParameters.path": str(path)}
+    yield Experiment(
+        task, "`hiro` with 20 demonstrations", "hiro", range(5), shown, (), demonstrate
+    )
+    yield preset(task, "hiro", 5, settings)
+
+
+def memory(root: Path) -> Iterator[Experiment]:
+    for task, name, agent, settings, steps in (
+        ("CartPole without velocities", "cartpole", "PPOAgent", (475, 10_000), 100_000),
+        ("T-maze with a cue", "cue_maze", "level_0/DQNAgent", (0.9, 5_000), 60_000),
+        ("POPGym `RepeatPreviousEasy`", "popgym", "DQNAgent", (0.9, 10_000), 300_000),
+        ("Pendulum without velocity", "pendulum", "SACAgent", (-250, 2_500), 50_000),
+    ):
+        config, (threshold, period) = str(CONTENDERS / f"memory_{name}.gin"), settings
+        metric = "success_rate" if name == "cue_maze" else "return_mean"
+        own = until(threshold, metric=metric) | every(period) | {"train.max_steps": steps}
+        yield Experiment(task, "With memory", config, range(5), own)
+        yield Experiment(task, "Without", config, range(5), own | {f"{agent}.recurrence": None})
+
+
+def deep_sea(root: Path) -> Iterator[Experiment]:
+    for size in range(10, 51, 10):
+        episodes = 3 * size**2 + 700  # fewer than bsuite allows, which only counts against a run
+        settings = every(200 * size) | {
+            KWARGS: {"size": size},
+            "ScheduleParameters.improve_steps": size * episodes,
+            "VisualizationParameters.log_every_steps": 20 * size,
         }
-        return "; ".join(found.get(seed, "not run") for seed in self.seeds) if found else "not run"
+        yield preset(
+            f"Size {size}, {episodes:,} episodes", "bootstrapped_dqn_deep_sea", 3, settings
+        )
 
 
-def main(
-    name: str,
-    page: str,
-    description: str,
-    experiments: Callable[[Path], Sequence[Experiment]],
-    tables: Callable[[Path], str],
-    draw: Callable[[Path, Path], None] | None = None,
-) -> int:
-    """Runs the experiments that the flags choose, and writes the tables into `docs/page`.
+def run(*flags: str, command: str = "train") -> None:
+    subprocess.run([sys.executable, REPOSITORY / "scripts" / f"{command}.py", *flags], check=True)
 
-    `draw` takes the folder of the runs and that of the page's pictures.
-    """
-    parser = argparse.ArgumentParser(description=description)
-    add = parser.add_argument
-    add("only", nargs="*", default=["*"], help="run only the experiments with such names, as a*")
-    add("--seeds", nargs="+", default=["0-9"], help="run only these of the seeds")
-    add("--jobs", type=int, default=pool.available_cores(), help="runs at a time")
-    add("--table_only", action="store_true", help="run nothing, and write the tables")
-    add("--root_dir", type=Path, default=REPOSITORY / "runs" / name)
-    add("--page", type=Path, default=REPOSITORY / "docs" / page)
 
-    def run(args: argparse.Namespace) -> int:
-        root, seeds = args.root_dir.resolve(), parse_seeds(args.seeds)
-        around_markers(args.page, name)  # Refused now, rather than after hours.
-        # The runs' processes import tasks from this folder.
-        paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
-        os.environ["PYTHONPATH"] = os.pathsep.join(paths)
-        for each in [] if args.table_only else experiments(root):
-            if any(fnmatch.fnmatch(each.name, pattern) for pattern in args.only):
-                trials = [x for x in each.trials(root) if x.seed in seeds and not x.is_done()]
-                if trials:
-                    each.prepare()
-                    if signal := pool.run_trials(trials, max(args.jobs, 1)):
-                        return 128 + signal
-        publish(args.page, name, tables(root))
-        if draw:
-            draw(root, args.page.parent / "images")
-        return 0
-
-    return exit_status(run, parser.parse_args())
+TABLES = {
+    table.__name__: table
+    for table in (
+        goals,
+        key_door,
+        options,
+        tuned,
+        ants,
+        learned,
+        offline,
+        demonstrations,
+        memory,
+        deep_sea,
+    )
+}

@@ -1,20 +1,21 @@
 """Does the hierarchy matter in four rooms? Tampers with the directives of trained h-DQN runs.
 
-    python -m benchmarks.four_rooms RUN_FOLDER...
+    python benchmarks/four_rooms.py RUN_FOLDER...
 
-Prints a Markdown table with a row for each run of `hdqn_four_rooms`.
+Each folder holds a run of `hdqn_four_rooms`.
 """
 
 import argparse
 from pathlib import Path
+
+import records
 
 from tf_hrl.core.process import import_tensorflow, quiet_tensorflow, use_threads
 
 RANDOM_EPISODES = 1000
 
 
-def measure(root: Path) -> list[str]:
-    """The cells of one run's row."""
+def measure(root: Path) -> None:
     import numpy as np
     import tensorflow as tf
 
@@ -57,11 +58,14 @@ def measure(root: Path) -> list[str]:
     starts = np.zeros((RANDOM_EPISODES, 2), int)
     at_random = visits(play(starts, lambda x, rng: rng.integers(x.shape, count)), task.target)
     graph.close()
-    return [
-        str(graph.task_parameters.seed),
-        f"{reached[:count].sum()} of {count}",
-        *(f"{x.mean():.2f}" for x in (reached, solved[:1], solved[1:], at_random)),
-    ]
+    for what, figure in {
+        "Goals reached from the start": f"{reached[:count].sum()} of {count}",
+        "Goals reached from any cell": f"{reached.mean():.2f}",
+        "Success": f"{solved[:1].mean():.2f}",
+        "Success with directives permuted": f"{solved[1:].mean():.2f}",
+        "Success with random directives": f"{at_random.mean():.2f}",
+    }.items():
+        records.measured("four_rooms", what, figure, graph.task_parameters.seed)
 
 
 def main() -> None:
@@ -71,10 +75,8 @@ def main() -> None:
     quiet_tensorflow()
     import_tensorflow()
     use_threads(1)
-    header = ["Seed", "Goals reached from the start", "From any cell", "Success"]
-    header += ["With directives permuted", "With random directives"]
-    for row in (header, ["---"] * len(header), *map(measure, runs)):
-        print("| " + " | ".join(row) + " |")
+    for root in runs:
+        measure(root)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the benchmarks share: timed processes, saved results, and the page of figures."""
+"""What the benchmarks share: timed processes, flags and exit statuses."""
 
 import argparse
 import contextlib
@@ -14,13 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from contenders.stopwatch import PREFIX
+from records import REPOSITORY, commit
 
-REPOSITORY = Path(__file__).resolve().parents[1]
-sys.path.insert(1, str(REPOSITORY))  # The checkout need not be installed.
-
-from tf_hrl.core.errors import UsageError  # noqa: E402
-from tf_hrl.core.process import processor  # noqa: E402
-from tf_hrl.runs.files import write_text  # noqa: E402
+from tf_hrl.core.errors import UsageError
 
 CONTENDERS = REPOSITORY / "benchmarks" / "contenders"
 CAN_PIN = hasattr(os, "sched_setaffinity")
@@ -117,48 +113,18 @@ def start_ours(
     return contender
 
 
-def add_arguments(parser: argparse.ArgumentParser, name: str) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     """The flags that every speed benchmark has."""
     add = parser.add_argument
     add("--seconds", type=float, default=2.0, help="the length of a timed window")
     add("--windows", type=int, default=7, help="how many windows the median is taken over")
-    add("--table_only", action="store_true", help="run nothing, and write the table")
-    add("--results", type=Path, default=REPOSITORY / "runs" / "benchmarks" / f"{name}.json")
-    add("--page", type=Path, default=REPOSITORY / "docs" / "performance.md")
 
 
 def exit_status(run: Callable[[argparse.Namespace], int], args: argparse.Namespace) -> int:
-    """What `run` returns, or 2 after a message if it refuses its input."""
+    """Returns what `run` does, or 2 after a message if it refuses its input."""
     try:
+        commit()  # Uncommitted changes are refused now, rather than after hours.
         return run(args)
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-
-
-class Results(dict):
-    """Figures that are saved as they come, so that parts can be run at different times."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(json.loads(path.read_text()) if path.exists() else {})
-        self._path = path
-
-    def keep(self, name: str, figures: Any) -> None:
-        self[name] = figures
-        write_text(self._path, json.dumps(self, indent=1))
-
-
-def around_markers(page: Path, name: str) -> tuple[str, str]:
-    """The page up to its table for `name`, and from the end of that table."""
-    begin, end = f"<!-- {name}:begin -->", f"<!-- {name}:end -->"
-    before, _, rest = (page.read_text("utf-8") if page.exists() else "").partition(begin)
-    if end not in rest:
-        raise UsageError(f"{page} needs the lines {begin} and {end} around its table.")
-    return before + begin, end + rest.partition(end)[2]
-
-
-def publish(page: Path, name: str, table: str) -> None:
-    """Prints a table, and puts it between the page's markers for `name`."""
-    text = f"\n{table}\n\nProcessor: {processor()}, {len(CORES)} cores.\n"
-    print(text)
-    write_text(page, text.join(around_markers(page, name)))

@@ -14,6 +14,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import records
+
 from tf_hrl.runs.checkpoints import Checkpoints
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.metrics import read_metrics
@@ -101,9 +103,9 @@ def main() -> int:
         expected = result(unbroken)
         differing = [name for name, value in result(killed).items() if value != expected[name]]
     print(f"{args.kills} kills, {mid_save} of which left a half-written checkpoint.")
-    print(
-        f"DIFFERENT: {', '.join(differing)}." if differing else "Weights and metrics are identical."
-    )
+    what = f"Weights and metrics after {args.kills} kills, against an unbroken run"
+    figure = f"different {', '.join(differing)}" if differing else "identical"
+    records.measured("long_runs", what, figure)
     return bool(differing)
 
 

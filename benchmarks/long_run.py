@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import records
 import tensorflow as tf
 
 from tf_hrl.api.training import train
@@ -75,7 +76,10 @@ def main() -> int:
     growth, retraced = memory[9] / memory[2] - 1, watch.traces[9] - watch.traces[2]
     saving = record["seconds"]["checkpoint"] / record["wall_seconds"]
     print(f"After the first fifth: memory {growth:+.1%}, {retraced} new traces.")
-    print(f"Checkpoints took {saving:.1%} of the time.")
+    run = f"a run of {steps:,} steps"
+    figure = f"{memory[2]:,.0f} MB, {memory[9]:,.0f} MB"
+    records.measured("long_runs", f"Resident memory, early and late in {run}", figure)
+    records.measured("long_runs", f"Checkpoints' share of {run}", f"{saving:.1%}")
     return growth > ALLOWED_GROWTH or retraced > 0 or saving > ALLOWED_SAVING
 
 

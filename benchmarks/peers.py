@@ -2,7 +2,7 @@
 
 For each preset, every library starts once per thread setting, and short trials pick its best.
 The winners then take turns at timed windows, so that a change in the machine's load meets them
-all. The exit status is 1 if a library fails or a mark is missed.
+all. The exit status is 1 if a library fails or our lead is below its entry in LEADS.
 """
 
 import argparse
@@ -10,19 +10,18 @@ import contextlib
 import statistics
 import subprocess
 import sys
-from collections.abc import Iterable
 from typing import Any
 
 import harness
+import records
 from harness import CONTENDERS, CORES, REPOSITORY, Contender, ContenderError
 
 from tf_hrl.config.reading import read_config
 from tf_hrl.core.errors import UsageError
-from tf_hrl.report.tables import MISSING, markdown_table
 
 OURS = "tf_hrl"
 TRIALS = 9
-MARKS = {
+LEADS = {
     "bench_td3_pendulum": 2.0,
     "bench_td3_pendulum16": 2.0,
     "bench_td3_cheetah": 1.8,
@@ -45,7 +44,7 @@ PEERS = {
     "rejax": (".venv-peers-rejax", "run_rejax.py"),
 }
 TITLES = {
-    OURS: "**tf_hrl**",
+    OURS: OURS,
     "stable_baselines3": "SB3",
     "sbx": "SBX",
     "tf_agents": "tf-agents",
@@ -77,9 +76,9 @@ def gin_file(preset: str) -> str:
     return str(CONTENDERS / f"{preset}.gin") if is_on_tensor_task(preset) else preset
 
 
-def entrants(preset: str, libraries: Iterable[str] = TITLES) -> list[str]:
+def entrants(preset: str) -> list[str]:
     """Rejax runs only compiled environments, and the other peers only gymnasium's."""
-    return [x for x in libraries if x == OURS or (x == "rejax") == is_on_tensor_task(preset)]
+    return [x for x in TITLES if x == OURS or (x == "rejax") == is_on_tensor_task(preset)]
 
 
 def read_case(preset: str) -> dict[str, Any]:
@@ -129,76 +128,54 @@ def at_its_best(
     for other in {contender for contender, _, _ in settings.values()} - {best}:
         other.process.kill()
     best.pin(cores)
-    return best, {"threads": winner, "start_up": start_up, "trials": trials}
+    return best, {"threads": winner, "start_up": start_up}
 
 
-def race(preset: str, args: argparse.Namespace) -> dict[str, dict[str, Any]]:
-    """Each library's figures on one preset. One that fails has None."""
-    results, running = dict.fromkeys(entrants(preset, args.libraries)), {}
+def race(preset: str, args: argparse.Namespace) -> list[dict[str, Any]]:
+    """Times each library on one preset. Ours comes first."""
     with contextlib.ExitStack() as stack:
-        for library in results:
-            try:
-                running[library], results[library] = at_its_best(stack, library, preset, args)
-                print(preset, library, results[library], flush=True)
-            except ContenderError as error:
-                print(error, file=sys.stderr)
-        for _ in range(args.windows):
-            for library, contender in running.items():
-                results[library].setdefault("rates", []).append(contender.rate(args.seconds))
-                results[library]["megabytes"] = contender.last["megabytes"]
-    return results
-
-
-def lead(preset: str, results: dict[str, Any]) -> float | None:
-    """Our median rate over the fastest peer's, if every library has a result."""
-    if not all(results.get(library) for library in entrants(preset)):
-        return None
-    rates = {library: statistics.median(x["rates"]) for library, x in results.items()}
-    return rates.pop(OURS) / max(rates.values())
-
-
-def rows_of(preset: str, results: dict[str, Any]) -> list[list[str]]:
-    rows, ratio = [], lead(preset, results)
-    for library in (library for library in TITLES if library in results):
-        row = ["" if rows else f"`{preset}`", TITLES[library]]
-        if (x := results[library]) is None:
-            rows.append([*row, "failed", *[MISSING] * 5])
-            continue
-        rates, verdict = x["rates"], ""
-        if library == OURS and ratio:
-            met = "met" if ratio >= MARKS[preset] else "missed"
-            verdict = f"**{ratio:.2f}×** ({MARKS[preset]:g}×, {met})"
-        row += [f"{statistics.median(rates):,.0f}", f"{min(rates):,.0f} to {max(rates):,.0f}"]
-        row += [x["threads"], f"{x['start_up']:.1f} s", f"{x['megabytes']:,.0f} MB", verdict]
-        rows.append(row)
-    return rows
+        entered = {x: at_its_best(stack, x, preset, args) for x in entrants(preset)}
+        contenders = [contender for contender, _ in entered.values()]
+        windows = [[x.rate(args.seconds) for x in contenders] for _ in range(args.windows)]
+    return [
+        {
+            "name": TITLES[library],
+            "rate": statistics.median(rates),
+            "low": min(rates),
+            "high": max(rates),
+            "megabytes": contender.last["megabytes"],
+            **setting,
+        }
+        for (library, (contender, setting)), *rates in zip(entered.items(), *windows, strict=True)
+    ]
 
 
 def run(args: argparse.Namespace) -> int:
-    if unknown := [preset for preset in args.presets if preset not in MARKS]:
-        raise UsageError(f"{unknown[0]} is no benchmark. They are {', '.join(MARKS)}.")
-    results, presets = harness.Results(args.results), args.presets or list(MARKS)
-    if not args.table_only:
-        needed = {x for preset in presets for x in entrants(preset, args.libraries)} - {OURS}
-        for name in sorted({PEERS[library][0] for library in needed}):
-            install(name)
-    heading = ["Preset", "Library", "Steps/s", "Range", "Threads", "Start-up", "Peak memory"]
-    for preset in [None] if args.table_only else presets:
-        if preset:
-            results.keep(preset, results.get(preset, {}) | race(preset, args))
-        rows = [row for name in MARKS for row in rows_of(name, results.get(name, {}))]
-        table = markdown_table([[*heading, "Against the fastest peer (mark)"], *rows])
-        harness.publish(args.page, "peers", table)
-    return int(any((lead(x, results.get(x, {})) or 0) < MARKS[x] for x in presets))
+    if unknown := [preset for preset in args.presets if preset not in LEADS]:
+        raise UsageError(f"{unknown[0]} is no benchmark. They are {', '.join(LEADS)}.")
+    status = 0
+    for preset in args.presets or LEADS:
+        for library in entrants(preset)[1:]:
+            install(PEERS[library][0])
+        try:
+            ours, *others = libraries = race(preset, args)
+        except ContenderError as error:
+            print(error, file=sys.stderr)
+            status = 1
+            continue
+        records.add("peers", preset, None, libraries=libraries)
+        lead = ours["rate"] / max(x["rate"] for x in others)
+        print(f"{preset}: {lead:.2f} times the fastest peer", flush=True)
+        status |= lead < LEADS[preset]
+    return status
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("presets", nargs="*", help="run only these; the table keeps the saved figures of the rest")
-    add("--libraries", nargs="+", choices=list(TITLES), default=list(TITLES), help="likewise")
+    add("presets", nargs="*", help="run only these")
     add("--threads", nargs="+", type=int, default=sorted({1, len(CORES)}), help="counts to try")
-    harness.add_arguments(parser, "peers")
+    harness.add_arguments(parser)
     return harness.exit_status(run, parser.parse_args())
 
 

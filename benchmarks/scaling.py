@@ -1,7 +1,7 @@
-"""Measures how tf_hrl scales with environments, levels, replay and workers.
+"""Measures how tf_hrl scales with environments, levels, replay and processes.
 
 Every figure but the processor's peak comes from the `train` command. The exit status is 1 if a
-part fails or misses a mark.
+part fails or misses its bound.
 """
 
 import argparse
@@ -15,12 +15,12 @@ from typing import NamedTuple
 import gymnasium
 import harness
 import peers
+import records
 from harness import CORES, Contender, ContenderError, start_ours
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.parallel.cluster import Cluster
 from tf_hrl.parallel.launcher import free_addresses
-from tf_hrl.report.tables import markdown_table
 
 RARE_LINES = "VisualizationParameters.log_every_steps = 1000000"
 WORKERS_PRESET = "bench_td3_pendulum16"
@@ -31,8 +31,7 @@ class Row(NamedTuple):
 
     what: str
     figure: str
-    mark: str = ""
-    met: bool | None = None
+    met: bool = True  # whether it is within its bound
 
 
 def median_rates(contenders: Sequence[Contender], args: argparse.Namespace) -> list[float]:
@@ -58,7 +57,7 @@ def collection(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
         contender.start_up()
         (rate,) = median_rates([contender], args)
         what = f"Collecting on the point maze, {depth} levels, 1,024 environments"
-        rows.append(Row(what, f"{rate:,.0f} steps/s", f"{mark:,}", rate >= mark))
+        rows.append(Row(what, f"{rate:,.0f} steps/s", rate >= mark))
     return rows
 
 
@@ -70,10 +69,9 @@ def first_step(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
         Row(
             "`hiro_point_maze`, peak memory",
             f"{peak:,.0f} MB",
-            "1,500 MB",
             peak <= 1500,
         ),
-        Row("Its training rate", f"{median_rates([contender], args)[0]:,.0f} steps/s"),
+        Row("`hiro_point_maze`, training", f"{median_rates([contender], args)[0]:,.0f} steps/s"),
     ]
 
 
@@ -98,7 +96,7 @@ def filled_replays(
     (row_bytes,) = large.last["row_bytes"]
     ratio = added / ((sizes[1] - sizes[0]) * row_bytes)
     what = f"Resident memory of {sizes[1]:,} {what} of {row_bytes:,} bytes"
-    return pair, Row(what, f"{ratio:.2f} × capacity × row", "1.2", ratio <= 1.2)
+    return pair, Row(what, f"{ratio:.2f} × capacity × row", ratio <= 1.2)
 
 
 def replay(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
@@ -111,7 +109,7 @@ def replay(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
     pair, memory = filled_replays(stack, "bench_td3_pendulum", bindings, sizes, "rows")
     small, large = median_rates(pair, args)
     what = f"Step time with that replay, against one of {sizes[0]:,} rows"
-    return [memory, Row(what, f"{small / large:.2f}×", "1.1", small / large <= 1.1)]
+    return [memory, Row(what, f"{small / large:.2f}×", small / large <= 1.1)]
 
 
 def images(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
@@ -151,6 +149,27 @@ def workers(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
     ]
 
 
+def simulators(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
+    bindings = [
+        "EnvironmentParameters.env = 'slow_simulator:SlowCartPole-v0'",
+        "EnvironmentParameters.num_envs = 8",
+        "ScheduleParameters.heatup_steps = 8",
+        "AgentParameters.updates_per_step = 0",
+        RARE_LINES,
+    ]
+    contenders = []
+    for count in (1, 8):
+        own = [*bindings, f"EnvironmentParameters.processes = {count}"]
+        contenders.append(start_ours(stack, "dqn", own, learns=False))
+        contenders[-1].start_up()
+    one, eight = median_rates(contenders, args)
+    figure = f"{eight:,.0f} steps/s, {eight / one:.1f}×"
+    return [
+        Row("Eight simulators that sleep 10 ms a step, one process", f"{one:,.0f} steps/s, 1.00×"),
+        Row("The same in eight processes", figure, eight >= 6 * one),
+    ]
+
+
 def td3_operations(preset: str) -> float:
     """The floating-point operations in the matrix products of one update."""
     case = peers.read_case(preset)
@@ -171,56 +190,49 @@ def limit(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
     rows, peaks = [], {}
     for threads in sorted({1, len(CORES)}):
         variables = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), str(threads))
+        # Some machines hold OpenBLAS to an old kernel, which halves the peak.
+        variables |= {"OPENBLAS_CORETYPE": "", "OPENBLAS_L2_SIZE": ""}
         with closing(Contender(sys.executable, "run_matmul.py", {}, **variables)) as contender:
             peaks[threads] = contender.read()["gflops"]
         what = f"The processor's peak on {threads} of {len(CORES)} cores"
         rows.append(Row(what, f"{peaks[threads]:.0f} GFLOP/s"))
-    for preset, results in harness.Results(args.results.with_name("peers.json")).items():
-        if preset.startswith("bench_td3") and (ours := results.get(peers.OURS)):
-            used = td3_operations(preset) * statistics.median(ours["rates"]) / 1e9
-            threads = int(ours["threads"].split(",")[0])
-            share = used / (threads * peaks[1] if threads not in peaks else peaks[threads])
-            figure = f"{used:.0f} GFLOP/s, {share:.0%} of the peak on {threads}"
-            rows.append(Row(f"Matrix products of `{preset}`", figure))
+    for (record,) in records.current("peers"):
+        if (preset := record["row"]).startswith("bench_td3"):
+            ours = record["libraries"][0]
+            used = td3_operations(preset) * ours["rate"] / 1e9
+            rows.append(Row(f"Matrix products of `{preset}`", f"{used:.0f} GFLOP/s"))
     return rows
 
 
-PARTS = {x.__name__: x for x in (collection, first_step, replay, workers, limit, images)}
-
-
-def table(results: dict[str, list]) -> str:
-    rows = [Row(*row) for name in PARTS for row in results.get(name, [])]
-    verdicts = {None: "", True: "met", False: "**missed**"}
-    cells = [[row.what, row.figure, row.mark, verdicts[row.met]] for row in rows]
-    return markdown_table([["What", "Measured", "Mark", ""], *cells])
+PARTS = {
+    x.__name__: x for x in (collection, first_step, replay, workers, simulators, limit, images)
+}
 
 
 def run(args: argparse.Namespace) -> int:
     if unknown := [name for name in args.parts if name not in PARTS]:
         raise UsageError(f"{unknown[0]} is no part. They are {', '.join(PARTS)}.")
-    results, status = harness.Results(args.results), 0
-    for name in [] if args.table_only else args.parts or PARTS:
+    status = 0
+    for name in args.parts or PARTS:
         try:
             with ExitStack() as stack:
-                results.keep(name, rows := PARTS[name](stack, args))
+                rows = PARTS[name](stack, args)
         except ContenderError as error:
             print(error, file=sys.stderr)
             status = 1
             continue
-        print(*(f"{row.what}: {row.figure}" for row in rows), sep="\n", flush=True)
-        status |= any(row.met is False for row in rows)
-    harness.publish(args.page, "scaling", table(results))
+        for row in rows:
+            records.measured("scaling", row.what, row.figure)
+            status |= not row.met
     return status
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add(
-        "parts", nargs="*", help=f"run only these of {', '.join(PARTS)}, and keep the rest as saved"
-    )
+    add("parts", nargs="*", help=f"run only these of {', '.join(PARTS)}")
     add("--scale", type=float, default=1.0, help="multiplies the size of the large replays")
-    harness.add_arguments(parser, "scaling")
+    harness.add_arguments(parser)
     return harness.exit_status(run, parser.parse_args())
 
 

@@ -1,9 +1,10 @@
 """Measures the latency of `load_policy`, and counts requests lost while `serve` swaps versions.
 
-    python -m benchmarks.serving [--only latency|swap] [--root_dir RUN]
+    python benchmarks/serving.py [--only latency|swap] [--root_dir RUN]
 
 Without a run folder it uses the hierarchy of the preset hiro_point_maze, untrained: the time of a
-call does not depend on the weights. The exit status is 1 if a mark is missed.
+call does not depend on the weights. The exit status is 1 if a call takes over
+1 ms or a request is lost.
 """
 
 import argparse
@@ -23,12 +24,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import numpy as np
+import records
+from records import REPOSITORY
 
-from tf_hrl.core.process import processor, quiet_tensorflow
+from tf_hrl.core.process import quiet_tensorflow
 from tf_hrl.core.spaces import split
 from tf_hrl.serving import load_policy
 
-REPOSITORY = Path(__file__).resolve().parents[1]
 LATENCY_MARK_MS = 1.0
 LATENCY_CALLS = 5_000
 CLIENTS = 16
@@ -41,7 +43,6 @@ def main() -> int:
     parser.add_argument("--root_dir", help="a run whose hierarchy to measure; it is not changed")
     args = parser.parse_args()
     quiet_tensorflow()
-    print(processor())
     with tempfile.TemporaryDirectory() as scratch:
         policy_dir, next_version = export_two_versions(args.root_dir, Path(scratch))
         passed = []
@@ -81,11 +82,9 @@ def measure_latency(policy_dir: Path) -> bool:
         start = time.perf_counter()
         policy.act(observation)
         milliseconds.append(1000 * (time.perf_counter() - start))
-    median, tail = np.percentile(milliseconds, [50, 99])
-    print(
-        f"load_policy, a batch of one, {LATENCY_CALLS:,} calls: median {median:.2f} ms "
-        f"(mark: under {LATENCY_MARK_MS:g} ms), 99th percentile {tail:.2f} ms"
-    )
+    median = np.median(milliseconds)
+    what = f"`load_policy` on a batch of one, median of {LATENCY_CALLS:,} calls"
+    records.measured("serving", what, f"{median:.2f} ms")
     return median < LATENCY_MARK_MS
 
 
@@ -120,10 +119,9 @@ def measure_swap(policy_dir: Path, next_version: Path) -> bool:
         )
         seconds = time.perf_counter() - start
     lost = REQUESTS - sum(counts[name] for name in expected)
-    print(
-        f"serve, {REQUESTS:,} requests from {CLIENTS} clients: {lost} lost (mark: 0), "
-        f"{REQUESTS / seconds:,.0f} a second, {dict(counts)}"
-    )
+    print(f"{REQUESTS / seconds:,.0f} requests a second: {dict(counts)}")
+    what = f"Requests lost of {REQUESTS:,}, from {CLIENTS} clients, during a change of version"
+    records.measured("serving", what, str(lost))
     return lost == 0 and all(counts[name] for name in expected)
 
 

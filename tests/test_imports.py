@@ -5,14 +5,10 @@ import graphlib
 import re
 from pathlib import Path
 
-import pytest
-
-from tf_hrl._moved import new_path
-
 ROOT = Path(__file__).parents[1]
 # Each may import only from those before it.
 ORDER = [
-    *("_moved", "core", "xla", "tf_util", "cond_fn", "networks", "filters", "envs", "datasets"),
+    *("core", "xla", "tf_util", "cond_fn", "networks", "filters", "envs", "datasets"),
     *(
         "memory",
         "agents",
@@ -71,17 +67,6 @@ def test_a_package_imports_only_from_those_before_it():
 def test_no_modules_import_each_other_in_a_circle():
     graph = {name: own_modules(path) for name, path in MODULES.items()}
     assert set(graphlib.TopologicalSorter(graph).static_order()) == set(MODULES)
-
-
-@pytest.mark.parametrize("folder", ["tf_hrl", "tests", "benchmarks", "docs", "scripts"])
-def test_our_own_code_uses_no_old_path(folder):
-    old = [
-        (path.name, name)
-        for path in (ROOT / folder).rglob("*.py")
-        for name in imports_of(path)
-        if new_path(name)
-    ]
-    assert old == []
 
 
 def test_only_the_xla_package_and_serving_reach_into_tensorflow():

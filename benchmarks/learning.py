@@ -1,0 +1,75 @@
+"""Runs experiments of docs/results.md, and adds a record for each run as it ends.
+
+It can be stopped and started again, and skips the seeds that this commit already has a record of.
+"""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import records
+from experiments import TABLES, Experiment
+from harness import REPOSITORY, exit_status
+
+from tf_hrl.core.errors import UsageError
+from tf_hrl.sweep import pool
+from tf_hrl.sweep.trials import Trial, parse_seeds
+
+# What a record keeps of a sweep's result, and under which name.
+KEPT = {
+    "error": "error",
+    "threshold": "threshold",
+    "value": "score",
+    "passed": "passed",
+    "env_steps": "steps",
+    "steps_to_mark": "steps_to_pass",
+    "bsuite_episode": "bsuite_episode",
+}
+
+
+def figures_of(trial: Trial) -> dict[str, Any]:
+    result = trial.stored()
+    return {name: result[key] for key, name in KEPT.items() if key in result}
+
+
+def wanted(args: argparse.Namespace, root: Path) -> list[tuple[Experiment, Trial]]:
+    """Lists the chosen runs that have no record yet, seed by seed."""
+    everything = list(TABLES[args.table](root))
+    chosen = [x for x in everything if all(word in x.row for word in args.words)]
+    if not chosen:
+        rows = "\n".join(dict.fromkeys(x.row for x in everything))
+        raise UsageError(f"No row has all of {args.words}. The rows are:\n{rows}")
+    done = {(x["row"], x["seed"]) for x in records.read(args.table) if x["commit"] == root.name}
+    seeds = parse_seeds(args.seeds)
+    runs = [(each, trial) for each in chosen for trial in each.trials(root)]
+    runs = [(each, x) for each, x in runs if x.seed in seeds and (each.row, x.seed) not in done]
+    return sorted(runs, key=lambda run: run[1].seed)
+
+
+def run(args: argparse.Namespace) -> int:
+    # The runs' processes import tasks from this folder.
+    paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    os.environ["PYTHONPATH"] = os.pathsep.join(paths)
+    for experiment, trial in wanted(args, args.root_dir.resolve() / records.commit()):
+        experiment.prepare()
+        if signal := pool.run_trials([trial], 1):
+            return 128 + signal
+        records.add(args.table, experiment.row, trial.seed, **figures_of(trial))
+    print("Commit benchmarks/records, with the pages that benchmarks/tables.py then writes.")
+    return 0
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("table", choices=TABLES)
+    add("words", nargs="*", help="run only the rows whose task or method has all of these")
+    add("--seeds", nargs="+", default=["0-9"], help="run only these of each row's seeds")
+    add("--root_dir", type=Path, default=REPOSITORY / "runs" / "benchmarks")
+    return exit_status(run, parser.parse_args(argv))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

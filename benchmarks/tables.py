@@ -1,0 +1,122 @@
+"""Writes the manual's tables from the committed records. It trains and measures nothing."""
+
+import math
+import re
+import statistics
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import records
+from records import REPOSITORY, Record
+
+from tf_hrl.report.tables import MISSING, markdown_table, number
+from tf_hrl.runs.files import write_text
+
+PAGES = [REPOSITORY / "docs" / name for name in ("results.md", "performance.md")]
+BLOCK = re.compile(r"(<!-- (\w+):begin -->\n).*?(<!-- \2:end -->)", re.DOTALL)
+
+Runs = Sequence[Record]
+Columns = dict[str, Callable[[Runs], str]]
+
+
+def seeds(runs: Runs) -> str:
+    numbers = [run["seed"] for run in runs]
+    is_range = len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1
+    return f"{numbers[0]}–{numbers[-1]}" if is_range else ", ".join(map(str, numbers))
+
+
+def by_seed(key: str, absent: str = "never") -> Callable[[Runs], str]:
+    def cell(run: Record) -> str:
+        return "failed" if "error" in run else absent if run.get(key) is None else number(run[key])
+
+    return lambda runs: "; ".join(map(cell, runs))
+
+
+def median(key: str) -> Callable[[Runs], str]:
+    """Counts a seed that never got there as later than all the others."""
+
+    def cell(runs: Runs) -> str:
+        # Some records from before per-seed figures were kept have only their row's median.
+        values = [run.get(key, run.get(f"median_{key}")) for run in runs]
+        middle = statistics.median(math.inf if x is None else x for x in values)
+        return number(middle) if math.isfinite(middle) else MISSING
+
+    return cell
+
+
+def count(test: Callable[[Record], object]) -> Callable[[Runs], str]:
+    return lambda runs: f"{sum(bool(test(run)) for run in runs)} of {len(runs)}"
+
+
+def part_of_row(index: int) -> Callable[[Runs], str]:
+    return lambda runs: runs[0]["row"].split(": ")[index]
+
+
+def threshold(runs: Runs) -> str:
+    return number(next((run["threshold"] for run in runs if "threshold" in run), None))
+
+
+def lead(runs: Runs) -> str:
+    """Compares our rate with the fastest peer's in the same race."""
+    ours, *peers = runs[0]["libraries"]
+    best = max(peers, key=lambda x: x["rate"])
+    overlaps = ours["low"] <= best["high"] and best["low"] <= ours["high"]
+    return f"{ours['rate'] / best['rate']:.1f}×" + (", within the noise" if overlaps else "")
+
+
+def of_libraries(template: str) -> Callable[[Runs], str]:
+    return lambda runs: "<br>".join(template.format(**x) for x in runs[0]["libraries"])
+
+
+EXPERIMENT: Columns = {"Task": part_of_row(0), "Method": part_of_row(1), "Seeds": seeds}
+STEPS: Columns = {"Steps": median("steps")}
+SCORES: Columns = {"Score by seed": by_seed("score", MISSING)}
+PASSES: Columns = {"Threshold": threshold, "Passed": count(lambda run: run.get("passed"))}
+FIRST_PASS: Columns = {"Steps to pass": median("steps_to_pass")}
+SCORED = EXPERIMENT | STEPS | PASSES | SCORES
+MEASURED: Columns = {
+    "What": lambda runs: runs[0]["row"],
+    "Measured": lambda runs: "; ".join(run["figure"] for run in runs),
+}
+COLUMNS: dict[str, Columns] = {
+    "goals": EXPERIMENT | PASSES | SCORES,
+    "key_door": EXPERIMENT | STEPS | SCORES,
+    "options": SCORED,
+    "tuned": SCORED | FIRST_PASS,
+    "ants": SCORED | FIRST_PASS,
+    "learned": EXPERIMENT | PASSES | SCORES | FIRST_PASS,
+    "demonstrations": EXPERIMENT | SCORES | {"Steps to pass by seed": by_seed("steps_to_pass")},
+    "offline": EXPERIMENT | SCORES,
+    "memory": EXPERIMENT
+    | {"Threshold": threshold, "Reached": count(lambda run: run.get("steps_to_pass"))}
+    | {"Steps to reach it by seed": by_seed("steps_to_pass")},
+    "deep_sea": EXPERIMENT | SCORES | {"Solved at episode": by_seed("bsuite_episode")},
+    "peers": {
+        "Preset": lambda runs: f"`{runs[0]['row']}`",
+        "Library": of_libraries("{name}"),
+        "Steps/s (range)": of_libraries("{rate:,.0f} ({low:,.0f}–{high:,.0f})"),
+        "Threads": of_libraries("{threads}"),
+        "Start-up": of_libraries("{start_up:.1f} s"),
+        "Peak memory": of_libraries("{megabytes:,.0f} MB"),
+        "Against the fastest peer": lead,
+    },
+}
+
+
+def table(name: str) -> str:
+    """Formats a table's current records, with their commits and processors."""
+    rows = records.current(name)
+    columns = COLUMNS.get(name, MEASURED) | {"Commit": lambda runs: runs[0]["commit"]}
+    cells = [[column(runs) for column in columns.values()] for runs in rows]
+    processors = dict.fromkeys(run["processor"] for runs in rows for run in runs)
+    return f"{markdown_table([list(columns), *cells])}\n\nProcessor: {'; '.join(processors)}.\n"
+
+
+def with_tables(page: Path) -> str:
+    """Returns the page's text, with each marked table made anew."""
+    return BLOCK.sub(lambda found: found[1] + table(found[2]) + found[3], page.read_text("utf-8"))
+
+
+if __name__ == "__main__":
+    for each in PAGES:
+        write_text(each, with_tables(each))
