@@ -6,7 +6,7 @@ CHECK_VERSION := import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit( 
 	"tf_hrl is tested on Python 3.11 to 3.13, not %d.%d. Try: make PYTHON=python3.11" \
 	% sys.version_info[:2])
 
-.PHONY: install train test lint validate gpu-check
+.PHONY: install train test test-slow lint validate gpu-check
 .DELETE_ON_ERROR:
 
 install: .venv/.installed
@@ -17,6 +17,9 @@ train: install
 # One file's tests stay on one worker, so that they share their compiled graphs.
 test: install
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-slow: install
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m slow $(ARGS)
 
 lint: install .venv-mypy/.installed
 	$(BIN)/ruff check .
