@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import tempfile
 
 import hypothesis
 
@@ -20,6 +21,10 @@ for name, value in {
     "SDL_AUDIODRIVER": "dummy",
 }.items():
     os.environ.setdefault(name, value)
+
+# Runs are signed with a key in the user's config folder, which tests leave alone.
+CONFIG_HOME = tempfile.TemporaryDirectory()
+os.environ["XDG_CONFIG_HOME"] = CONFIG_HOME.name
 
 # A shell starts a background job with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
