@@ -1,7 +1,9 @@
 """A user's Keras layer at the front of a built-in agent."""
 
+import re
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -15,9 +17,10 @@ from tf_hrl.agents import DQNAgent, PPOAgent, Recurrence, SACAgent, TD3Agent
 from tf_hrl.agents.agent import check_compiles
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
-from tf_hrl.core.tensors import spec, zeros
+from tf_hrl.core.tensors import compiled, spec, zeros
 from tf_hrl.core.transitions import FeatureEntry, Features
 from tf_hrl.hierarchy import GoalSpace
+from tf_hrl.networks import Network
 from tf_hrl.networks.torso import TorsoEncoder
 
 layers = keras.layers
@@ -172,3 +175,16 @@ def test_a_recurrent_agent_acts_without_its_torsos_augmentation():
     features = Features(tf.zeros([4, 0]), (tf.fill([4, 2, 2, 3], np.uint8(128)),))
     action, _ = agent.step(features, zeros(agent.state_spec, 4), None)
     np.testing.assert_allclose(action, np.tile(action[:1], (4, 1)), atol=1e-6)
+
+
+def test_the_manuals_shift_compiles_and_moves_each_image_by_itself():
+    page = Path(__file__).parents[2].joinpath("docs/agents.md").read_text()
+    names = {"keras": keras, "tf": tf}
+    exec(re.search(r"class RandomShift.*?(?=```)", page, re.DOTALL)[0], names)
+    images = tf.tile(tf.reshape(tf.range(100.0), [1, 10, 10, 1]), [200, 1, 1, 1])
+    model = keras.Sequential([names["RandomShift"](), layers.Dense(1, kernel_initializer="ones")])
+    network = Network(model, images, learning_rate=0.0)
+    update = compiled(lambda: network.minimize(lambda run: (tf.reduce_sum(x := run(images)), x))[1])
+    rows, columns = np.divmod(update().numpy()[:, 5, 5, 0], 10)
+    assert set(rows) == set(columns) == set(range(1, 10))
+    np.testing.assert_array_equal(network(images), images)

@@ -1,7 +1,6 @@
 """Turns features into one vector."""
 
 import math
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -20,8 +19,8 @@ _LARGE_FROM_PIXELS = 36
 class Encoder(Float32Layer):
     """Joins the vector with a convolutional torso's output for each image."""
 
-    def __init__(self, example: Features, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, example: Features) -> None:
+        super().__init__()
         self.torsos = [_torso(min(image.shape[1:3])) for image in example.images]
 
     def call(self, features: Features) -> tf.Tensor:

@@ -20,10 +20,8 @@ class Ensemble(Float32Layer):
     The first `normalized` layers end in layer normalisation (Ba, Kiros and Hinton, 2016).
     """
 
-    def __init__(
-        self, members: int, sizes: Sequence[int], normalized: int = 0, **kwargs: Any
-    ) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, members: int, sizes: Sequence[int], normalized: int = 0) -> None:
+        super().__init__()
         self.members, self.sizes, self.normalized = members, tuple(sizes), normalized
 
     def build(self, input_shape: Sequence[int]) -> None:

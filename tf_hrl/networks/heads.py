@@ -30,9 +30,8 @@ class Perceptron(Float32Layer):
         activation: str = "relu",
         output_scale: float = 1.0,
         encoder: keras.Layer | None = None,
-        **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__()
         self.encoder, self.dense = encoder or Encoder(example), QuickFCNet(list(sizes), activation)
         self(example)
         kernel = self.dense.weights[-2]
@@ -52,9 +51,8 @@ class Critics(Float32Layer):
         hidden: Sequence[int],
         encoder: keras.Layer | None = None,
         layer_norm: bool = False,
-        **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__()
         self.encoder = encoder or Encoder(example)
         self.ensemble = Ensemble(count, (*hidden, 1), layer_norm * len(hidden))
 
@@ -79,9 +77,8 @@ class QHeads(Float32Layer):
         dueling: bool,
         encoder: keras.Layer | None = None,
         layer_norm: bool = False,
-        **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__()
         self.heads, self.dueling, self.outputs = heads, dueling, actions + dueling
         self.encoder = encoder or Encoder(example)
         shared, own = ((), hidden) if separate else (hidden, ())
@@ -116,9 +113,8 @@ class PolicyAndValue(Float32Layer):
         hidden: Sequence[int],
         log_std: float | None,
         encoders: Sequence[keras.Layer | None] = (None, None),
-        **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__()
         self.policy = Perceptron(example, (*hidden, outputs), "tanh", 0.01, encoders[0])
         self.value = Perceptron(example, (*hidden, 1), "tanh", encoder=encoders[1])
         self.log_std: Any = None
