@@ -9,8 +9,9 @@ ROOT = Path(__file__).parent
 README = ROOT / "README.md"
 VERSION = re.findall(r'__version__ = "(.*)"', (ROOT / "tf_hrl" / "__init__.py").read_text())[0]
 
-# The tested minor release: tf_hrl.xla and the server make private calls, which another may change.
+# The tested minor releases: tf_hrl.xla and the server make private calls, which others may change.
 TENSORFLOW = ">=2.22,<2.23"
+KERAS = ">=3.16,<3.17"
 
 # Before 3.5 the margins of two geoms do not add up, so the ant's contacts would begin later.
 MUJOCO = ["gymnasium[mujoco]", "mujoco>=3.5,<5"]
@@ -47,25 +48,25 @@ setup(
     install_requires=[
         "aiohttp>=3.10,<4",
         "cloudpickle>=3",
-        "filelock>=3.12",
+        "filelock>=3.14",
         "gin-config>=0.5,<0.6",
         "gymnasium>=1.3,<2",
         "imageio-ffmpeg>=0.5,<1",
-        "keras>=3.16,<4",
+        f"keras{KERAS}",
         "matplotlib>=3.9,<4",
         "numpy>=2,<3",
         "pillow>=10.1",
         "platformdirs>=4",
         "prometheus-client>=0.20,<1",
         "psutil>=6",
-        "tensorboard>=2.22,<3",
         f"tensorflow{TENSORFLOW}",
         "tqdm>=4.66,<5",
     ],
     extras_require={
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}; sys_platform == 'linux'"],
-        "minari": ["minari[hdf5]>=0.6,<0.7"],
+        "minari": ["minari[arrow,hdf5,hf]>=0.6,<0.7"],
         "mujoco": MUJOCO,
+        # On Python 3.13 this compiles labmaze, which has no wheel there, with Bazel and C++.
         "ogbench": [*MUJOCO, "ogbench>=1.2.2,<2"],
         # The tested minor release, since `--ray local` leaves one of its processes out by name.
         "ray": ["ray[tune]>=2.55,<2.56", "optuna>=4,<6"],

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.commands import SCRIPTS, command
+from tests.commands import SCRIPTS, TINY, command
 from tests.report.written import write_run
 from tests.sweep.stored import store_result
 from tf_hrl.config import preset_headers
@@ -39,8 +39,9 @@ def pretend(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     values, launched = {}, []
 
-    def launch(trial, device):
+    def launch(trial, attempt, variables):
         launched.append(trial)
+        values["variables"] = [*values.get("variables", []), variables]
         value = values.get(trial.seed, 1.0)
         if value is not None:
             store_result(trial, value)
@@ -70,11 +71,32 @@ def test_only_what_is_missing_or_failed_runs_again(pretend, capsys):
     values[1] = None
     arguments = ["--gin_file", "hiro_point_maze", "--grid", "TD3Agent.tau = [0.1, 0.2]", "--seeds"]
     assert sweep(*arguments, "0-1") == 1
-    assert "Seed 1 failed: Its process ended with status 1" in capsys.readouterr().out
+    assert "Seed 1 failed: Its process exited with status 1" in capsys.readouterr().out
     assert len(launched) == 4
     values.clear()
     assert sweep(*arguments, "0-2") == 0
     assert [trial.seed for trial in launched[4:]] == [1, 1, 2, 2]
+
+
+def test_a_variant_that_lost_a_seed_has_no_mean(pretend, capsys, tmp_path):
+    pretend[0][1] = None
+    assert sweep("--gin_file", "td3", "--seeds", "0-2", "--root_dir", "s") == 1
+    printed = capsys.readouterr().out
+    assert "No mean: only 2 of 3 seeds have a score." in printed
+    assert "Interquartile" not in printed
+    (stored,) = json.loads((tmp_path / "s/results.json").read_text())["variants"]
+    assert (stored["interquartile_mean"], stored["interval"], stored["seeds"]) == (None, None, 3)
+
+
+def test_by_default_each_gpu_gets_one_run_at_a_time(pretend, monkeypatch, capsys):
+    monkeypatch.setattr(pool.shutil, "which", lambda name: name)
+    monkeypatch.setattr(pool, "_count_gpus", lambda: 3)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
+    assert sweep("--gin_file", "td3", "--seeds", "0-2") == 0
+    assert "up to 3 at a time" in capsys.readouterr().out
+    assert sweep("--gin_file", "td3", "--seeds", "3", "--device", "cpu") == 0
+    cards = [x.get("CUDA_VISIBLE_DEVICES") for x in pretend[0]["variables"]]
+    assert cards == ["4", "5", "7", None]
 
 
 def test_a_sweep_ends_with_one_report_on_its_runs(pretend, tmp_path):
@@ -104,6 +126,9 @@ def test_quick_runs_the_quick_presets_on_one_seed(pretend, monkeypatch, tmp_path
         (["--gin_file", "td3", "--ray", "local", "--points", "3"], "Add a --search"),
         (["--gin_file", "td3", "--ray", "local", "--stop_poor_after", "0"], "at least 1"),
         (["--quick", "--ray", "local", "--stop_poor_after", "9"], "cannot compare"),
+        (["--gin_file", "td3", "--max_steps", "9", "--grid", "train.max_steps = [1]"], "same run"),
+        (["--gin_file", "td3", "--ray", "local", "--device", "gpu:1"], "Ray picks"),
+        (["--gin_file", "td3", "--ray", "ray://host:1"], "HOST:PORT"),
         (["--gin_file", "td3", "--stop_at_mark"], "needs a mark"),
         (["--gin_file", "td3", "--root_dir", "."], "holds no sweep"),
     ],
@@ -118,18 +143,17 @@ def test_bad_input_is_refused_and_nothing_is_written(pretend, capsys, tmp_path, 
 def test_without_ray_the_error_says_what_to_install(pretend, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     assert sweep("--gin_file", "td3", "--ray", "local") == 2
-    assert 'pip install "tf_hrl[ray]"' in capsys.readouterr().err
+    assert 'pip install ".[ray]"' in capsys.readouterr().err
 
 
 def test_a_run_that_was_stopped_early_is_resumed_by_a_plain_sweep(pretend, tmp_path):
     assert sweep("--gin_file", "hiro_point_maze", "--seeds", "0-1") == 0
     first, second = pretend[1]
     first.store({"wall_seconds": 3.0})
-    first.store_early_stop(4000)
-    second.store_early_stop(4000)  # It had finished meanwhile.
+    first.store_ending(stopped_at=4000)
     summary = Summary.of([first, second])
     assert "0 - stopped early - - 3" in " ".join(str(summary).split())
-    assert (summary.values, summary.has_miss) == ([1.0], False)
+    assert (summary.mean, summary.has_miss) == (None, False)
     assert sweep("--gin_file", "hiro_point_maze", "--seeds", "0-1") == 0
     assert pretend[1] == [first, second, first]
 
@@ -140,10 +164,10 @@ def test_a_folder_takes_one_sweep_at_a_time(pretend, capsys, tmp_path):
     assert "Another sweep" in capsys.readouterr().err
 
 
-def launch_here(trial, device):
+def launch_here(trial, attempt, variables):
     """Runs a trial in this process, where TensorFlow has loaded already."""
     trial.root.parent.mkdir(exist_ok=True)
-    run_trial(trial, time.time(), device)
+    run_trial(trial, attempt, time.time())
     return subprocess.Popen([sys.executable, "-S", "-c", ""])
 
 
@@ -152,7 +176,26 @@ def test_a_refused_config_stops_the_sweep_with_its_message(tmp_path, capsys, mon
     wrong = ["--gin_param", "TD3Agent.batch_size = 'big'"]
     assert sweep("--gin_file", "td3", *wrong, "--jobs", 1, "--root_dir", tmp_path) == 2
     assert "error: td3, seed 0: TD3Agent.batch_size must be" in capsys.readouterr().err
-    assert [path.name for path in tmp_path.glob("td3/*")] == ["seed0.json"]
+    assert [path.name for path in tmp_path.glob("td3/seed*")] == ["seed0.json"]
+
+
+@pytest.mark.slow
+def test_a_finished_run_is_never_reported_under_another_config(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(pool, "launch", launch_here)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tiny.gin").write_text(f"{TINY}TaskParameters.eager = True\n")
+    plain = ["--gin_file", "tiny.gin", "--seeds", "0", "--root_dir", "s"]
+    own = [*plain, "--gin_param", "TD3Agent.discount = 0.5"]
+    assert sweep(*own, "--max_steps", 8) == 0
+    result = (tmp_path / "s/tiny/seed0.json").read_text()
+    for other, message in [
+        ([*own, "--max_steps", 4], "another length"),
+        (own, "another length"),
+        ([*plain, "--max_steps", 8], "TD3Agent.discount"),
+    ]:
+        assert sweep(*other) == 2
+        assert message in capsys.readouterr().err
+        assert (tmp_path / "s/tiny/seed0.json").read_text() == result
 
 
 @pytest.mark.slow

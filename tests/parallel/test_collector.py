@@ -1,111 +1,175 @@
-"""Two real processes on loopback play the scenarios in scenarios.py."""
+"""This process is the chief, and one real other process builds each graph with it."""
 
-import json
-import os
-import subprocess
+import contextlib
 import sys
-from pathlib import Path
+from functools import partial
 
 import numpy as np
+import psutil
 import pytest
+from gymnasium import spaces
 
-from tf_hrl.parallel.cluster import Cluster
-from tf_hrl.parallel.launcher import free_addresses
+from tests.hierarchy.test_learners import Summing
+from tests.hierarchy.test_planning import Rooms, planning_levels
+from tests.toys import SMALL_AGENTS, Counter, Lines, Milestone, Scripted, changed, level
+from tf_hrl.filters import ObservationNormalization, RewardNormalization
+from tf_hrl.graph import (
+    BasicRLGraphManager,
+    EnvironmentParameters,
+    HRLGraphManager,
+    ScheduleParameters,
+    TaskParameters,
+)
+from tf_hrl.parallel import collector
+from tf_hrl.parallel.processes import Processes
+from tf_hrl.training.snapshot import with_prefix
 
-pytestmark = pytest.mark.slow
+LENGTHS = (100, 2)  # of each process's episodes, so that their managers act at different rates
+SCHEDULE = ScheduleParameters(0, 10**6, 10**6, 0)
+
+
+def ppo(*arguments, **named):
+    return SMALL_AGENTS["ppo"](*arguments, rollout_steps=3, **named)
+
+
+def flat(index, agent="dqn", **options):
+    task = partial(Counter, [LENGTHS[index]], actions=spaces.Discrete(2))
+    filters = [ObservationNormalization(), RewardNormalization()]
+    parameters = level(agent, input_filter=filters, **options)
+    return BasicRLGraphManager(parameters, EnvironmentParameters(task), SCHEDULE)
+
+
+def observing(index):
+    return flat(index, learners=[Summing()])
+
+
+def two_levels(index, manager="td3"):
+    levels = [level(manager), level(partial(Scripted), in_action_space=Milestone(), frozen=True)]
+    env = EnvironmentParameters(partial(Counter, [LENGTHS[index]]))
+    return HRLGraphManager(levels, env, SCHEDULE, None, [1, 6])
+
+
+def planning(index):
+    levels = planning_levels(max_nodes=16)
+    return HRLGraphManager(levels, EnvironmentParameters(Rooms), SCHEDULE, None, [1, 2])
+
+
+class LeftError(Exception):
+    pass
+
+
+def leave():
+    raise LeftError
+
+
+def follow_each_graph(processes):
+    while True:
+        make, task = processes.scatter([])
+        graph = make(1).create_graph(TaskParameters(**task, seed=1), processes)
+        graph.collector.leave = leave
+        with contextlib.suppress(LeftError):
+            graph.follow()
 
 
 @pytest.fixture(scope="module")
-def seen():
-    addresses = free_addresses(2)
-    pair = [
-        subprocess.Popen(
-            [sys.executable, "-m", "tests.parallel.scenarios"],
-            cwd=Path(__file__).parents[2],
-            env=os.environ | {"TF_CONFIG": Cluster(addresses, place).as_tf_config()},
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        for place in range(2)
-    ]
-    try:
-        outputs = [process.communicate(timeout=600)[0] for process in pair]
-    finally:
-        for process in pair:
-            process.kill()
-    assert [process.returncode for process in pair] == [0, 0]
-    return json.loads(outputs[0])
+def processes():
+    with contextlib.closing(Processes.start(2, follow_each_graph)) as started:
+        yield started
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ties sockets")
-def test_local_workers_listen_on_loopback_alone(seen):
-    assert seen["interfaces"] == [["lo"], ["lo"]]
+@pytest.fixture
+def together(processes):
+    def build(make, **task):
+        task = {"eager": True, "average_every": 4} | task
+        processes.scatter([None, (make, task)])
+        return make(0).create_graph(TaskParameters(**task), processes)
+
+    yield build
+    with processes.ordering("leave"):
+        pass
 
 
-def test_arrays_pass_between_workers_unchanged(seen):
-    assert seen["shared_intact"]
+def differing_weights(graph):
+    state, weights = graph.get_state(), graph.get_weights()
+    theirs = with_prefix(state, "worker_1/")
+    return changed(weights, {name: theirs[name] for name in weights})
 
 
-def test_workers_with_other_seeds_start_from_the_chiefs_parameters(seen):
-    assert seen["start"] == []
+def test_processes_with_other_seeds_start_from_the_chiefs_weights(together):
+    assert differing_weights(together(flat)) == []
 
 
-def test_an_averaged_update_equals_one_update_on_the_joined_batch(seen):
-    together, alone = seen["one_update"]
-    assert np.abs(alone[1]).max() > 1e-3  # Adam's first moment is a tenth of the gradient.
-    np.testing.assert_allclose(together, alone, atol=1e-6)
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere only root may list sockets.")
+def test_no_process_of_a_run_has_a_socket(together):
+    def sockets(process):
+        return {x for x in process.net_connections("all") if x.laddr or x.status == "LISTEN"}
+
+    chief = psutil.Process()
+    before = sockets(chief)
+    together(flat).improve(max_steps=8)
+    others = [x for x in chief.children() if "parallel.processes" in x.cmdline()[-1]]
+    assert [x.net_connections("all") for x in others] == [[]]
+    assert sockets(chief) <= before
 
 
-@pytest.mark.parametrize("scenario", ["flat", "off_policy", "on_policy", "cut_round"])
-def test_workers_learn_and_end_with_identical_weights(seen, scenario):
-    assert any(name.endswith("/weights") for name in seen[scenario]["moved"])
-    assert seen[scenario]["differing"] == []
+@pytest.mark.parametrize(
+    ("make", "steps", "eager"),
+    [(two_levels, 24, True), (partial(two_levels, manager=ppo), 24, False)],
+    ids=["off_policy", "on_policy"],
+)
+def test_managers_that_act_at_different_rates_end_with_one_policy(together, make, steps, eager):
+    graph = together(make, eager=eager)
+    before = graph.get_weights()
+    graph.improve(max_steps=steps)
+    assert any(name.endswith("/weights") for name in changed(before, graph.get_weights()))
+    # Each process counts its own updates.
+    assert [name for name in differing_weights(graph) if not name.endswith("/steps")] == []
 
 
-def test_counts_and_figures_are_over_both_workers(seen):
-    line = seen["flat"]["line"]
-    assert (line["env_steps"], line["levels"][0]["updates"]) == (12, 6)
-    # Only the second worker has ended episodes: three, which pay 1 + 2.
-    assert (line["episodes"], line["return_mean"]) == (3, 3)
-
-
-@pytest.mark.parametrize("scenario", ["flat", "cut_round"])
-def test_the_normalizer_has_the_statistics_of_all_samples(seen, scenario):
+def test_a_round_that_is_cut_short_still_joins_counts_metrics_and_statistics(together):
+    graph, lines = together(flat), Lines()
+    graph.improve([lines], 12)
+    assert (lines[-1]["env_steps"], lines[-1]["levels"][0]["updates"]) == (12, 6)
+    # Only the second process has ended episodes: three, which pay 1 + 2.
+    assert (lines[-1]["episodes"], lines[-1]["return_mean"]) == (3, 3)
     samples = [*range(7), 0, 1, 0, 1, 0, 1, 0]
-    count, mean, variance = seen[scenario]["weights"].values()
-    assert count == len(samples)
-    np.testing.assert_allclose([mean[0], variance[0]], [np.mean(samples), np.var(samples)], 1e-5)
+    (filters,) = graph.levels[0].input.late.values()
+    moments = [x[0] for x in filters[0].moments()]
+    np.testing.assert_allclose(moments, [len(samples), np.mean(samples), np.var(samples)])
+    assert differing_weights(graph) == []
 
 
-def test_levels_that_store_unequal_numbers_take_the_mean_number_of_updates(seen):
-    assert seen["off_policy"]["stored"] == [2, 6]
-    assert seen["off_policy"]["line"]["levels"][0]["updates"] == 4
+def test_a_state_from_within_a_round_goes_on_as_if_unbroken(together, monkeypatch):
+    class Keep(Lines):
+        def on_finish(self, graph):
+            self.state = graph.get_state()
+
+    graph = together(observing)
+    first, middle, unbroken, resumed = graph.get_state(), Keep(), Keep(), Keep()
+    graph.improve([unbroken], 16)
+    graph.set_state(first)
+    graph.improve([middle], 10)
+    monkeypatch.setattr(collector, "SECONDS_PER_CALL", 0)
+    graph.set_state(middle.state)
+    assert differing_weights(graph)
+    graph.improve([resumed], 16)
+    assert changed(unbroken.state, resumed.state) == differing_weights(graph) == []
 
 
-def test_an_on_policy_level_learns_when_any_workers_rollout_is_full(seen):
-    assert seen["on_policy"]["line"]["levels"][0]["updates"] == 2
+@pytest.mark.parametrize(("make", "steps"), [(flat, 256), (partial(flat, agent=ppo), 3)])
+def test_by_default_they_average_after_256_updates_or_one_rollout(together, make, steps):
+    assert together(make, average_every="auto").collector.round_length == steps
 
 
-def test_a_state_from_within_a_round_goes_on_as_if_unbroken(seen):
-    assert seen["interrupted"]["apart"]
-    assert seen["interrupted"]["changed"] == seen["interrupted"]["differing"] == []
+def test_every_copy_of_a_learner_observes_the_actions_of_all_processes(together):
+    graph = together(observing)
+    graph.improve(max_steps=12)
+    assert float(graph.levels[0].learners[0].total) == (1 + 2 + 3 + 4 + 5 + 6) + 3 * (1 + 2)
+    assert differing_weights(graph) == []
 
 
-def test_by_default_they_average_after_256_updates_or_one_rollout(seen):
-    assert seen["automatic"] == [256, 3]
-
-
-def test_weights_that_drift_apart_are_noticed(seen):
-    assert "Worker 1 and the chief no longer hold the same level_0/agent" in seen["drift"]
-
-
-def test_an_agent_whose_gradients_cannot_be_pooled_is_refused(seen):
-    assert "Set TaskParameters.average_every" in seen["own_optimizer"]
-
-
-def test_every_copy_of_a_learner_observes_the_actions_of_all_workers(seen):
-    assert seen["observed"] == [(1 + 2 + 3 + 4 + 5 + 6) + 3 * (1 + 2), []]
-
-
-def test_all_workers_build_one_planners_graph_from_the_steps_of_all(seen):
-    assert seen["planned"] == [16, []]
+def test_all_processes_build_one_planners_graph_from_the_steps_of_all(together):
+    graph = together(planning)
+    graph.improve(max_steps=16)
+    assert int(graph.levels[0].graph.successes.numpy().sum()) == 16
+    assert differing_weights(graph) == []

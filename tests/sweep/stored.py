@@ -1,14 +1,12 @@
 """Results written as a trial's process would leave them."""
 
-from tf_hrl.sweep.trials import fingerprint
-
 
 def store_result(trial, value, threshold=0.9, **more):
     passed = value >= threshold
     trial.store(
         {
             "seed": trial.seed,
-            "config": fingerprint(trial.variant.config()),
+            "config": trial.variant.digest,
             "metric": "success_rate",
             "value": value,
             "passed": passed,

@@ -1,11 +1,15 @@
+import math
+
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.commands import metrics
 from tests.report.written import write_run
 from tests.sweep.stored import store_result
 from tf_hrl.core.errors import UsageError
-from tf_hrl.sweep.search import Range, Search
+from tf_hrl.sweep.search import Range, Search, score_of, search_space
 from tf_hrl.sweep.summary import Summary, ranking
 from tf_hrl.sweep.trials import Variant
 
@@ -14,7 +18,7 @@ GRID = ["TD3Agent.hidden_sizes = [[4], [8, 8]]"]
 
 
 def search(root, ranges=RANGES):
-    return Search.parse(Variant("maze", ["hiro_point_maze"]), ranges, GRID, [3, 5], 4, root)
+    return Search(Variant("maze", ["td3"]), *search_space(ranges, GRID), [3, 5], 30, root)
 
 
 def point(tau):
@@ -66,16 +70,39 @@ def test_the_ranking_puts_a_point_with_a_stopped_run_last(tmp_path):
     for trials, values in zip(groups, ([1.0], [0.5, 0.5], [0.95, 0.95]), strict=True):
         for trial, value in zip(trials, values, strict=False):
             store_result(trial, value)
-    groups[0][1].store_early_stop(100)
+    groups[0][1].store_ending(stopped_at=100)
     _, *rows = ranking([Summary.of(each) for each in groups]).splitlines()
     assert [row.partition("tau = ")[2][:4] for row in rows] == ["0.03", "0.02", "0.01"]
     assert "met, stopped early" in rows[-1]
 
 
-def test_scores_are_the_evaluations_after_a_step(tmp_path):
+def test_a_point_is_scored_on_all_its_seeds_or_not_at_all(tmp_path):
+    first, second = trials = search(tmp_path).trials_at(point(0.01))
+    store_result(first, 1.0)
+    assert score_of(trials) is None
+    second.store_ending(stopped_at=100, last_score=0.5)
+    assert score_of(trials) == 0.75
+    second.store_ending(error="The loss became NaN.")
+    assert score_of(trials) == -math.inf
+
+
+def test_the_search_moves_away_from_points_whose_only_surviving_seed_scores_best(tmp_path):
+    for trial in search(tmp_path).trials():
+        trial.root.parent.mkdir(exist_ok=True)
+        tau = trial.variant.config().value("TD3Agent.tau")
+        if tau > 0.01 and trial.seed == 5:
+            trial.store_ending(error="The loss became NaN.")
+        else:
+            store_result(trial, 100.0 if tau > 0.01 else 1.0)
+    fails = [x["level_1/TD3Agent.tau"] > 0.01 for x in search(tmp_path).points()]
+    assert len(fails) == 30
+    assert np.mean(fails[10:]) <= 0.25 < np.mean(fails[:10])
+    assert all(trial.result() for trial in search(tmp_path).trials())  # It draws no further point.
+
+
+def test_scores_are_the_evaluations_so_far(tmp_path):
     trial = search(tmp_path).trials_at(point(0.01))[0]
-    assert trial.scores(after=0) == []
+    assert trial.scores() == []
     write_run(trial.root)
-    scores = trial.scores(after=0)
-    assert len(scores) > 3
-    assert trial.scores(after=scores[1][0]) == scores[2:]
+    lines = [x for x in metrics(trial.root) if x["phase"] == "eval"]
+    assert trial.scores() == [(x["env_steps"], x["return_mean"]) for x in lines] != []

@@ -52,10 +52,19 @@ def test_the_marks_budget_is_the_runs_length_unless_one_is_given():
 def test_a_result_counts_until_a_binding_changes(tmp_path):
     file = tmp_path / "mine.gin"
     file.write_text("A.b = 1\n")
-    trial = Trial(Variant("mine", [str(file)]), 0, tmp_path / "seed0")
-    assert not trial.is_done()
-    store_result(trial, 1.0)
+
+    def trial():
+        return Trial(Variant("mine", [str(file)]), 0, tmp_path / "seed0")
+
+    assert not trial().is_done()
+    store_result(trial(), 1.0)
     file.write_text("# A new comment.\nA.b = 1\ntrain.report = False\n")
-    assert trial.is_done()
+    assert trial().is_done()
     file.write_text("A.b = 2\n")
-    assert not trial.is_done()
+    assert not trial().is_done()
+
+
+def test_the_failure_of_another_config_is_not_this_ones(tmp_path):
+    Trial(BASE, 0, tmp_path / "seed0").store_ending(error="It diverged.")
+    assert Trial(BASE, 0, tmp_path / "seed0").result()["error"] == "It diverged."
+    assert Trial(Variant("td3", ["td3"]), 0, tmp_path / "seed0").result() == {}

@@ -1,64 +1,75 @@
-"""One worker's part in a data-parallel run. Only the chief touches the run's folder."""
+"""Starts the other processes of a data-parallel run. Only the chief writes the run's folder."""
 
 import contextlib
 import dataclasses
-import signal
+import pickle
+from functools import partial
+from typing import Any
 
-from tf_hrl.api import training
-from tf_hrl.api.run import create_seeded_graph
-from tf_hrl.config.building import Builder
+import cloudpickle
+import keras
+import tensorflow as tf
+
 from tf_hrl.config.reading import read_config
-from tf_hrl.config.statements import Config
-from tf_hrl.core.signals import stopping_on_signals
-from tf_hrl.parallel.cluster import Cluster
-from tf_hrl.parallel.workers import Workers
-from tf_hrl.runs.folder import RunFolder
-from tf_hrl.runs.sources import prefer_copies, with_absolute_sources
-from tf_hrl.runs.stored_config import plan_run
+from tf_hrl.core import process
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.random import derive_seed
+from tf_hrl.core.resources import check_fits
+from tf_hrl.graph import TaskParameters
+from tf_hrl.parallel.processes import Processes
+from tf_hrl.runs.configured import RunConfig
+from tf_hrl.runs.stored_config import supplied_settings
+from tf_hrl.training.device import choose_device, prepare_devices
+from tf_hrl.xla.cache import keep_programs
+
+_LEAST_BYTES_PER_PROCESS = 300 * 2**20  # what TensorFlow alone takes
 
 
-def train_together(
-    cluster: Cluster,
-    config: Config,
-    folder: RunFolder,
-    device: str | None,
-    eager: bool,
-    started: float,
-) -> training.RunOutcome:
-    """Joins the cluster. The chief then trains, and the others do as it says."""
-    training.set_up_compiler(config, {})
-    workers = Workers(cluster, device or str(config.value("TaskParameters.device", "auto")))
-    if not workers.is_chief:
-        _follow(workers, config, folder, device, eager)
-        return training.RunOutcome()
+def start_processes(config: RunConfig, task: TaskParameters, ray: str | None = None) -> Processes:
+    """Starts all of `train.workers` but the chief: here, or on the Ray cluster at that address."""
+    count, env = config.settings.workers, config.settings.graph_manager.env_params
+    if env.single_copy:
+        raise UsageError(
+            "Each of train.workers needs an environment of its own, and this one has a single "
+            "copy. Give a function that makes it, or train in one process."
+        )
+    if ray is None:
+        size = (count - 1) * _LEAST_BYTES_PER_PROCESS
+        check_fits(size, f"{count:,} processes", "Lower train.workers.")
+    portable = read_config([], [config.text()])
+    supplied = supplied_settings(config.plan.used)
+    portable.bindings += [x for x in config.plan.used if x.target in supplied]
     try:
-        outcome = training.train(config, folder, device, eager, started=started, workers=workers)
-    finally:
-        workers.leave()
-    if workers.stop_wished and not outcome.policy and not outcome.signal:
-        return dataclasses.replace(outcome, signal=signal.SIGTERM)
-    return outcome
+        pickled = cloudpickle.dumps(portable)
+    except Exception as error:
+        raise UsageError(
+            f"The config's Python values cannot be sent to another process: {error}. Make open "
+            "files and simulators inside a function, or set train.workers = 1."
+        ) from None
+    task = dataclasses.replace(task, device=choose_device(task.device))
+    threads, gpus = process.threads_in_force(), int(task.device.startswith("GPU"))
+    follow = partial(_follow, pickled, task, threads)
+    return Processes.start(count, follow, ray, cpus=max(threads, env.processes), gpus=gpus)
 
 
-def _follow(
-    workers: Workers, config: Config, folder: RunFolder, device: str | None, eager: bool
-) -> None:
-    # The chief builds first, so a faulty config or a finished run is reported once.
-    orders = workers.orders()
-    _, resumed = next(orders, (None, None))
-    if next(orders, None) is None:
-        return
-    if resumed:
-        config = dataclasses.replace(read_config([], [resumed]), files=config.files)
-    plan = with_absolute_sources(plan_run(config))
-    prefer_copies(plan, folder if folder.sources.exists() else None)
-    builder = Builder(plan)
-    settings = builder.build(plan.root)
-    graph = settings.graph_manager
-    with (
-        stopping_on_signals(lambda: setattr(workers, "stop_wished", True)),
-        builder.locating_errors(),
-        contextlib.closing(graph),
-    ):
-        create_seeded_graph(graph, settings.task(device, eager), workers)
+def _follow(pickled: bytes, task: TaskParameters, threads: int, processes: Processes) -> None:
+    """Builds the chief's graph, and carries out its orders."""
+    # These come before the user's modules are imported, since one may start TensorFlow.
+    keep_programs(threads)
+    process.use_threads(threads)
+    kind, first = prepare_devices(task.device)
+    if kind == "cpu":
+        process.hide_gpus()
+    elif cards := len(tf.config.get_visible_devices("GPU")):  # They take the cards in turn.
+        task = dataclasses.replace(task, device=f"gpu:{(first + processes.index) % cards}")
+    config = RunConfig(pickle.loads(pickled))
+    graph = config.settings.graph_manager
+    with config.in_force(), contextlib.closing(graph):
+        graph.create_graph(task, processes)
+        # Environments may draw from the global generators, and must not all draw the same.
+        keras.utils.set_random_seed(derive_seed(task.seed, "worker", processes.index) % 2**32)
         graph.follow()
+
+
+def train_together(*_: Any) -> Any:
+    raise UsageError("The train command cannot start processes yet.")

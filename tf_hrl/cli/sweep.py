@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from tf_hrl.cli.train import count
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.process import available_cores, import_tensorflow
+from tf_hrl.core.signals import exit_status
+from tf_hrl.parallel.ray_cluster import check_address, connected
 
 if TYPE_CHECKING:
-    from tf_hrl.sweep.search import Search
     from tf_hrl.sweep.trials import Trial, Variant
 
 _SEARCH_POINTS = 20
@@ -36,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="seeds and ranges (default: 0-4; with --quick or --search, 0)",
     )
-    add("--jobs", type=count, metavar="N", help="runs at a time (default: one for each core)")
+    add("--jobs", type=count, metavar="N", help="runs at a time (default: one per core or GPU)")
     add("--root_dir", metavar="DIR", help="the sweep's folder (default: runs/sweep-PRESET)")
     add("--env", metavar="ID", help="as for train")
     add("--num_envs", type=count, metavar="N", help="as for train")
@@ -64,10 +66,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tf_hrl.config.spelling import refuse_misspellings
     from tf_hrl.sweep import pool
-    from tf_hrl.sweep.search import Search
+    from tf_hrl.sweep.search import Search, search_space
     from tf_hrl.sweep.trials import expand_grid, parse_seeds, trials_of
+    from tf_hrl.sweep.worker import Attempt
 
     _check_flags(args)
     seeds = parse_seeds(args.seeds or ["0" if args.quick or args.search else "0-4"])
@@ -75,35 +77,37 @@ def run(args: argparse.Namespace) -> int:
     # Each validation has a new folder, or it would repeat the verdicts on code that has changed.
     default = time.strftime("quick-%Y%m%d-%H%M%S") if args.quick else bases[0].folder_name
     root = Path(args.root_dir or f"runs/sweep-{default}").expanduser()
-    search = None
     if args.search:
-        points = args.points or _SEARCH_POINTS
-        search = Search.parse(bases[0], args.search, args.grid, seeds, points, root)
+        space = search_space(args.search, args.grid)
+        search = Search(bases[0], *space, seeds, args.points or _SEARCH_POINTS, root)
         variants = search.corners()
+        total = max(search.count, len(search.points())) * len(seeds)
     else:
         variants = [variant for base in bases for variant in expand_grid(base, args.grid)]
-    for variant in variants:
-        refuse_misspellings(variant.config())
+        groups = [trials_of(variant, seeds, root / variant.folder_name) for variant in variants]
+        # Seed by seed, so that a sweep that is stopped early has something on every variant.
+        trials = [trial for same_seed in zip(*groups, strict=True) for trial in same_seed]
+        total = len(trials)
+    cpus = max(variant.cpus for variant in variants)  # which reads every config, before any write
+    if args.ray and any(":" in variant.device(args.device) for variant in variants):
+        raise UsageError("Ray picks each run's GPU, so the device cannot name one. Use gpu.")
+    attempt = Attempt(args.device)
 
     with pool.claimed(root):
         print(f"Sweeping in {root}.", flush=True)
-        if search:
-            signal = _run_on_ray(args, root, search)
-            groups = search.trials_so_far()
+        if args.ray is None:
+            signal = pool.run_trials(trials, args.jobs, attempt)
         else:
-            groups = [trials_of(variant, seeds, root / variant.folder_name) for variant in variants]
-            # Seed by seed, so that a sweep that is stopped early has something on every variant.
-            trials = [trial for same_seed in zip(*groups, strict=True) for trial in same_seed]
-            if args.ray:
-                signal = _run_on_ray(args, root, trials)
-            else:
-                signal = pool.run_trials(trials, args.jobs or pool.available_cores(), args.device)
-        return _conclude(args, root, groups, signal)
+            with connected(args.ray, args.jobs * cpus if args.jobs else available_cores()):
+                import_tensorflow()
+                from tf_hrl.sweep.ray_tune import run_on_tune
+
+                dealt = search.trials() if args.search else iter(trials)
+                signal = run_on_tune(dealt, total, root, args.jobs, attempt, args.stop_poor_after)
+        return _conclude(args, root, search.trials_so_far() if args.search else groups, signal)
 
 
 def _check_flags(args: argparse.Namespace) -> None:
-    from tf_hrl.sweep.ray_cluster import check_address
-
     for flag in ("jobs", "points", "stop_poor_after"):
         if (value := getattr(args, flag)) is not None and value < 1:
             raise UsageError(f"--{flag} must be at least 1, not {value}.")
@@ -116,17 +120,6 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise UsageError("--points is the length of a search. Add a --search, or leave it out.")
     if args.ray is not None:
         check_address(args.ray)
-
-
-def _run_on_ray(args: argparse.Namespace, root: Path, work: "Search | list[Trial]") -> int | None:
-    from tf_hrl.sweep.pool import available_cores
-    from tf_hrl.sweep.ray_cluster import connected
-
-    with connected(args.ray, args.jobs or available_cores()):
-        from tf_hrl.sweep.ray_tune import RaySweep
-
-        sweep = RaySweep(root, args.jobs, args.device, args.stop_poor_after)
-        return sweep.run_trials(work) if isinstance(work, list) else sweep.run_search(work)
 
 
 def _conclude(
@@ -145,13 +138,13 @@ def _conclude(
     if signal:
         where = f", with --root_dir {root}," if args.quick and not args.root_dir else ""
         print(f"Stopped. The same command{where} resumes the sweep.")
-        return 128 + signal
+        return exit_status(signal)
     print(f"The results are in {root / 'results.json'}")
-    ended = [x.root for each in groups for x in each if x.is_done() or x.was_stopped_early()]
+    ended = [x.root for each in groups for x in each if x.result() and x.root.exists()]
     if ended and not (args.no_reports or args.quick):  # Different tasks share no axes.
         report_at_the_end(ended, root)
     if args.search:
-        return int(all(summary.has_miss or not summary.values for summary in summaries))
+        return int(all(summary.has_miss or summary.mean is None for summary in summaries))
     return int(any(summary.has_miss for summary in summaries))
 
 

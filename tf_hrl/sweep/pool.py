@@ -1,20 +1,22 @@
 """Runs trials in parallel processes, and stops them at their checkpoints on a signal."""
 
 import contextlib
+import os
+import shutil
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import filelock
 
-import tf_hrl
+from tf_hrl.core import process
+from tf_hrl.core.children import describe_exit, start_child
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.process import available_cores as available_cores
 from tf_hrl.core.signals import stopping_on_signals
 from tf_hrl.sweep.summary import describe_result
 from tf_hrl.sweep.trials import Trial
+from tf_hrl.sweep.worker import Attempt, serve
 
 _LOCK = ".sweep.lock"
 _MARKER = ".sweep"
@@ -48,76 +50,80 @@ def claimed(root: Path) -> Iterator[None]:
         lock.release()
 
 
-def run_trials(trials: Sequence[Trial], jobs: int, device: str | None = None) -> int | None:
+def run_trials(
+    trials: Sequence[Trial], jobs: int | None = None, attempt: Attempt | None = None
+) -> int | None:
     """Runs those that are not done, `jobs` at a time. Returns the signal that stopped it, if any.
 
-    A config that is refused stops the rest too, and its message is raised.
+    By default each run has its own cores, or its own GPU if it uses one. A config that is refused
+    stops the rest too, and its message is raised.
     """
-    waiting = [trial for trial in trials if not trial.is_done()]
+    attempt, waiting = attempt or Attempt(), [trial for trial in trials if not trial.is_done()]
+    variants = {x.variant.label: x.variant for x in waiting}.values()
+    cards = _cards({each.device(attempt.device) for each in variants})
+    cpus = max((each.cpus for each in variants), default=1)
+    jobs = jobs or len(cards) or max(process.available_cores() // cpus, 1)
+    free: list[dict[str, str]] = [cards[i % len(cards)] if cards else {} for i in range(jobs)]
     done = len(trials) - len(waiting)
     print(f"{len(waiting)} of {len(trials)} runs to do, up to {jobs} at a time.", flush=True)
-    running: dict[subprocess.Popen, Trial] = {}
-    refusal = None
+    running: dict[subprocess.Popen, tuple[Trial, dict[str, str]]] = {}
 
-    def stop() -> None:
-        for child in running:
-            child.terminate()
-
-    with stopping_on_signals(stop) as signals:
+    with stopping_on_signals(lambda: None) as signals:
         try:
-            while (waiting or running) and not (signals or refusal):
-                while waiting and len(running) < jobs:
-                    trial = waiting.pop(0)
-                    running[launch(trial, device)] = trial
+            while (waiting or running) and not signals:
+                while waiting and free:
+                    trial, card = waiting.pop(0), free.pop(0)
+                    running[launch(trial, attempt, card)] = trial, card
                 time.sleep(_POLL_SECONDS)
                 for child in [each for each in running if each.poll() is not None and not signals]:
                     child.communicate()
-                    trial = running.pop(child)
-                    refusal = collect(trial, child.returncode) or refusal
-                    if not refusal:
-                        done += 1
-                        outcome = describe_result(trial.stored())
-                        print(f"[{done}/{len(trials)}] {trial.label}: {outcome}", flush=True)
+                    trial, card = running.pop(child)
+                    free.append(card)
+                    done += 1
+                    outcome = collect(trial, child.returncode)
+                    print(f"[{done}/{len(trials)}] {trial.label}: {outcome}", flush=True)
         finally:
-            stop()
+            for pipe in filter(None, (child.stdin for child in running)):
+                pipe.close()  # which tells the trial to stop at a checkpoint
             for child in running:
-                child.communicate()
-    if refusal:
-        raise UsageError(refusal)
+                child.wait()
     return signals[0] if signals else None
 
 
-def launch(trial: Trial, device: str | None) -> subprocess.Popen:
+def launch(trial: Trial, attempt: Attempt, variables: dict[str, str]) -> subprocess.Popen:
     """Starts a trial's process, which trains or resumes it and stores its result."""
     trial.root.parent.mkdir(parents=True, exist_ok=True)
-    # By path, so that a checkout that is not installed works too.
-    start = (
-        "import runpy, sys; sys.path[0] = sys.argv.pop(1); "
-        "runpy.run_module('tf_hrl.sweep.worker', run_name='__main__')"
-    )
-    package_parent = str(Path(tf_hrl.__file__).resolve().parents[1])
-    arguments = [package_parent, trial.to_json(), str(time.time()), device or ""]
     with trial.log.open("ab") as log:
-        return subprocess.Popen(
-            [sys.executable, "-u", "-c", start, *arguments],
-            stdin=subprocess.PIPE,  # Its end tells the trial that this process has died.
-            stdout=log,
-            stderr=log,
-        )
+        streams = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
+        arguments = trial.to_json(), attempt, time.time()
+        return start_child(serve, *arguments, env=os.environ | variables, **streams)
 
 
-def collect(trial: Trial, status: int) -> str | None:
-    """Records a process that ended without a result. Returns the refusal of its config, if any."""
-    result = trial.stored()
-    if refusal := result.pop("refused", None):
-        trial.store(result)
-        return f"{trial.label}: {refusal}"
-    if is_lost(trial, status):
-        problem = f"Its process ended with status {status}, and left no result for this config."
-        trial.store_failure(problem)
-    return None
+def collect(trial: Trial, status: int = 0) -> str:
+    """Describes how an attempt ended, and stores a failure if it could not. Raises a refusal."""
+    stored = trial.stored()
+    if refusal := stored.pop("refused", None):
+        trial.store(stored)
+        raise UsageError(f"{trial.label}: {refusal}")
+    if not trial.is_done() and (status or not trial.result()):
+        trial.store_ending(error=f"Its process {describe_exit(status)}, and left no result.")
+    return describe_result(trial.result())
 
 
-def is_lost(trial: Trial, status: int) -> bool:
-    """Whether a process ended before it could store a result, a failure or a refusal."""
-    return not trial.is_done() and bool(status or not {"error", "refused"} & trial.stored().keys())
+def _cards(devices: set[str]) -> list[dict[str, str]]:
+    """For each GPU that the runs may use, the environment variables that give a run that one."""
+    if devices <= {"cpu"} or not shutil.which("nvidia-smi"):
+        return []
+    if not devices <= {"auto", "gpu", "cpu"}:  # They name their card.
+        return [{}]
+    count = _count_gpus()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = visible.split(",") if visible else list(map(str, range(count)))
+    return [{"CUDA_VISIBLE_DEVICES": name} for name in names[:count]]
+
+
+def _count_gpus() -> int:
+    process.import_tensorflow()
+    import tensorflow as tf
+
+    return len(tf.config.list_physical_devices("GPU"))

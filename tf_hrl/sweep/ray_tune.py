@@ -1,200 +1,247 @@
-"""Runs a sweep on Ray Tune, which places, restarts and stops the trials, with Optuna's points."""
+"""Runs trials on Ray Tune, which places them, restarts those that are lost, and stops poor ones."""
 
-import dataclasses
 import logging
 import os
-import warnings
-from collections.abc import Callable, Sequence
+import queue
+import threading
+import time
+from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-import optuna
+import filelock
 import ray
-from optuna import distributions
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
-from ray.tune.search import Repeater
-from ray.tune.search.optuna import OptunaSearch
-from ray.tune.search.repeater import TRIAL_INDEX
+from ray.tune.search import Searcher
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.signals import stopping_on_signals
-from tf_hrl.sweep.ray_trial import TrialRunner
-from tf_hrl.sweep.search import Point, Range, Search
-from tf_hrl.sweep.summary import describe_result
+from tf_hrl.graph import Callback
+from tf_hrl.sweep.pool import collect
 from tf_hrl.sweep.trials import Trial
+from tf_hrl.sweep.worker import Attempt, run_trial
 
-RESTARTS = 3
-_GOAL = {"metric": "score", "mode": "max"}
+_RESTARTS = 3
+_SECONDS_PER_STEP = 1  # Tune can stop a trial only between its steps.
+_LOG = logging.getLogger(__name__)
 
-TrialOf = Callable[[dict[str, Any]], Trial]
 
-
-@dataclasses.dataclass(frozen=True)
-class RaySweep:
-    """Both ways to run return the signal that stopped them, if any, and raise a refused config."""
-
-    root: Path
-    jobs: int | None
-    device: str | None
-    stop_poor_after: int | None
-
-    def run_trials(self, trials: Sequence[Trial]) -> int | None:
-        # The scheduler compares with the trials that are done, so it must be told of them.
-        waiting = [x for x in trials if self.stop_poor_after or not x.is_done()]
-        if all(map(Trial.is_done, waiting)):
-            return None
-        space = {"index": tune.grid_search(list(range(len(waiting))))}
-        return self._fit(_Progress(lambda config: waiting[config["index"]], len(waiting)), space)
-
-    def run_search(self, search: Search) -> int | None:
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        space = {name: _distribution(each) for name, each in search.ranges.items()}
-        space |= {
-            name: distributions.CategoricalDistribution(x) for name, x in search.choices.items()
-        }
-        points = search.points()
-        # With the seed of an earlier command, it would draw that one's first points again.
-        searcher = OptunaSearch(
-            _for_tune(space),
-            points_to_evaluate=[*map(_for_tune, points)],
-            seed=len(points),
-            **_GOAL,
-        )
-        samples = max(search.count, len(points)) * len(search.seeds)
-        repeated = Repeater(searcher, len(search.seeds))
-        return self._fit(_SearchProgress(search, samples), search_alg=repeated, num_samples=samples)
-
-    def _fit(self, progress: "_Progress", space: Any = None, **searching: Any) -> int | None:
-        gpus = int((self.device or "").startswith("gpu"))
-        if gpus and not ray.cluster_resources().get("GPU"):
-            raise UsageError(
-                "The Ray cluster has no GPU. Leave out --device, or add a node with one."
-            )
-        runner = tune.with_parameters(
-            TrialRunner,
-            trial_of=progress.trial_of,
-            working_folder=os.getcwd(),
-            device="gpu" if gpus else self.device,  # Ray shows each trial its own GPU as the first.
-            stops_poor=bool(self.stop_poor_after),
-        )
-        _quiet_tune()
-        tuner = tune.Tuner(
-            tune.with_resources(runner, {"cpu": 1, "gpu": gpus}),
-            param_space=space,
-            tune_config=tune.TuneConfig(
-                scheduler=self._scheduler(), max_concurrent_trials=self.jobs, **searching
-            ),
-            run_config=tune.RunConfig(
-                name=".ray",
-                storage_path=str(self.root.resolve()),
-                failure_config=tune.FailureConfig(max_failures=RESTARTS),
-                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-                callbacks=[progress],
-                stop=progress.stopper,
-                verbose=0,
-            ),
-        )
-        with stopping_on_signals(progress.stopper.stop) as signals, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(Mean of empty|All-NaN) slice")  # failed runs
-            tuner.fit()
-        for trial, steps in progress.stopped_early:
-            trial.store_early_stop(steps)
-        if progress.refusal:
-            raise UsageError(progress.refusal)
-        return signals[0] if signals else None
-
-    def _scheduler(self) -> ASHAScheduler | None:
-        if not self.stop_poor_after:
-            return None
-        return ASHAScheduler(
+def run_on_tune(
+    trials: Iterator[Trial],
+    total: int,
+    root: Path,
+    jobs: int | None,
+    attempt: Attempt,
+    stop_poor_after: int | None,
+) -> int | None:
+    """Runs those that have not ended. Returns the signal that stopped it, and raises a refusal."""
+    scheduler = None
+    if stop_poor_after:
+        scheduler = ASHAScheduler(
             time_attr="env_steps",
-            grace_period=self.stop_poor_after,
+            metric="score",
+            mode="max",
+            grace_period=stop_poor_after,
             reduction_factor=2,
-            max_t=self.stop_poor_after * 2**40,
+            max_t=stop_poor_after * 2**40,
             stop_last_trials=False,
-            **_GOAL,
         )
-
-
-class _Stopper(tune.Stopper):
-    """Ends the whole sweep on request."""
-
-    is_stopped = False
-
-    def stop(self) -> None:
-        self.is_stopped = True
-
-    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return False
-
-    def stop_all(self) -> bool:
-        return self.is_stopped
-
-
-class _Progress(tune.Callback):
-    """Prints each trial's end, and keeps what must be stored or raised afterwards."""
-
-    def __init__(self, trial_of: TrialOf, total: int) -> None:
-        self.trial_of, self.stopper = trial_of, _Stopper()
-        self.stopped_early: list[tuple[Trial, int]] = []
-        self.refusal: str | None = None
-        self._done, self._total = 0, total
-
-    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        ours, last = self.trial_of(trial.config), trial.last_result
-        if refusal := last.get("refusal"):
-            self.refusal = refusal
-            self.stopper.stop()
-        elif last.get("ended") or ours.is_done():
-            self._count(ours, describe_result(ours.stored()))
-        else:
-            self.stopped_early.append((ours, last["env_steps"]))
-            self._count(ours, describe_result({"stopped_at": last["env_steps"]}))
-
-    def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        label = self.trial_of(trial.config).label
-        print(f"{label} was lost, and will resume from its last checkpoint.", flush=True)
-
-    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        ours = self.trial_of(trial.config)
-        reason = str(trial.get_error()).strip().rpartition("\n")[2]
-        ours.store_failure(f"Ray could not run it. {reason}")
-        self._count(ours, describe_result(ours.stored()))
-
-    def _count(self, trial: Trial, outcome: str) -> None:
-        self._done += 1
-        print(f"[{self._done}/{self._total}] {trial.label}: {outcome}", flush=True)
-
-
-class _SearchProgress(_Progress):
-    """Also stores each point as it begins, so that the same command resumes the search."""
-
-    def __init__(self, search: Search, total: int) -> None:
-        super().__init__(lambda x: search.trials_at(_point(x))[x[TRIAL_INDEX]], total)
-        self._search, self._known = search, search.points()
-
-    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        points = [_point(each.config) for each in trials if each.config[TRIAL_INDEX] == 0]
-        self._search.store([*self._known, *points[len(self._known) :]])
-
-
-def _distribution(span: Range) -> distributions.BaseDistribution:
-    kind: Any = distributions.IntDistribution if span.is_whole else distributions.FloatDistribution
-    return kind(span.low, span.high, log=span.log)
-
-
-def _for_tune(point: Point) -> dict[str, Any]:
-    """Tune takes the / of a scope for a nested dict."""
-    return {name.replace("/", ":"): value for name, value in point.items()}
-
-
-def _point(config: dict[str, Any]) -> Point:
-    return {name.replace(":", "/"): x for name, x in config.items() if name != TRIAL_INDEX}
-
-
-def _quiet_tune() -> None:
-    """The runs keep their own metrics and logs, and the command handles its own signals."""
+    dealer = _Dealer(trials, total, attempt, scheduler)
+    runner = tune.with_parameters(_Runner, attempt=attempt, working_folder=os.getcwd())
+    # The runs keep their own metrics and logs, and the command handles its own signals.
     os.environ |= {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
     os.environ["RAY_AIR_NEW_OUTPUT"] = "0"  # The newer one prints its tables whatever `verbose` is.
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    tuner = tune.Tuner(
+        tune.with_resources(runner, lambda config: config["resources"]),
+        tune_config=tune.TuneConfig(
+            search_alg=dealer, scheduler=scheduler, num_samples=-1, max_concurrent_trials=jobs
+        ),
+        run_config=tune.RunConfig(
+            name=".ray",
+            storage_path=str(root.resolve()),
+            failure_config=tune.FailureConfig(max_failures=_RESTARTS),
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            stop=dealer,
+            callbacks=[_Losses()],
+            verbose=0,
+        ),
+    )
+    with stopping_on_signals(dealer.stop) as signals:
+        tuner.fit()
+    if dealer.refusal:
+        raise dealer.refusal
+    return signals[0] if signals else None
+
+
+def resources_for(trial: Trial, wanted: str | None, nodes: list[dict[str, Any]]) -> dict[str, int]:
+    """Returns the CPUs and GPUs that a run reserves, given what each of the cluster's nodes has."""
+    device, has_gpus = trial.variant.device(wanted), any(node.get("GPU") for node in nodes)
+    if device == "gpu" and not has_gpus:
+        _LOG.warning("The Ray cluster has no GPU now, so the runs wait for a node that has one.")
+    most = max(int(node.get("CPU", 0)) for node in nodes) or trial.variant.cpus
+    uses_gpu = device == "gpu" or (device == "auto" and has_gpus)
+    return {"cpu": min(trial.variant.cpus, most), "gpu": int(uses_gpu)}
+
+
+class _Reporter(Callback):
+    """Hands each evaluation's score to Tune, and holds the model until Tune has decided."""
+
+    def __init__(self) -> None:
+        self.reports: queue.Queue[dict[str, Any]] = queue.Queue()
+        self.decided, self.must_stop = threading.Event(), False
+
+    def on_evaluation(self, model: Any, line: dict[str, Any]) -> None:
+        if (score := model.graph.preset_validation_params.value(line)) is not None:
+            self.decided.clear()
+            self.reports.put({"env_steps": line["env_steps"], "score": score})
+            if not self.must_stop:
+                self.decided.wait()
+        self.on_progress(model)
+
+    def on_progress(self, model: Any) -> None:
+        if self.must_stop:
+            model.stop()
+
+
+class _Runner(tune.Trainable):
+    """Trains a trial's `Model` on a thread, so that Tune's steps can return meanwhile.
+
+    The run keeps its own checkpoints, so when Tune starts a lost trial again, it resumes.
+    """
+
+    def setup(self, config: dict[str, Any], attempt: Attempt, working_folder: str) -> None:
+        os.chdir(working_folder)
+        trial, self._reporter = Trial.from_json(config["trial"]), _Reporter()
+        trial.root.parent.mkdir(parents=True, exist_ok=True)
+        with trial.log.open("ab") as log:
+            for standard in (1, 2):
+                os.dup2(log.fileno(), standard)
+        for steps, score in trial.scores():  # of an earlier attempt
+            self._reporter.reports.put({"env_steps": steps, "score": score})
+        self._thread = threading.Thread(target=self._train, args=(trial, attempt))
+
+    def step(self) -> dict[str, Any]:
+        if self._reporter.reports.empty():  # Tune has heard everything, and wants more.
+            self._reporter.decided.set()
+            if self._thread.ident is None:
+                self._thread.start()
+        try:
+            return self._reporter.reports.get(timeout=_SECONDS_PER_STEP)
+        except queue.Empty:
+            return {"ended": False}
+
+    def cleanup(self) -> None:
+        self._reporter.must_stop = True
+        self._reporter.decided.set()
+        if self._thread.ident is not None:
+            self._thread.join()
+
+    def _train(self, trial: Trial, attempt: Attempt) -> None:
+        try:
+            run_trial(trial, attempt, time.time(), [self._reporter])
+        finally:
+            self._reporter.reports.put({"done": True, "ended": True})
+
+
+class _Dealer(Searcher, tune.Stopper):
+    """Gives Tune the trials one by one, records how each ends, and stops them all on request."""
+
+    def __init__(
+        self, trials: Iterator[Trial], total: int, attempt: Attempt, scheduler: ASHAScheduler | None
+    ) -> None:
+        super().__init__()
+        self._trials, self._total, self._attempt, self._asha = trials, total, attempt, scheduler
+        self._open: dict[str, Trial] = {}
+        self._stopping: list[tuple[Trial, dict[str, Any]]] = []  # while they write a checkpoint
+        self._done, self._is_stopped = 0, False
+        self.refusal: UsageError | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune saves its searcher, but a sweep resumes from its own files.
+
+    def stop(self) -> None:
+        self._is_stopped = True
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        if self._settle() and (trial := self._next_to_run()):
+            self._open[trial_id] = trial
+            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+            resources = resources_for(trial, self._attempt.device, nodes)
+            return {"trial": trial.to_json(), "resources": resources}
+        return None if self._open or self._stopping else Searcher.FINISHED
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        trial, result = self._open.pop(trial_id), result or {}
+        if error:
+            trial.store_ending(error=f"Ray lost its process {_RESTARTS + 1} times.")
+        if error or result.get("ended"):
+            self._announce(trial)
+        elif self._is_stopped:
+            self._stopping.append((trial, {}))
+        else:
+            ending = {"stopped_at": result["env_steps"], "last_score": result["score"]}
+            self._stopping.append((trial, ending))
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return self._is_stopped
+
+    def stop_all(self) -> bool:
+        """Tune gives its trials only seconds after this, so it waits for their checkpoints."""
+        is_settled = self._settle()
+        return self._is_stopped and is_settled and not any(map(_is_running, self._open.values()))
+
+    def _next_to_run(self) -> Trial | None:
+        while not self._is_stopped and (trial := next(self._trials, None)):
+            if trial.root in {each.root for each in self._open.values()}:
+                self._total -= 1  # Two points of a search have rounded to one.
+            elif trial.is_done() or (self._asha and "stopped_at" in trial.result()):
+                self._announce(trial)
+                self._remind_scheduler_of(trial)
+            else:
+                return trial
+        return None
+
+    def _remind_scheduler_of(self, trial: Trial) -> None:
+        """Later runs are compared with this one, which the scheduler can no longer stop."""
+        if self._asha:
+            self._asha.on_trial_add(None, past := SimpleNamespace(trial_id=str(trial.root)))
+            for steps, score in trial.scores():
+                self._asha.on_trial_result(None, past, {"env_steps": steps, "score": score})
+
+    def _settle(self) -> bool:
+        """Records the trials that have stopped by now. Returns whether all have."""
+        for trial, ending in [x for x in self._stopping if not _is_running(x[0])]:
+            self._stopping.remove((trial, ending))
+            if ending:
+                if not trial.is_done():
+                    trial.store_ending(**ending)
+                self._announce(trial)
+        return not self._stopping
+
+    def _announce(self, trial: Trial) -> None:
+        self._done += 1
+        try:
+            print(f"[{self._done}/{self._total}] {trial.label}: {collect(trial)}", flush=True)
+        except UsageError as refusal:
+            self.refusal, self._is_stopped = refusal, True
+
+
+class _Losses(tune.Callback):
+    """Says when Tune starts a trial again."""
+
+    def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        label = Trial.from_json(trial.config["trial"]).label
+        print(f"{label} was lost, and will resume from its last checkpoint.", flush=True)
+
+
+def _is_running(trial: Trial) -> bool:
+    try:
+        with trial.lock().acquire(blocking=False):
+            return False
+    except filelock.Timeout:
+        return True

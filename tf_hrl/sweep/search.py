@@ -1,9 +1,9 @@
-"""A search over ranges of gin values: its space, and the points that it has tried."""
+"""A search over ranges of gin values: its space, the points that it has tried, and the next."""
 
 import dataclasses
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,19 +46,21 @@ class Search:
     count: int
     root: Path
 
-    @classmethod
-    def parse(
-        cls, base: Variant, ranges: Sequence[str], grid: Sequence[str], *rest: Any
-    ) -> "Search":
-        parsed, choices = dict(map(_parse_range, ranges)), grid_axes(grid)
-        if len({*parsed, *choices}) < len(ranges) + len(choices):
-            raise UsageError("--search and --grid have one setting twice. Give each setting once.")
-        return cls(base, parsed, choices, *rest)
-
     def trials_at(self, point: Point) -> list[Trial]:
         bindings = [f"{name} = {to_gin(x.rounded(point[name]))}" for name, x in self.ranges.items()]
         variant = self.base.with_bindings([*bindings, *(point[name] for name in self.choices)])
         return trials_of(variant, self.seeds, self.root / variant.folder_name)
+
+    def trials(self) -> Iterator[Trial]:
+        """Yields the trials of earlier points, and then of new ones. Draw each only when needed."""
+        points = self.points()
+        groups = [self.trials_at(point) for point in points]
+        yield from (trial for group in groups for trial in group)
+        while len(points) < self.count:
+            points.append(self._next_point(points, list(map(score_of, groups))))
+            self.store(points)
+            groups.append(self.trials_at(points[-1]))
+            yield from groups[-1]
 
     def trials_so_far(self) -> list[list[Trial]]:
         """By variant. Two points may round to the same one."""
@@ -79,7 +81,7 @@ class Search:
         except FileNotFoundError:
             return []
         except (ValueError, LookupError, TypeError):
-            raise UsageError(f"{self._file} is damaged. Delete it to search afresh.") from None
+            raise UsageError(f"{self._file} is damaged. Choose another --root_dir.") from None
         if space != self._space():
             raise UsageError(
                 f"The search in {self.root} was over {json.dumps(space)}. Give the same --search "
@@ -91,6 +93,24 @@ class Search:
         stored = {"format_version": 1, "space": self._space(), "points": list(points)}
         write_text(self._file, json.dumps(stored, indent=2) + "\n")
 
+    def _next_point(self, points: Sequence[Point], scores: Sequence[float | None]) -> Point:
+        import optuna
+        from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+
+        space = {name: CategoricalDistribution(x) for name, x in self.choices.items()}
+        for name, span in self.ranges.items():
+            kind = IntDistribution if span.is_whole else FloatDistribution
+            space[name] = kind(span.low, span.high, log=span.log)
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        sampler = optuna.samplers.TPESampler(seed=len(points))
+        study = optuna.create_study(sampler=sampler, direction="maximize")
+        study.add_trials(
+            optuna.trial.create_trial(params=point, distributions=space, value=score)
+            for point, score in zip(points, scores, strict=True)
+            if score is not None
+        )
+        return study.ask(space).params
+
     @property
     def _file(self) -> Path:
         return self.root / "search.json"
@@ -98,6 +118,28 @@ class Search:
     def _space(self) -> dict[str, Any]:
         ranges = {name: dataclasses.asdict(each) for name, each in self.ranges.items()}
         return ranges | {name: list(each) for name, each in self.choices.items()}
+
+
+def score_of(trials: Sequence[Trial]) -> float | None:
+    """Returns the mean score of a point's seeds, or None until all have ended.
+
+    A run that was stopped early has its last evaluation. One that failed makes the point the worst.
+    """
+    results = [trial.result() for trial in trials]
+    if not all(results):
+        return None
+    scores = [result.get("value", result.get("last_score")) for result in results]
+    return sum(-math.inf if score is None else score for score in scores) / len(scores)
+
+
+def search_space(
+    ranges: Sequence[str], grid: Sequence[str]
+) -> tuple[dict[str, Range], dict[str, list[str]]]:
+    """Parses bindings into a search's `ranges` and `choices`."""
+    parsed, choices = dict(map(_parse_range, ranges)), grid_axes(grid)
+    if len({*parsed, *choices}) < len(ranges) + len(choices):
+        raise UsageError("--search and --grid have one setting twice. Give each setting once.")
+    return parsed, choices
 
 
 def _parse_range(text: str) -> tuple[str, Range]:

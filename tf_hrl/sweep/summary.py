@@ -1,38 +1,64 @@
-"""The results of a variant's seeds, as figures and as a table."""
+"""The results of a variant's seeds, as statistics and as a table."""
 
 import dataclasses
 import math
-import statistics
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tf_hrl.config.preset_headers import Mark
 from tf_hrl.report.tables import MISSING, duration, number, plain_table
-from tf_hrl.sweep.statistics import bootstrap_interval, interquartile_mean
-from tf_hrl.sweep.trials import Result, Trial
+from tf_hrl.sweep.trials import Result, Trial, Variant
+
+_RESAMPLES = 10_000
+
+
+def interquartile_mean(values: Sequence[float] | np.ndarray) -> np.ndarray:
+    """The mean over the last axis, less its lowest and its highest quarter (rounded down)."""
+    ordered = np.sort(values, axis=-1)
+    count = ordered.shape[-1]
+    return ordered[..., count // 4 : count - count // 4].mean(axis=-1)
+
+
+def bootstrap_interval(values: Sequence[float]) -> tuple[float, float]:
+    """The 95% percentile interval of the interquartile mean, after Agarwal et al. (2021)."""
+    resamples = np.random.default_rng(0).choice(np.sort(values), (_RESAMPLES, len(values)))
+    low, high = np.percentile(interquartile_mean(resamples), [2.5, 97.5])
+    return float(low), float(high)
 
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
-    """One variant. A run that failed counts as a miss, and one that has not ended is left out."""
+    """One variant, with the `results` of those of its `seeds` that have ended."""
 
-    label: str
+    variant: Variant
     mark: Mark
+    seeds: int
     results: list[Result]
 
     @classmethod
     def of(cls, trials: Sequence[Trial]) -> "Summary":
         variant = trials[0].variant
         results = [
-            trial.stored() | {"root_dir": str(trial.root), "log": str(trial.log)}
+            result | {"root_dir": str(trial.root), "log": str(trial.log)}
             for trial in trials
-            if trial.is_done() or trial.was_stopped_early() or "error" in trial.stored()
+            if (result := trial.result())
         ]
-        return cls(variant.label, Mark.of(variant.config()), results)
+        return cls(variant, Mark.of(variant.config()), len(trials), results)
 
     @property
     def values(self) -> list[float]:
         return [x["value"] for x in self.results if x.get("value") is not None]
+
+    @property
+    def mean(self) -> float | None:
+        """The interquartile mean. None unless every seed has a score: survivors would flatter."""
+        return float(interquartile_mean(self.values)) if len(self.values) == self.seeds else None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return bootstrap_interval(self.values) if self.mean is not None and self.seeds > 1 else None
 
     @property
     def passes(self) -> int:
@@ -40,47 +66,37 @@ class Summary:
 
     @property
     def has_miss(self) -> bool:
-        return any("error" in x or x["passed"] is False for x in self.results)
-
-    @property
-    def has_bsuite_rule(self) -> bool:
-        return any("bsuite_episode" in result for result in self.results)
-
-    def median(self, name: str) -> float | None:
-        """Over the runs. One that never got there counts as later than all that did."""
-        values = [math.inf if x.get(name) is None else x[name] for x in self.results]
-        middle = statistics.median(values) if values else math.inf
-        return middle if math.isfinite(middle) else None
+        return any("error" in x or x.get("passed") is False for x in self.results)
 
     def central_value(self) -> str:
-        """The interquartile mean, with its interval if there are seeds to resample."""
-        if not self.values:
-            return MISSING
-        mean = number(float(interquartile_mean(self.values)))
-        low, high = map(number, bootstrap_interval(self.values))
-        return f"{mean} [{low}, {high}]" if len(self.values) > 1 else mean
+        """The mean as text, with its interval if there are seeds to resample."""
+        ends = f" [{', '.join(map(number, interval))}]" if (interval := self.interval) else ""
+        return number(self.mean) + ends
 
     def to_json(self) -> dict[str, Any]:
-        values = self.values
         return {
-            "label": self.label,
+            **dataclasses.asdict(self.variant),
             **dataclasses.asdict(self.mark),
-            "interquartile_mean": float(interquartile_mean(values)) if values else None,
-            "interval": bootstrap_interval(values) if len(values) > 1 else None,
+            "seeds": self.seeds,
+            "interquartile_mean": self.mean,
+            "interval": self.interval,
             "passes": self.passes,
             "runs": self.results,
         }
 
     def __str__(self) -> str:
         heading = ["seed", self.mark.metric, "mark", "steps to mark", "time to mark", "wall", "CPU"]
-        if self.has_bsuite_rule:
+        if any("bsuite_episode" in result for result in self.results):
             heading += ["bad episodes", "bsuite's rule"]
         rows = [heading, *(_row(result)[: len(heading)] for result in self.results)]
-        lines = [f"{self.label} ({self.mark})", plain_table(rows, indent="  ")]
-        interval = ", with its 95% interval" if len(self.values) > 1 else ""
-        lines.append(f"  Interquartile mean{interval}: {self.central_value()}.")
+        lines = [f"{self.variant.label} ({self.mark})", plain_table(rows, indent="  ")]
+        if self.mean is None:
+            lines.append(f"  No mean: only {len(self.values)} of {self.seeds} seeds have a score.")
+        else:
+            interval = ", with its 95% interval" if self.seeds > 1 else ""
+            lines.append(f"  Interquartile mean{interval}: {self.central_value()}.")
         if self.mark.threshold is not None:
-            lines[-1] += f" The mark is met in {self.passes} of {len(self.results)} seeds."
+            lines[-1] += f" The mark is met in {self.passes} of {self.seeds} seeds."
         lines += [
             f"  Seed {x['seed']} {describe_result(x)} See {x['log']}"
             for x in self.results
@@ -90,15 +106,10 @@ class Summary:
 
 
 def ranking(summaries: Sequence[Summary]) -> str:
-    """One row for each variant, the best first, and last those with a run that has no value."""
-
-    def rank(summary: Summary) -> tuple[bool, float]:
-        mean = float(interquartile_mean(summary.values)) if summary.values else -math.inf
-        return len(summary.values) == len(summary.results), mean
-
+    """One row for each variant, the best first, and last those that have no mean."""
     rows = [
-        [x.central_value(), ", ".join(map(_verdict, x.results)), x.label]
-        for x in sorted(summaries, key=rank, reverse=True)
+        [x.central_value(), ", ".join(map(_verdict, x.results)), x.variant.label]
+        for x in sorted(summaries, key=lambda x: math.inf if x.mean is None else -x.mean)
     ]
     return plain_table([[summaries[0].mark.metric, "mark", "settings"], *rows])
 

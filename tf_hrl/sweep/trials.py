@@ -1,11 +1,12 @@
 """What a sweep runs: variants of a config, each on several seeds."""
 
 import dataclasses
+import functools
 import hashlib
 import itertools
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ Result = dict[str, Any]
 
 _LONGEST_NAME = 100
 _MOST_SEEDS = 10_000
-_TIMES = ("wall_seconds", "cpu_seconds")
+_KEPT = ("wall_seconds", "cpu_seconds", "asked")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +53,30 @@ class Variant:
             config.override("train.max_steps", budget, "PresetValidationParameters.max_steps")
         return config
 
+    @functools.cached_property
+    def digest(self) -> str:
+        """The `fingerprint` of the config when it was first asked for."""
+        return fingerprint(self.config())
+
+    @property
+    def cpus(self) -> int:
+        """The cores that one run keeps busy."""
+        config = self.config()
+        counts = (config.value(x) for x in ("train.threads", "EnvironmentParameters.processes"))
+        return max([1, *(x for x in counts if isinstance(x, int))])
+
+    def device(self, wanted: str | None) -> str:
+        """Returns the device of its runs, given the one that the command asks for."""
+        return (wanted or str(self.config().value("TaskParameters.device", "auto"))).lower()
+
     def with_bindings(self, bindings: Sequence[str]) -> "Variant":
+        """Returns the variant with these settings too. Refuses one that a flag would overrule."""
+        taken = {*self.overrides, *(["EnvironmentParameters.env"] if self.env else [])}
+        if clashes := taken & {each.setting for each in read_config([], bindings).bindings}:
+            raise UsageError(
+                f"A flag sets {min(clashes)}, so every value in its --grid or --search would train "
+                "the same run. Leave out the flag."
+            )
         label = ", ".join([self.label, *bindings])
         return dataclasses.replace(self, label=label, gin_params=[*self.gin_params, *bindings])
 
@@ -91,58 +115,55 @@ class Trial:
         write_text(self.root.with_suffix(".json"), json.dumps(result, indent=2) + "\n")
 
     def lock(self) -> filelock.BaseFileLock:
-        """Held by the trial's process, so that a new one waits for one that is still stopping."""
+        """Held while the trial trains, so that a new attempt waits for one that is stopping."""
         return filelock.FileLock(self.root.with_name(f".{self.root.name}.lock"))
 
-    def store_failure(self, problem: str) -> None:
-        self.store(self._spent() | {"error": problem})
+    def store_ending(self, **ending: Any) -> None:
+        """Stores why there is no score: an `error`, or the step that it was `stopped_at`."""
+        kept = {name: x for name, x in self.stored().items() if name in _KEPT}
+        self.store(kept | {"seed": self.seed, "config": self.variant.digest} | ending)
 
-    def store_early_stop(self, steps: int) -> None:
-        with self.lock():
-            if not self.is_done():
-                ending = {"stopped_at": steps, "passed": None}
-                self.store(self._spent() | ending | {"config": fingerprint(self.variant.config())})
-
-    def _spent(self) -> Result:
-        times = {name: x for name, x in self.stored().items() if name in _TIMES}
-        return {"seed": self.seed} | times
-
-    def scores(self, after: int) -> list[tuple[int, float]]:
-        """The step and the mark's metric of each evaluation in training, from a step on."""
+    def scores(self) -> list[tuple[int, float]]:
+        """Returns the step and the mark's metric of each evaluation in training."""
         folder = RunFolder(self.root)
         lines = read_metrics(folder.metrics) if folder.metrics.exists() else []
         run = Run(self.label, folder, {}, lines, self.variant.config())
         series = zip(*run.series("eval", run.mark.metric), strict=True)
-        return [(int(steps), float(value)) for steps, value in series if steps > after]
+        return [(int(steps), float(value)) for steps, value in series]
 
-    def was_stopped_early(self) -> bool:
-        return self._ended_with("stopped_at")
+    def result(self) -> Result:
+        """Returns the score, error or early stop of this very config, or else nothing."""
+        stored = self.stored()
+        has_ended = stored.keys() & {"figures", "error", "stopped_at"}
+        return stored if has_ended and stored.get("config") == self.variant.digest else {}
 
     def is_done(self) -> bool:
-        """Whether the config, as it is now, has been trained and judged."""
-        return self._ended_with("figures")
-
-    def _ended_with(self, key: str) -> bool:
-        stored = self.stored()
-        return key in stored and stored["config"] == fingerprint(self.variant.config())
+        """Whether this very config has been trained and judged."""
+        return "figures" in self.result()
 
     def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self), default=str)
+        return json.dumps(dataclasses.asdict(self) | {"digest": self.variant.digest}, default=str)
 
     @classmethod
     def from_json(cls, text: str) -> "Trial":
         fields = json.loads(text)
-        return cls(Variant(**fields["variant"]), fields["seed"], Path(fields["root"]))
+        variant = Variant(**fields["variant"])
+        vars(variant)["digest"] = fields["digest"]  # as when the sweep began
+        return cls(variant, fields["seed"], Path(fields["root"]))
 
 
 def trials_of(variant: Variant, seeds: Sequence[int], folder: Path) -> list[Trial]:
     return [Trial(variant, seed, folder / f"seed{seed}") for seed in seeds]
 
 
-def fingerprint(config: Config) -> str:
-    """Changes with any binding, but not with comments or with whether a report is written."""
-    values = {each.target: each.value for each in config.bindings}
-    values.pop("train.report", None)
+def fingerprint(config: Config, without: Collection[str] = ()) -> str:
+    """Changes with any binding, but not with comments or with whether a report is written.
+
+    Args:
+        without: The beginnings of further settings to leave out, such as `train.`.
+    """
+    ignored = ("train.report", *without)
+    values = {x.target: x.value for x in config.bindings if not x.setting.startswith(ignored)}
     lines = [f"{name} = {to_gin(value)}" for name, value in values.items() if value is not UNBOUND]
     return _digest("\n".join(sorted(lines)))
 

@@ -1,72 +1,126 @@
-"""The process of one trial: it trains or resumes the run, judges it, and stores the result."""
+"""One attempt at a trial: it trains or resumes the run, judges it, and stores the result."""
 
 import os
 import signal
-import sys
 import threading
 import time
 import traceback
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tf_hrl.core import process
-from tf_hrl.core.errors import NonFiniteError, UsageError, UserEnvironmentError
+from tf_hrl.core.errors import NonFiniteError, UsageError, UserEnvironmentError, showing_notes
+from tf_hrl.core.signals import exiting_on_sigterm
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.sweep.trials import Result, Trial, fingerprint
 
+if TYPE_CHECKING:
+    from tf_hrl.graph import Callback
 
-def run_trial(trial: Trial, launched_at: float, device: str | None) -> None:
-    """`launched_at` is the `time.time()` at which this process was asked for."""
-    started = time.monotonic() - (time.time() - launched_at)
-    earlier, folder = trial.stored(), RunFolder(trial.root)
-    if not folder.record.exists():
-        earlier = {}
-    result: Result = {"seed": trial.seed, "resumed": folder.record.exists()}
-    try:
-        try:
-            config = trial.variant.config()
-            result["config"] = fingerprint(config)
-            config.override("train.seed", trial.seed, f"--seeds {trial.seed}")
-            process.import_tensorflow()
-
-            from tf_hrl.api.training import train
-            from tf_hrl.sweep.verdict import judge_run
-
-            outcome = train(config, folder, device, started=started)
-        finally:
-            spent = {"wall_seconds": time.monotonic() - started, "cpu_seconds": sum(os.times()[:4])}
-            result |= {name: round(earlier.get(name, 0) + x, 1) for name, x in spent.items()}
-        if not outcome.signal:
-            result |= judge_run(folder)
-            # A process that was killed could not count its own share, but its checkpoints did.
-            result["wall_seconds"] = max(
-                result["wall_seconds"], folder.read_record()["wall_seconds"]
-            )
-    except Exception as error:
-        traceback.print_exc()
-        during_run = isinstance(error, NonFiniteError | UserEnvironmentError)
-        if isinstance(error, UsageError) and not during_run:
-            result = earlier | {"refused": str(error)}  # An earlier config's result is kept.
-        else:
-            result["error"] = str(error) if during_run else f"{type(error).__name__}: {error}"
-    finally:
-        trial.store(result)
+_NOT_OF_TRAINING = ("VisualizationParameters.", "TaskParameters.device", "train.threads")
 
 
-def _stop_with_parent() -> None:
-    """Stops at a checkpoint if the sweep is killed, so that no run goes on unwatched."""
+class Attempt(NamedTuple):
+    """What the command says about all its runs, besides their configs."""
+
+    device: str | None = None
+
+
+def serve(trial: str, attempt: Sequence[Any], launched_at: float) -> None:
+    """The whole life of a trial's process. It stops at a checkpoint when its input is closed."""
     pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def watch() -> None:
         os.read(pipe, 1)
-        os.kill(os.getpid(), signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)
 
-    threading.Thread(target=watch, daemon=True).start()
-
-
-if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    _stop_with_parent()
     process.quiet_tensorflow()
-    given = Trial.from_json(sys.argv[1])
-    with given.lock():
-        run_trial(given, float(sys.argv[2]), sys.argv[3] or None)
+    with exiting_on_sigterm():
+        threading.Thread(target=watch, daemon=True).start()
+        run_trial(Trial.from_json(trial), Attempt(*attempt), launched_at)
+
+
+def run_trial(
+    trial: Trial, attempt: Attempt, launched_at: float, callbacks: Sequence["Callback"] = ()
+) -> None:
+    """Stores the result, the error or the refusal. Its time counts from `launched_at`."""
+    started = time.monotonic() - (time.time() - launched_at)
+    with trial.lock(), showing_notes(set(), lambda note: print(note.getMessage(), flush=True)):
+        folder = RunFolder(trial.root)
+        resumed = folder.record.exists()
+        earlier = trial.stored() if resumed else {}
+        result: Result = {"seed": trial.seed, "resumed": resumed, "config": trial.variant.digest}
+        try:
+            try:
+                asked = _asked_of(trial)
+                result["asked"] = earlier.get("asked", asked)
+                trial.store(earlier | {"asked": result["asked"]})  # in case the process is killed
+                has_trained = _train(trial, attempt, started, callbacks)
+            finally:
+                own = {
+                    "wall_seconds": time.monotonic() - started,
+                    "cpu_seconds": sum(os.times()[:4]),
+                }
+                result |= {name: round(earlier.get(name, 0) + x, 1) for name, x in own.items()}
+            is_finished = folder.record.exists() and folder.read_record()["finished"]
+            if is_finished and not has_trained:
+                _check_same_length(folder, result["asked"], asked, "figures" in earlier)
+            result["asked"] = asked
+            if is_finished:
+                from tf_hrl.sweep.verdict import judge_run
+
+                result |= judge_run(folder)
+                # A process that was killed could not count its own share, but its checkpoints did.
+                recorded = folder.read_record()["wall_seconds"]
+                result["wall_seconds"] = max(result["wall_seconds"], recorded)
+        except Exception as error:
+            traceback.print_exc()
+            during_run = isinstance(error, NonFiniteError | UserEnvironmentError)
+            if isinstance(error, UsageError) and not during_run:
+                result = earlier | {"refused": str(error)}  # An earlier config's result is kept.
+            else:
+                result["error"] = str(error) if during_run else f"{type(error).__name__}: {error}"
+        finally:
+            trial.store(result)
+
+
+def _train(trial: Trial, attempt: Attempt, started: float, callbacks: Sequence["Callback"]) -> bool:
+    """Returns whether the run took any step."""
+    config, folder = trial.variant.config(), RunFolder(trial.root)
+    config.override("train.seed", trial.seed, f"--seeds {trial.seed}")
+    process.import_tensorflow()
+    from tf_hrl.api.training import train
+    from tf_hrl.runs.checkpoints import Checkpoints
+
+    steps = Checkpoints(folder.checkpoints).paths
+    before = max(steps(), default=0)
+    train(config, folder, attempt.device, callbacks=callbacks, started=started)
+    return max(steps(), default=0) != before
+
+
+def _asked_of(trial: Trial) -> dict[str, Any]:
+    """Returns the run's step limit, and a digest of whatever else could ask it for more steps."""
+    config = trial.variant.config()
+    if fingerprint(config) != trial.variant.digest:
+        raise UsageError("Its config or code changed during the sweep. Run the command again.")
+    stops_at_mark = config.value("TaskParameters.apply_stop_condition")
+    budgets = ("train.max_steps", "PresetValidationParameters.max_steps")
+    unused = budgets if stops_at_mark else ("PresetValidationParameters.",)
+    digest = fingerprint(config, without=(*_NOT_OF_TRAINING, *unused))
+    return {"limit": config.value("train.max_steps"), "stops": stops_at_mark, "digest": digest}
+
+
+def _check_same_length(
+    folder: RunFolder, earlier: dict[str, Any], now: dict[str, Any], was_judged: bool
+) -> None:
+    """Refuses a run that has gone further than it is now asked to, which `train` calls finished."""
+    steps = folder.read_record()["env_steps"]
+    is_over = earlier["limit"] != now["limit"] and steps > (now["limit"] or steps)
+    ends_now = now["stops"] and not was_judged  # as an unfinished run may be told to
+    if is_over or (earlier["digest"] != now["digest"] and not ends_now):
+        raise UsageError(
+            f"{folder.root} has trained for {steps:,} steps with another length or rule for "
+            "stopping, so its score would not be this config's. Give the earlier settings or more "
+            "steps, or choose another --root_dir."
+        )

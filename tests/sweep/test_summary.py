@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tf_hrl.sweep.statistics import bootstrap_interval, interquartile_mean
+from tf_hrl.sweep.summary import bootstrap_interval, interquartile_mean
 
 
 @pytest.mark.parametrize(
