@@ -1,13 +1,23 @@
 from pathlib import Path
 
+import json
+
+import gymnasium
+import minari
 import numpy as np
 import pytest
 import tensorflow as tf
+from gymnasium import spaces
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
 
 import tf_hrl
 from tests.datasets.test_demonstrations import recorded
 from tf_hrl.core.errors import UsageError
 from tf_hrl.datasets.minari_api import read_minari
+from tf_hrl.datasets.reading import fitted, read_dataset
+from tf_hrl.envs.factory import as_batch
+from tf_hrl.graph import DatasetParameters, EnvironmentParameters
 
 DATA = Path(__file__).parents[1] / "data/minari"
 
@@ -47,3 +57,69 @@ def test_an_id_is_looked_up_in_minaris_store_and_never_downloaded(monkeypatch):
     assert read_minari("walk-v0").digest() == read_minari(str(DATA / "walk-v0/data")).digest()
     with pytest.raises(UsageError, match="no .npz file, and Minari cannot read it"):
         read_minari("absent-v0")
+
+
+def written(folder, env, observations=None, has_infos=True):
+    """A dataset of one episode of three steps."""
+    env.action_space.seed(0)
+    seen, infos = ([x] for x in env.reset(seed=0))
+    actions = [env.action_space.sample() for _ in range(3)]
+    for observation, *_, info in map(env.step, actions):
+        seen, infos = [*seen, observation], [*infos, info]
+    space = env.observation_space
+    if observations is not None:
+        seen, space = observations, spaces.Box(0, 255, observations.shape[1:], np.uint8)
+    storage = MinariStorage.new(folder / "data", space, env.action_space, env.spec)
+    storage.update_metadata({"dataset_id": "some-v0", "minari_version": minari.__version__})
+    flags = {"rewards": [0.0] * 3, "terminations": [False] * 3, "truncations": [False, False, True]}
+    stacked = {key: np.array([x[key] for x in infos]) for key in infos[0] if has_infos}
+    episode = EpisodeBuffer(0, observations=np.array(seen), actions=actions, infos=stacked, **flags)
+    storage.update_episodes([episode])
+    return str(folder), infos
+
+
+def test_masks_are_read_from_the_infos_and_needed_if_the_environment_has_them(tmp_path):
+    taxi = gymnasium.make("Taxi-v4")
+    path, infos = written(tmp_path / "with", taxi)
+    episodes, env = read_minari(path), as_batch(taxi)
+    masks = fitted(episodes, env).observations["action_mask"]
+    np.testing.assert_equal(masks, [x["action_mask"] != 0 for x in infos])
+    assert [x["prob"] for x in episodes.infos()] == [x["prob"] for x in infos[1:]]
+    with pytest.raises(UsageError, match="gives action masks .* but dataset .* has none"):
+        fitted(read_minari(written(tmp_path / "without", taxi, has_infos=False)[0]), env)
+
+
+def test_a_dataset_of_another_environment_is_refused_unless_that_is_meant(tmp_path):
+    path, _ = written(tmp_path, gymnasium.make("Pendulum-v1", g=2.0))
+    for env, difference in [
+        (EnvironmentParameters("MountainCarContinuous-v0"), "in 'Pendulum-v1', and not in 'Mount"),
+        (EnvironmentParameters("Pendulum-v1"), "with g=2.0, and not 10.0"),
+    ]:
+        with pytest.raises(UsageError, match=f"was recorded {difference}"):
+            read_dataset(DatasetParameters(path), env)
+        assert read_dataset(DatasetParameters(path, check_environment=False), env).lengths == [3]
+    own = EnvironmentParameters("Pendulum-v1", {"g": 2, "render_mode": "rgb_array"})
+    assert read_dataset(DatasetParameters(path), own).lengths == [3]
+
+
+def test_a_dataset_runs_no_code(tmp_path, monkeypatch):
+    path, _ = written(tmp_path, gymnasium.make("Pendulum-v1"))
+    (tmp_path / "named.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    monkeypatch.syspath_prepend(tmp_path)
+    about = json.loads((file := tmp_path / "data/metadata.json").read_text())
+    about["env_spec"] = json.dumps(json.loads(about["env_spec"]) | {"entry_point": "named:Env"})
+    file.write_text(json.dumps(about))
+    read_dataset(DatasetParameters(path), EnvironmentParameters("Pendulum-v1"))
+    del about["action_space"]
+    file.write_text(json.dumps(about))
+    with pytest.raises(UsageError, match="does not store its spaces"):
+        read_minari(path)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_codes_that_jpeg_has_changed_are_refused_and_images_are_not(tmp_path):
+    codes = np.random.default_rng(0).integers(0, 10, (4, 32, 32), np.uint8)
+    env = gymnasium.make("Pendulum-v1")
+    with pytest.raises(UsageError, match="small codes .* jpeg_encoding=False"):
+        read_minari(written(tmp_path / "codes", env, codes)[0])
+    assert read_minari(written(tmp_path / "images", env, 25 * codes)[0]).lengths == [3]

@@ -11,8 +11,8 @@ from tests.datasets.files import D4RL, Line, saved
 from tf_hrl.core import resources
 from tf_hrl.core.errors import UsageError
 from tf_hrl.datasets.npz import read_npz
-from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.datasets.reading import fitted, read_dataset
+from tf_hrl.graph import DatasetParameters, EnvironmentParameters
 from tf_hrl.envs.factory import as_batch
 
 
@@ -95,13 +95,58 @@ def test_any_episodes_come_back_whole(tmp_path_factory, shapes):
         ({"terminals": None, "timeouts": None}, "does not say where its episodes end"),
         ({"next_observations": None, "timeouts": [1] * 4, "terminals": [0] * 4}, "has no step"),
         ({key: np.zeros((0, 1)) for key in D4RL}, "has no step"),
-        ({"actions": [[1], [0], [1.5], [0]]}, r"\[1.5\] for 'actions' in row 2, which Box"),
+        ({"actions": [[40], [0], [90.5], [-45]]}, r"\[90.5\] for 'actions' in row 2, which Box"),
+        ({"timeouts": [0, 0, 2, 0]}, "2 for 'timeouts' in row 2, where a flag must be 0 or 1"),
+        ({"masks": np.ones((4, 3))}, r"'masks' has the shape \(4, 3\)"),
         ({"actions": np.zeros((4, 3))}, r"shape \(3,\) for 'actions', but the environment's"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_key_and_the_row(tmp_path, changes, message):
     with pytest.raises(UsageError, match=message):
         fitted(read_npz(saved(tmp_path, **changes)), as_batch(Line()))
+
+
+def test_actions_are_clipped_as_the_environment_would(tmp_path, caplog):
+    episodes = read_npz(saved(tmp_path, actions=[[1.4], [0.5], [-7], [0]]))
+    assert fitted(episodes, as_batch(Line())).actions[:, 0].tolist() == [1, 0.5, -1, 0]
+    assert "in 50% of its rows. They are clipped" in caplog.text
+
+
+def test_an_older_run_keeps_its_action_bounds(tmp_path):
+    dataset = DatasetParameters(str(saved(tmp_path, actions=[[0.5, -3.0], [0, 0]] * 2)))
+    space = read_dataset(dataset, EnvironmentParameters(reading_version=2)).action_space
+    assert (space.low.tolist(), space.high.tolist()) == ([-1, -3], [1, 3])
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"terminals": D4RL["terminals"], "truncations": D4RL["timeouts"]},
+        {"terminated": D4RL["terminals"], "truncated": D4RL["timeouts"]},
+        {"dones": [0, 0, 1, 1], "timeouts": D4RL["timeouts"]},
+        {"dones": [0, 0, 1, 1], "terminals": D4RL["terminals"]},
+        {"terminals": [0, 0, 1, 1], "masks": [1, 1, 1, 0]},
+    ],
+)
+def test_other_names_for_the_flags_mean_the_same(tmp_path, flags):
+    plain = D4RL | {"next_observations": None}
+    clean = summary(read_npz(saved(tmp_path, plain)))
+    plain |= {"terminals": None, "timeouts": None}
+    assert summary(read_npz(saved(tmp_path, plain | flags))) == clean
+
+
+def test_a_mask_of_zero_terminates_a_step_whose_result_is_the_next_row(tmp_path):
+    arrays = {"observations": [[0.0], [1], [2], [3]], "actions": [[1.0]] * 4, "rewards": [0] * 4}
+    episodes = read_npz(saved(tmp_path, arrays, terminals=[0, 0, 0, 1], masks=[1, 0, 1, 1]))
+    assert summary(episodes) == [[0, 1, 2, 2, 3], [1, 1, 1], [2, 1], [True, False]]
+
+
+def test_other_formats_are_named(tmp_path):
+    (tmp_path / "a.hdf5").write_bytes(b"\x89HDF\r\n\x1a\n")
+    saved(tmp_path)
+    for path, kind in ((tmp_path / "a.hdf5", "an HDF5 file"), (tmp_path, "a folder of .npz files")):
+        with pytest.raises(UsageError, match=f"is {kind}, which tf_hrl does not read"):
+            read_dataset(DatasetParameters(str(path)), EnvironmentParameters())
 
 
 def test_an_index_must_be_one_of_the_environments(tmp_path):
@@ -125,7 +170,7 @@ def test_an_observed_index_is_checked_too(tmp_path):
     [
         ([[0], [2], [1], [0]], spaces.Discrete(3)),
         ([[0, 1], [1, 2], [0, 0], [0, 0]], spaces.MultiDiscrete([2, 3])),
-        ([[0.5, -3.0]] * 4, spaces.Box(np.float32([-1, -3]), np.float32([1, 3]))),
+        ([[0.01, 30.0], [0.02, 90]] * 2, spaces.Box(np.float32([0.01, 30]), np.float32([0.02, 90]))),
     ],
 )
 def test_the_action_space_follows_from_the_actions(tmp_path, actions, space):
@@ -143,7 +188,7 @@ def test_a_file_that_was_cut_short_is_named(tmp_path, keep):
     path = saved(tmp_path)
     path.write_bytes(path.read_bytes()[:keep])
     with pytest.raises(UsageError, match=r"Cannot read the dataset .*episodes.npz as an .npz file"):
-        read_dataset(DatasetParameters(str(path)))
+        read_npz(path)
 
 
 def test_a_dataset_beyond_memory_is_refused_before_it_is_read(tmp_path, monkeypatch):

@@ -3,7 +3,9 @@
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,50 +13,72 @@ import numpy as np
 from gymnasium import spaces
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.datasets.episodes import Episodes, check_size, numbers
+from tf_hrl.datasets.ends import Ends, ends_as_flagged, find_ends
+from tf_hrl.datasets.episodes import Episodes, Info, check_size, infos_by_row, numbers
 
-_KEYS = re.compile(r"(next_)?observations(/.+)?|actions|rewards|terminals|timeouts")
+_SCALARS = ("rewards", "terminals", "timeouts", "dones", "masks")
+_KEYS = re.compile("|".join([r"(next_)?observations(/.+)?", "actions", *_SCALARS]))
+_SYNONYMS = {
+    "terminals": ("terminations", "terminated", "terminateds", "terminal"),
+    "timeouts": ("truncations", "truncated", "truncateds", "timeout", "time_limits"),
+    "dones": ("done",),
+}
 _ROUNDING = 1e-3  # as of float16, in which one of two copies may have been saved
+_MOST_INTERLEAVED = 4096
+_OTHER_FORMATS = {b"\x89HDF": "an HDF5 file", b"\x93NUM": "one .npy array", b"PAR1": "Parquet"}
 _AS_SAVED = "Save it with numpy.savez, as arrays of numbers."
 
 Arrays = dict[str, np.ndarray]
 
 
-def read_npz(path: Path, terminals: str = "auto") -> Episodes:
-    """The episodes of a file. `terminals` is as in `DatasetParameters`."""
+def read_npz(path: Path, terminals: str = "auto", episode_ends: str = "auto") -> Episodes:
+    """Reads the episodes of a file. The settings are those of `DatasetParameters`."""
     name, arrays = f"The dataset {path}", _load(path)
     entries = [key for key in arrays if key.startswith("observations")]
     _check_keys(name, arrays, entries)
-    terminated, is_last = _endings(name, arrays, terminals)
-    has_next = f"next_{entries[0]}" in arrays
-    following = {
-        key: arrays[f"next_{key}"] if has_next else _shifted(arrays[key], is_last)
-        for key in entries
-    }
-    for key in entries if has_next else ():  # A jump is the end of an episode, marked or not.
-        jumps = ~np.isclose(following[key][:-1], arrays[key][1:], _ROUNDING, _ROUNDING**2)
-        is_last[:-1] |= jumps.any(axis=tuple(range(1, jumps.ndim)))
-    # A cut-off episode's last row has no result, and is only the observation that it ended in.
-    rows = np.flatnonzero(has_next | ~is_last | terminated)
-    episode = (np.cumsum(is_last) - is_last)[rows]
-    lengths = np.unique(episode, return_counts=True)[1]
-    ends = np.cumsum(lengths)
+    *flags, terminates = _flags(name, arrays, terminals)
+    order, breaks, has_next = np.arange(len(flags[0])), None, f"next_{entries[0]}" in arrays
+    if has_next:
+        breaks = _breaks(arrays, entries, order)
+        if _is_scattered(breaks, flags[0] | flags[1]):
+            order = _gathering_order(arrays, entries, flags[0] | flags[1])
+            breaks, flags = _breaks(arrays, entries, order), [x[order] for x in flags]
+            arrays = {key: x[order] for key, x in arrays.items()}
+    if episode_ends == "flags" or not len(order):
+        ends = ends_as_flagged(flags[0], flags[1], breaks)
+    else:
+        observed, rewards = [arrays[key] for key in entries], arrays.get("rewards")
+        at_jumps = episode_ends == "jumps"
+        ends = find_ends(name, observed, rewards, (flags[0], flags[1]), breaks, at_jumps)
+    if (np.diff(order) < 0).any():
+        ends.corrections.append("its rows are interleaved or shuffled, so they are put in order")
+    terminated = arrays["masks"] == 0 if "masks" in arrays else ends.terminals & terminates
+    ends = ends._replace(terminals=terminated, is_last=ends.is_last | terminated)
+
+    # A cut-off episode's last row may have no result, and is then only its last observation.
+    rows = np.flatnonzero(ends.has_result | terminated)
+    lengths = np.unique((np.cumsum(ends.is_last) - ends.is_last)[rows], return_counts=True)[1]
+    stops = np.cumsum(lengths)
     observations = {
         key.partition("/")[2] or key[:-1]: np.insert(
-            arrays[key][rows], ends, following[key][rows[ends - 1]], axis=0
+            arrays[key][rows], stops, _results(arrays, key, rows[stops - 1], ends), axis=0
         )
         for key in entries
     }
+    in_file = order[rows]
     return Episodes(
         name,
         observations,
         arrays["actions"][rows],
-        arrays["rewards"][rows].astype(np.float32) if "rewards" in arrays else None,
+        arrays["rewards"][rows] if "rewards" in arrays else None,
         lengths,
-        terminated[rows[ends - 1]],
+        terminated[rows[stops - 1]],
         _observation_space(observations, is_nested=entries != ["observations"]),
         _action_space(arrays["actions"]),
-        lambda step: f"row {rows[step]}",
+        where=lambda step: f"row {in_file[step]}",
+        infos=partial(_infos, path, in_file, len(order)),
+        corrections=ends.corrections,
+        is_scattered=breaks is not None and _is_scattered(breaks, flags[0] | flags[1]),
     )
 
 
@@ -69,29 +93,49 @@ def write_npz(file: IO[bytes], steps: Mapping[str, Any], is_nested: bool) -> Non
     np.savez_compressed(file, **arrays)
 
 
-def _load(path: Path) -> Arrays:
+def _load(path: Path, keys: re.Pattern[str] = _KEYS) -> Arrays:
     arrays, key = {}, None
     try:
+        _refuse_other_formats(path)
         with zipfile.ZipFile(path) as archive:
             members = {x.filename.removesuffix(".npy"): x for x in archive.infolist()}
-            wanted = {key: x for key, x in sorted(members.items()) if _KEYS.fullmatch(key)}
-            if "actions" not in wanted or not any(x.startswith("observations") for x in wanted):
+            for usual, others in _SYNONYMS.items():
+                if found := [x for x in (usual, *others) if x in members]:
+                    members[usual] = members[found[0]]
+            if "actions" not in members or not any(x.startswith("observations") for x in members):
                 raise UsageError(
                     f"The dataset {path} needs the keys 'observations' and 'actions', but it has "
                     f"{list(members)[:12]}. Rename them."
                 )
+            wanted = {key: x for key, x in sorted(members.items()) if keys.fullmatch(key)}
             check_size(f"The dataset {path}", sum(x.file_size for x in wanted.values()))
             for key, member in wanted.items():
                 with archive.open(member) as file:
                     values = np.lib.format.read_array(file, allow_pickle=False)
-                arrays[key] = numbers(values, f"{key!r} in {path}", "row {}".format)
+                arrays[key] = numbers(values, key, str(path), "row {}".format)
     except UsageError:
         raise
     except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         what = f"{key!r} in {path}" if key else f"the dataset {path} as an .npz file"
-        fix = "Give its path with --dataset." if isinstance(error, FileNotFoundError) else _AS_SAVED
+        fix = "Check its path." if isinstance(error, FileNotFoundError) else _AS_SAVED
         raise UsageError(f"Cannot read {what}: {str(error).rstrip('.')}. {fix}") from None
     return arrays
+
+
+def _refuse_other_formats(path: Path) -> None:
+    with path.open("rb") as file:
+        kind = _OTHER_FORMATS.get(file.read(4))
+    if kind:
+        raise UsageError(
+            f"The dataset {path} is {kind}, which tf_hrl does not read. Save its 'observations', "
+            "'actions', 'rewards', 'terminals' and 'timeouts' with numpy.savez."
+        )
+
+
+def _infos(path: Path, rows: np.ndarray, count: int) -> Iterator[Info]:
+    """Reads the keys 'infos/...' only now, since few environments need them."""
+    arrays = {key[6:]: x for key, x in _load(path, re.compile("infos/.+")).items()}
+    return infos_by_row({key: x[rows] for key, x in arrays.items() if len(x) == count})
 
 
 def _check_keys(name: str, arrays: Arrays, entries: list[str]) -> None:
@@ -101,7 +145,7 @@ def _check_keys(name: str, arrays: Arrays, entries: list[str]) -> None:
     if all(len(arrays[key]) == count + 1 for key in entries) and following[0] not in arrays:
         for key, after in zip(entries, following, strict=True):  # The last observation is there.
             arrays[key], arrays[after] = arrays[key][:-1], arrays[key][1:]
-        if any(np.any(arrays.get(key, [])[:-1]) for key in ("terminals", "timeouts")):
+        if any(np.any(arrays.get(key, [])[:-1]) for key in ("terminals", "timeouts", "dones")):
             raise UsageError(
                 f"{name} has several episodes, and one row more of {entries[0]!r} than of "
                 "'actions'. Give each episode's last observation in 'next_observations'."
@@ -115,7 +159,7 @@ def _check_keys(name: str, arrays: Arrays, entries: list[str]) -> None:
                     f"has {found}."
                 )
     for key, x in arrays.items():
-        is_scalar = key in ("rewards", "terminals", "timeouts")
+        is_scalar = key in _SCALARS
         if len(x) != count or (is_scalar and x.size != count):
             raise UsageError(
                 f"{name} has {count:,} rows of 'actions', but {key!r} has the shape {x.shape}. "
@@ -124,30 +168,87 @@ def _check_keys(name: str, arrays: Arrays, entries: list[str]) -> None:
         arrays[key] = x.reshape(count) if is_scalar else x
 
 
-def _endings(name: str, arrays: Arrays, meaning: str) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, whether it terminated, and whether it is its episode's last."""
-    if not {"terminals", "timeouts"} & arrays.keys():
+def _flags(name: str, arrays: Arrays, meaning: str) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The terminals, the timeouts, and whether those terminals are terminations."""
+    for key in arrays.keys() & _SCALARS[1:]:
+        if len(rows := np.flatnonzero((arrays[key] != 0) & (arrays[key] != 1))):
+            raise UsageError(
+                f"{name} has {arrays[key][rows[0]]} for {key!r} in row {rows[0]}, where a flag "
+                "must be 0 or 1."
+            )
+    if not {"terminals", "timeouts", "dones"} & arrays.keys():
         raise UsageError(
             f"{name} does not say where its episodes end. Add 'terminals' or 'timeouts', with a "
             "flag for each row."
         )
     never = np.zeros(len(arrays["actions"]), bool)
-    marked, timeouts = (arrays.get(key, never) != 0 for key in ("terminals", "timeouts"))
-    if meaning == "auto" and "timeouts" not in arrays and "rewards" in arrays and marked.any():
+    marked, timeouts, dones = (arrays.get(x, never) != 0 for x in ("terminals", "timeouts", "dones"))
+    if "terminals" in arrays:  # An episode that is done either terminated or timed out.
+        timeouts = timeouts | (dones & ~marked)
+    else:
+        marked = dones & ~timeouts
+    is_told_apart = "timeouts" in arrays or {"terminals", "dones"} <= arrays.keys()
+    is_ambiguous = not is_told_apart and "masks" not in arrays and "rewards" in arrays
+    if meaning == "auto" and is_ambiguous and marked.any():
         raise UsageError(
             f"{name} has 'rewards' and 'terminals' but no 'timeouts', so its 'terminals' may be "
             "true ends, as in D4RL, or just the last rows of episodes, as in OGBench. Set "
             "DatasetParameters.terminals to 'terminations' or to 'boundaries'."
         )
-    terminates = meaning == "terminations" or (meaning == "auto" and "timeouts" in arrays)
-    is_last = marked | timeouts
-    is_last[-1:] = True
-    return marked & terminates, is_last
+    return marked, timeouts, meaning == "terminations" or (meaning == "auto" and is_told_apart)
 
 
-def _shifted(x: np.ndarray, is_last: np.ndarray) -> np.ndarray:
-    """Each row's successor. After a termination, which needs no value, it is the row itself."""
-    return x[np.arange(len(x)) + ~is_last]
+def _breaks(arrays: Arrays, entries: list[str], order: np.ndarray) -> np.ndarray:
+    """Whether each row, in this order, leads elsewhere than to the row that follows it."""
+    breaks = np.zeros(len(order), bool)
+    for key in entries if len(order) > 1 else ():
+        results, following = arrays[f"next_{key}"][order[:-1]], arrays[key][order[1:]]
+        axes = tuple(range(1, results.ndim))
+        differs = (results != following).any(axis=axes)
+        if differs.mean() > 0.5 and results.dtype.kind == "f":  # One copy may be rounded.
+            spread = np.nan_to_num(following, posinf=0, neginf=0).std(axis=0)
+            limit = np.minimum(_ROUNDING * np.abs(following), 0.1 * spread) + _ROUNDING**2 * spread
+            differs = ~np.isclose(results, following, 0, limit).all(axis=axes)
+        breaks[:-1] |= differs
+    return breaks
+
+
+def _is_scattered(breaks: np.ndarray, flags: np.ndarray) -> bool:
+    """Whether most rows within episodes are not followed by their successors."""
+    return bool(breaks[~flags].sum() > max(0.5 * (~flags).sum(), 2))
+
+
+def _gathering_order(arrays: Arrays, entries: list[str], is_last: np.ndarray) -> np.ndarray:
+    """An order of the rows that puts those of each episode together, as far as that is clear."""
+    rows, inner = np.arange(len(is_last)), np.flatnonzero(~is_last)
+    begins, leads = (
+        np.array([hash(tuple(arrays[side + x][i].tobytes() for x in entries)) for i in rows])
+        for side in ("", "next_")
+    )
+    some = inner[:_MOST_INTERLEAVED]
+    for count in range(2, min(_MOST_INTERLEAVED, len(rows) // 2) + 1):
+        if (leads[some] == begins[(some + count) % len(rows)])[some + count < len(rows)].all():
+            return np.argsort(rows % count, kind="stable")
+    # Shuffled rows are linked wherever only one leads to an observation, and only one begins there.
+    links = Counter(begins.tolist()), Counter(leads[inner].tolist())
+    row_at = dict(zip(begins.tolist(), rows.tolist(), strict=True))
+    after = {i: row_at[x] for i in inner.tolist() if links[0][x := leads[i]] == links[1][x] == 1}
+    order = dict[int, None]()
+    for row in [*np.setdiff1d(rows, list(after.values())).tolist(), *rows.tolist()]:
+        while row not in order:
+            order[row], row = None, after.get(row, row)
+    return np.array(list(order))
+
+
+def _results(arrays: Arrays, key: str, rows: np.ndarray, ends: Ends) -> np.ndarray:
+    """Where the steps in `rows` led. A termination of unknown result ends where it began."""
+    is_known = ends.has_result[rows]
+    results = arrays[key][rows]
+    if f"next_{key}" in arrays:
+        results[is_known] = arrays[f"next_{key}"][rows[is_known]]
+    else:
+        results[is_known] = arrays[key][rows[is_known] + 1]
+    return results
 
 
 def _observation_space(observations: Arrays, is_nested: bool) -> spaces.Space:
@@ -171,11 +272,12 @@ def _observation_space(observations: Arrays, is_nested: bool) -> spaces.Space:
 
 
 def _action_space(actions: np.ndarray) -> spaces.Space:
-    """Both layouts have actions within [-1, 1]. Larger ones widen that."""
-    if actions.dtype.kind != "f":
+    """The range of the recorded actions."""
+    if actions.dtype.kind != "f" or not len(actions):
         return _index_space(actions)
-    bound = np.abs(actions).max(axis=0, initial=1)
-    return spaces.Box(-bound, bound, actions.shape[1:])
+    low, high = (np.asarray(x, np.float32) for x in (actions.min(axis=0), actions.max(axis=0)))
+    slack = (low == high) * (_ROUNDING * np.abs(low) + _ROUNDING**3).astype(np.float32)
+    return spaces.Box(low - slack, high + slack, actions.shape[1:])
 
 
 def _index_space(x: np.ndarray) -> spaces.Space:

@@ -15,6 +15,10 @@ class DatasetParameters:
         share: In online training, the share of each off-policy batch that is from the dataset.
         terminals: What an .npz file's `terminals` mark: 'terminations', after which nothing can
             follow, or 'boundaries', the last rows of episodes. 'auto' goes by its other keys.
+        episode_ends: Where an .npz file's episodes end. 'auto' checks its flags against the jumps
+            in its observations, and corrects or refuses them. 'flags' takes them as they are, and
+            'jumps' also ends an episode at every large jump.
+        check_environment: Whether to refuse a Minari dataset that names another environment.
         pretraining_updates: In online training, how many further updates each off-policy level
             takes when heatup ends.
         imitation_weight: In online training, how strongly TD3 and SAC imitate the recorded actions,
@@ -27,6 +31,8 @@ class DatasetParameters:
     terminals: str = "auto"
     pretraining_updates: int = 2000
     imitation_weight: float = 1.0
+    episode_ends: str = "auto"
+    check_environment: bool = True
 
     def __post_init__(self) -> None:
         check_positive("DatasetParameters.share", self.share, 1.0)
@@ -35,3 +41,4 @@ class DatasetParameters:
         check_range("DatasetParameters.imitation_weight", self.imitation_weight, 0.0, 1e6)
         meanings = ("auto", "terminations", "boundaries")
         check_choice("DatasetParameters.terminals", self.terminals, meanings)
+        check_choice("DatasetParameters.episode_ends", self.episode_ends, ("auto", "flags", "jumps"))

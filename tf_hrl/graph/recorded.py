@@ -7,14 +7,18 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from gymnasium import spaces
 
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.random import Rng
+from tf_hrl.core.tensors import Nest
+from tf_hrl.envs.masks import FROM_INFO
+from tf_hrl.envs.tensor import TensorEnvironment
 from tf_hrl.core.spaces import entry_name, join
 from tf_hrl.core.steps import EnvironmentEpisodes
 from tf_hrl.datasets.episodes import Episodes
 from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.datasets.reading import fitted, read_dataset
-from tf_hrl.datasets.spaces_only import SpacesOnly
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.hierarchy.directives import desired_leaves, joined
@@ -23,10 +27,31 @@ from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.training.parameters import ScheduleParameters
 
 DIGEST_KEY = "place/dataset"  # in a checkpoint
+_DIGEST_BYTES = 32  # all that format 2 stored
 
 
 class DatasetChangedError(UsageError):
     """A checkpoint was trained on other episodes."""
+
+
+class SpacesOnly(TensorEnvironment):
+    """Stands in for the environment of offline training that has none. It cannot be played."""
+
+    def __init__(self, episodes: Episodes, env: EnvironmentParameters) -> None:
+        space: spaces.Space = episodes.observation_space
+        entries = dict(space) if isinstance(space, spaces.Dict) else {"observation": space}
+        if env.goal_info_key and episodes.goal_entry and "desired_goal" not in entries:
+            space = spaces.Dict(entries | {"desired_goal": entries[episodes.goal_entry]})
+        self.observation_space = space
+        self.action_space, self.max_frames = episodes.action_space, int(episodes.lengths.max())
+        has_masks = episodes.masks is not None and env.reading_version >= 3
+        self.mask_source = FROM_INFO if has_masks else None
+
+    def reset(self, rows: int, rng: Rng) -> Nest:
+        return tf.zeros([rows])
+
+    def observe(self, state: Nest) -> Nest:
+        raise UsageError("This run has a dataset and no environment. Give it one to play in.")
 
 
 def read_if_needed(
@@ -44,14 +69,16 @@ def read_if_needed(
     if dataset.path is not None and has_workers:
         raise UsageError("Training with a dataset takes one process. Leave out --workers.")
     only_acts = all(each.frozen for each in agents) and env.env is not None
-    return None if dataset.path is None or only_acts else read_dataset(dataset)
+    return None if dataset.path is None or only_acts else read_dataset(dataset, env)
 
 
 def offline_task(env: EnvironmentParameters, episodes: Episodes | None) -> EnvironmentParameters:
     """One copy of the environment, for its spaces, or else the dataset's spaces."""
     if env.env is None and episodes is not None:
-        stand_in = partial(SpacesOnly, episodes, env.goal_info_key is not None)
-        return EnvironmentParameters(stand_in, end_goal=env.end_goal)
+        stand_in = partial(SpacesOnly, episodes, env)
+        return EnvironmentParameters(
+            stand_in, end_goal=env.end_goal, reading_version=env.reading_version
+        )
     return replace(env, num_envs=1)
 
 
@@ -85,7 +112,7 @@ def as_rollout(
     dataset: DatasetParameters, fitting: Episodes | None, env: BatchedEnvironment
 ) -> RandomRollout:
     """The dataset as random play would give it, to estimate goals from. It may be read already."""
-    episodes = fitting or fitted(read_dataset(dataset), env)
+    episodes = fitting or fitted(read_dataset(dataset, env.parameters), env)
     before, after = (
         join(
             env.observation_space,
@@ -99,13 +126,18 @@ def as_rollout(
 
 
 def digest_of(episodes: Episodes | None) -> dict[str, np.ndarray]:
-    """What a checkpoint holds of its dataset."""
-    return {} if episodes is None else {DIGEST_KEY: np.frombuffer(episodes.digest(), np.uint8)}
+    """What a checkpoint holds of its dataset: a digest, and whether format 2 read it otherwise."""
+    if episodes is None:
+        return {}
+    is_read_anew = bool(episodes.corrections) or episodes.masks is not None
+    return {DIGEST_KEY: np.frombuffer(episodes.digest() + bytes([is_read_anew]), np.uint8)}
 
 
 def check_same_dataset(state: Any, digest: dict[str, np.ndarray], path: str | None) -> None:
     """Refuses a checkpoint's `state` if it was trained on other episodes."""
-    if not np.array_equal(state.get(DIGEST_KEY, ()), digest.get(DIGEST_KEY, ())):
+    stored, own = (bytes(x.get(DIGEST_KEY, b"")) for x in (state, digest))
+    cannot_tell = len(stored) == _DIGEST_BYTES and own[_DIGEST_BYTES:] == b"\1"
+    if stored[:_DIGEST_BYTES] != own[:_DIGEST_BYTES] and not cannot_tell:
         before = "other episodes" if DIGEST_KEY in state else "no dataset"
         now = f"those in {path}" if digest else "none"
         raise DatasetChangedError(

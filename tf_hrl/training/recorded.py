@@ -32,7 +32,7 @@ from tf_hrl.memory.windows import read_window
 from tf_hrl.training.collector import Collector
 from tf_hrl.training.explorer import Explorer
 from tf_hrl.training.recorder import Recorder
-from tf_hrl.training.trainer import make_memory
+from tf_hrl.training.trainer import Trainer, make_memory
 
 _PRETRAINING_UPDATES = 1000
 _MOST_ROWS = 128
@@ -59,6 +59,8 @@ def add_recorded(
             f"{episodes.name} is of no use here, since no level learns off-policy. Use TD3Agent, "
             "SACAgent, a DQN, or an offline preset such as gcbc."
         )
+    if episodes.is_scattered:
+        _refuse_sequences(collector, episodes)
     playback.run()
     collector.dataset = f"{len(episodes.actions):,} steps in {len(episodes.lengths):,} episodes"
     share = 1.0 if parameters.offline else parameters.share
@@ -74,6 +76,17 @@ def add_recorded(
         for name, trainer in collector.trainers.items()
         if trainer.on_policy
     ]
+
+
+def _refuse_sequences(collector: Collector, episodes: Episodes) -> None:
+    top, *lower = collector.stack.levels
+    memory = collector.trainers.get(top.name)
+    if lower or top.parameters.relabellers or type(memory) is not Trainer:
+        raise UsageError(
+            f"{episodes.name} has rows whose 'next_observations' are not those of the row that "
+            "follows, and their order cannot be found again. Turns, hindsight, n-step returns and "
+            "recurrence need whole episodes: save the rows in the order of play."
+        )
 
 
 def _pretrain_encoders(collector: Collector, episodes: Episodes, seed: int) -> None:
