@@ -1,6 +1,5 @@
-from pathlib import Path
-
 import json
+from pathlib import Path
 
 import gymnasium
 import minari
@@ -61,6 +60,7 @@ def test_an_id_is_looked_up_in_minaris_store_and_never_downloaded(monkeypatch):
 
 def written(folder, env, observations=None, has_infos=True):
     """A dataset of one episode of three steps."""
+    folder.mkdir(exist_ok=True)
     env.action_space.seed(0)
     seen, infos = ([x] for x in env.reset(seed=0))
     actions = [env.action_space.sample() for _ in range(3)]
