@@ -12,8 +12,8 @@ from tf_hrl.core import resources
 from tf_hrl.core.errors import UsageError
 from tf_hrl.datasets.npz import read_npz
 from tf_hrl.datasets.reading import fitted, read_dataset
-from tf_hrl.graph import DatasetParameters, EnvironmentParameters
 from tf_hrl.envs.factory import as_batch
+from tf_hrl.graph import DatasetParameters, EnvironmentParameters
 
 
 def summary(episodes):
@@ -170,7 +170,10 @@ def test_an_observed_index_is_checked_too(tmp_path):
     [
         ([[0], [2], [1], [0]], spaces.Discrete(3)),
         ([[0, 1], [1, 2], [0, 0], [0, 0]], spaces.MultiDiscrete([2, 3])),
-        ([[0.01, 30.0], [0.02, 90]] * 2, spaces.Box(np.float32([0.01, 30]), np.float32([0.02, 90]))),
+        (
+            [[0.01, 30.0], [0.02, 90]] * 2,
+            spaces.Box(np.float32([0.01, 30]), np.float32([0.02, 90])),
+        ),
     ],
 )
 def test_the_action_space_follows_from_the_actions(tmp_path, actions, space):

@@ -50,7 +50,7 @@ def find_ends(
     breaks: np.ndarray | None,
     at_every_jump: bool = False,
 ) -> Ends:
-    """Corrects `flags`, the terminals and timeouts, where they are late, early, repeated or missing.
+    """Corrects the terminals and timeouts where they are late, early, repeated or missing.
 
     Refuses jumps that may be resets without a flag, unless episodes end `at_every_jump`.
     """

@@ -85,7 +85,9 @@ class Episodes:
         digest = hashlib.sha256()
         for x in (*arrays, self.actions, self.rewards, self.lengths, self.terminated):
             if x is not None:
-                digest.update(np.ascontiguousarray(x, np.float32 if x.dtype == float else None).data)
+                digest.update(
+                    np.ascontiguousarray(x, np.float32 if x.dtype == float else None).data
+                )
         return digest.digest()
 
 

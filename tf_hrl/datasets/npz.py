@@ -182,7 +182,9 @@ def _flags(name: str, arrays: Arrays, meaning: str) -> tuple[np.ndarray, np.ndar
             "flag for each row."
         )
     never = np.zeros(len(arrays["actions"]), bool)
-    marked, timeouts, dones = (arrays.get(x, never) != 0 for x in ("terminals", "timeouts", "dones"))
+    marked, timeouts, dones = (
+        arrays.get(x, never) != 0 for x in ("terminals", "timeouts", "dones")
+    )
     if "terminals" in arrays:  # An episode that is done either terminated or timed out.
         timeouts = timeouts | (dones & ~marked)
     else:

@@ -41,4 +41,6 @@ class DatasetParameters:
         check_range("DatasetParameters.imitation_weight", self.imitation_weight, 0.0, 1e6)
         meanings = ("auto", "terminations", "boundaries")
         check_choice("DatasetParameters.terminals", self.terminals, meanings)
-        check_choice("DatasetParameters.episode_ends", self.episode_ends, ("auto", "flags", "jumps"))
+        check_choice(
+            "DatasetParameters.episode_ends", self.episode_ends, ("auto", "flags", "jumps")
+        )

@@ -11,16 +11,16 @@ from gymnasium import spaces
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
-from tf_hrl.core.tensors import Nest
-from tf_hrl.envs.masks import FROM_INFO
-from tf_hrl.envs.tensor import TensorEnvironment
 from tf_hrl.core.spaces import entry_name, join
 from tf_hrl.core.steps import EnvironmentEpisodes
+from tf_hrl.core.tensors import Nest
 from tf_hrl.datasets.episodes import Episodes
 from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.datasets.reading import fitted, read_dataset
 from tf_hrl.envs.batch import BatchedEnvironment
+from tf_hrl.envs.masks import FROM_INFO
 from tf_hrl.envs.parameters import EnvironmentParameters
+from tf_hrl.envs.tensor import TensorEnvironment
 from tf_hrl.hierarchy.directives import desired_leaves, joined
 from tf_hrl.hierarchy.goal_bounds import RandomRollout
 from tf_hrl.hierarchy.parameters import AgentParameters
