@@ -268,7 +268,7 @@ def _interleaving(columns: Sequence[np.ndarray]) -> int:
 
 def _varying_columns(x: np.ndarray) -> list[np.ndarray]:
     flat = x.reshape(len(x), math.prod(x.shape[1:]))
-    varying = np.flatnonzero(flat.max(axis=0) != flat.min(axis=0)) if len(x) else []
+    varying = np.flatnonzero(flat.max(axis=0) != flat.min(axis=0))
     return [flat[:, i] for i in varying[:: math.ceil(len(varying) / _MOST_COLUMNS) or 1]]
 
 
