@@ -71,8 +71,8 @@ def test_all_values_of_a_task_with_endings_and_varying_discounts_are_kept(seed, 
     np.testing.assert_allclose(pipeline.agent_value(wanted), q, atol=1e-3)
 
 
-def test_padding_is_not_counted():
-    pipeline = trained([[0, 5000, 5002]], counted=[False, True, True])
+def test_padding_and_failed_rewards_are_not_counted():
+    pipeline = trained([[0, 5000, 5002, np.nan]], counted=[False, True, True, True])
     assert learnt(pipeline, [5000, 5002]) == pytest.approx([0, 1], abs=1e-5)
 
 

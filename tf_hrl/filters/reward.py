@@ -76,6 +76,7 @@ class RewardNormalization(RewardFilter):
     def observe(self, reward: tf.Tensor, discount: tf.Tensor, counted: tf.Tensor) -> None:
         """Learns from the rewards where `counted` is true. All are [B]."""
         seen, zero = self._read(), tf.zeros([], tf.float64)
+        counted &= tf.math.is_finite(reward)  # A failed compute_reward must leave no trace.
         reward, weight = (
             tf.where(counted, x, zero) for x in (as_double(reward), 1 - as_double(discount))
         )

@@ -27,12 +27,9 @@ class Adam(Stateful):
         self.mean = tf.Variable(tf.zeros([size]), trainable=False)
         self.square = tf.Variable(tf.zeros([size]), trainable=False)
         self.steps = counter()
-        # Data-parallel training replaces this with the mean over workers.
-        self.pool_gradient: Callable[[tf.Tensor], tf.Tensor] = tf.identity
 
     def step(self, weights: tf.Variable, gradient: tf.Tensor) -> None:
         """Moves `weights` down `gradient`."""
-        gradient = self.pool_gradient(gradient)
         if self.max_gradient_norm is not None:
             gradient = tf.clip_by_norm(gradient, self.max_gradient_norm)
         steps = as_float(self.steps.assign_add(1))
