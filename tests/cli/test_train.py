@@ -87,7 +87,7 @@ def test_a_finished_run_says_so_and_changes_nothing(root, capsys, flags):
 
 def test_a_launchers_tf_config_is_ignored(root, monkeypatch):
     monkeypatch.setenv("TF_CONFIG", '{"cluster": {"ps": []}}')
-    assert train(root, "--workers", 1) == 0
+    assert train(root) == 0
 
 
 def test_another_config_is_refused_with_the_differences_named(root, capsys):

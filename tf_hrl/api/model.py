@@ -22,7 +22,6 @@ from tf_hrl.core.layers import check_backend
 from tf_hrl.core.signals import deferring_interrupt
 from tf_hrl.graph import Callback, EnvironmentParameters
 from tf_hrl.graph.graph_manager import GraphManager
-from tf_hrl.parallel.workers import Workers
 from tf_hrl.report.video import dumping_videos
 from tf_hrl.runs.checkpoints import Arrays, Checkpoints
 from tf_hrl.runs.configured import RunConfig
@@ -250,7 +249,7 @@ class Model:
         started: float,
         device: str | None = None,
         eager: bool = False,
-        workers: Workers | None = None,
+        ray: str | None = None,
     ) -> None:
         check_backend()
         self._isolation = Isolation(config)
@@ -261,7 +260,7 @@ class Model:
             run = Run(RunConfig(config, *resumed), started)
             with run.config.in_force(), ExitStack() as on_failure:
                 on_failure.callback(run.graph.close)
-                run.build(stored, device, eager, workers)
+                run.build(stored, device, eager, ray)
                 on_failure.pop_all()
         self._run = run
         if stored:
@@ -386,11 +385,11 @@ def open_model(
     started: float,
     device: str | None = None,
     eager: bool = False,
-    workers: Workers | None = None,
+    ray: str | None = None,
 ) -> Model:
     """The model of a config that is read already, going on from what is `stored`."""
     model = Model.__new__(Model)
-    model._open(config, stored, started, device, eager, workers)
+    model._open(config, stored, started, device, eager, ray)
     return model
 
 

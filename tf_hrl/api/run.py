@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import keras
 
+from tf_hrl.api.distributed import start_processes
 from tf_hrl.core import process
 from tf_hrl.core.errors import UsageError
-from tf_hrl.graph import Callback, PresetValidationParameters, TaskParameters
+from tf_hrl.graph import Callback, PresetValidationParameters
 from tf_hrl.graph.graph_manager import GraphManager
-from tf_hrl.parallel.workers import Workers
 from tf_hrl.runs.checkpoints import (
     Arrays,
     Checkpoint,
@@ -78,18 +78,21 @@ class Run(Callback):
         self._saved_steps, self._saved_at, self._last_cost = 0, 0.0, 0.0
 
     def build(
-        self, stored: Stored | None, device: str | None, eager: bool, workers: Workers | None
+        self, stored: Stored | None, device: str | None, eager: bool, ray: str | None
     ) -> None:
-        """Builds the graph, and restores what is `stored`."""
-        if self.settings.workers != (workers.count if workers else 1):
-            raise UsageError("Only the train command starts processes. Leave out train.workers.")
+        """Builds the graph, and restores what is `stored`. `ray` is where other processes run."""
         task = self.settings.task(device, eager)
         if task.device == "auto" and stored and "cpu" in stored.record.get("device", "").lower():
             task = dataclasses.replace(task, device="cpu")
-        if workers:  # They need not see the folder, and a resumed run's config is in there.
-            with workers.ordering("config", self.config.text() if stored else None):
-                pass
-        create_seeded_graph(self.graph, task, workers)
+        is_parallel = self.settings.workers > 1
+        if ray and not is_parallel:
+            raise UsageError(
+                "Ray runs the other processes of a run, so set train.workers to 2 or more."
+            )
+        self.graph.create_graph(
+            task, start_processes(self.config, task, ray) if is_parallel else None
+        )
+        keras.utils.set_random_seed(task.seed % 2**32)  # Environments may draw from NumPy's.
         self.record = {
             "seed": self.settings.seed,
             "device": self.graph.device,
@@ -313,12 +316,6 @@ class Run(Callback):
         start = time.monotonic()
         yield
         self._seconds[activity] = self._seconds.get(activity, 0) + time.monotonic() - start
-
-
-def create_seeded_graph(graph: GraphManager, task: TaskParameters, workers: Workers | None) -> None:
-    """Also seeds `random` and NumPy, which environments may draw from."""
-    graph.create_graph(task, workers)
-    keras.utils.set_random_seed(task.seed % 2**32)
 
 
 def checkpoint_is_due(share_of_run: float, seconds: float, last_cost: float) -> bool:

@@ -16,7 +16,6 @@ from tf_hrl.core import process
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.signals import stopping_on_signals
 from tf_hrl.graph import Callback
-from tf_hrl.parallel.workers import Workers
 from tf_hrl.report.writing import report_at_the_end
 from tf_hrl.runs.contents import find_stored
 from tf_hrl.runs.folder import RunFolder
@@ -32,6 +31,7 @@ class RunOutcome:
     policy: Path | None = None
     """The version that it exported. None if it was stopped, or found the run finished."""
     signal: int | None = None
+    was_stopped: bool = False
 
 
 def train(
@@ -41,7 +41,7 @@ def train(
     eager: bool = False,
     callbacks: Sequence[Callback] = (),
     started: float | None = None,
-    workers: Workers | None = None,
+    ray: str | None = None,
 ) -> RunOutcome:
     """Trains a config in a folder, going on from the last whole checkpoint if there is one.
 
@@ -51,7 +51,7 @@ def train(
     with folder.claimed() as record:
         stored = find_stored(folder)
         _set_up_process(config, record if stored else {}, device)
-        model = open_model(config, stored, started, device, eager, workers)
+        model = open_model(config, stored, started, device, eager, ray)
     resumes = stored is not None
     del stored  # which holds a copy of the replay
     with contextlib.closing(model):
@@ -66,24 +66,19 @@ def train(
             model.train(callbacks=callbacks, root_dir=folder.root)
         if not model.run.is_finished:
             print(_how_it_stopped(model))
-            return RunOutcome(signal=signals[0] if signals else None)
+            return RunOutcome(signal=signals[0] if signals else None, was_stopped=True)
         policy, reports = _announce_export(model.run, folder), model.run.settings.report
     if reports:
         report_at_the_end([folder.root], folder.root)
     return RunOutcome(policy)
 
 
-def set_up_compiler(config: Config, record: dict[str, Any]) -> None:
-    """Sets the process's compute threads, and has it keep what it compiles for them."""
-    wanted = config.value("train.threads", record.get("threads", process.DEFAULT_THREADS))
-    threads = int(wanted) if isinstance(wanted, int | float) and 0 <= wanted < 2**16 else 1
-    keep_programs(threads)
-    process.use_threads(threads)
-
-
 def _set_up_process(config: Config, record: dict[str, Any], device: str | None) -> None:
     """Comes before the config is checked, since importing a user's module may start TensorFlow."""
-    set_up_compiler(config, record)
+    bound = config.value("train.threads", record.get("threads", process.DEFAULT_THREADS))
+    threads = int(bound) if isinstance(bound, int | float) and 0 <= bound < 2**16 else 1
+    keep_programs(threads)
+    process.use_threads(threads)
     wanted = device or config.value("TaskParameters.device", "auto")
     with contextlib.suppress(UsageError):  # Building the graph refuses it, and says where it is.
         if prepare_devices(wanted if isinstance(wanted, str) else "auto")[0] == "cpu":

@@ -1,9 +1,8 @@
 """Train from gin files, or resume the run in --root_dir, and export the policy."""
 
 import argparse
-import contextlib
-import os
 import re
+import signal
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,8 +11,7 @@ from tf_hrl.config.presets import presets
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.process import available_cores, import_tensorflow
 from tf_hrl.core.signals import exit_status
-from tf_hrl.parallel.cluster import Cluster
-from tf_hrl.parallel.launcher import local_workers
+from tf_hrl.parallel.ray_cluster import check_address
 
 if TYPE_CHECKING:
     from tf_hrl.config.statements import Config
@@ -69,6 +67,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--device", help="auto (the default: a GPU if there is one), cpu, gpu or gpu:N")
     add("--workers", type=count, metavar="N", help="processes that train together (default: 1)")
+    add(
+        "--ray",
+        metavar="ADDRESS",
+        help="run the other processes on Ray: a cluster's HOST:PORT, auto, or local",
+    )
     add("--eager", action="store_true", help="run the same code without compiling, to debug it")
 
 
@@ -79,21 +82,23 @@ def run(args: argparse.Namespace) -> int:
     config = read_arguments(args)
     folder = RunFolder(args.root_dir or default_root_dir(config))
     folder.refuse_foreign()  # Now, rather than after the seconds that TensorFlow takes to load.
-    with _cluster(args, config) as cluster:
-        import_tensorflow()
+    if args.ray:
+        check_address(args.ray)
+    import_tensorflow()
 
-        from tf_hrl.api.distributed import train_together
-        from tf_hrl.api.threads import useful_threads
-        from tf_hrl.api.training import train
+    from tf_hrl.api.threads import useful_threads
+    from tf_hrl.api.training import train
 
-        if cluster:
-            outcome = train_together(cluster, config, folder, args.device, args.eager, started)
-        else:
-            is_open = config.value("train.threads") is None and not folder.record.exists()
-            if is_open and (threads := useful_threads(config, available_cores())) > 1:
-                config.override("train.threads", threads, "the networks' size")
-            outcome = train(config, folder, args.device, args.eager, started=started)
-    return exit_status(outcome.signal) if outcome.signal else 0
+    is_open = config.value("train.threads") is None and config.value("train.workers", 1) == 1
+    if (
+        is_open
+        and not folder.record.exists()
+        and (threads := useful_threads(config, available_cores())) > 1
+    ):
+        config.override("train.threads", threads, "the networks' size")
+    outcome = train(config, folder, args.device, args.eager, started=started, ray=args.ray)
+    # With no signal here, it was another of the run's processes that got one.
+    return exit_status(outcome.signal or signal.SIGTERM) if outcome.was_stopped else 0
 
 
 def read_arguments(args: argparse.Namespace) -> "Config":
@@ -103,7 +108,7 @@ def read_arguments(args: argparse.Namespace) -> "Config":
     config = read_config(args.gin_file or [_config_to_resume(args.root_dir)], args.gin_param)
     if args.env and (dropped := replace_environment(config, args.env)):
         print(f"--env leaves out what the preset sets for its own task: {', '.join(dropped)}.")
-    for flag in ("seed", "max_steps", "num_envs", "dataset"):
+    for flag in ("seed", "max_steps", "num_envs", "dataset", "workers"):
         if (value := getattr(args, flag, None)) is not None:
             config.override(FLAG_SETTINGS[flag], value, f"--{flag} {value}")
     if config.value("train.seed") is None:
@@ -116,34 +121,6 @@ def default_root_dir(config: "Config") -> Path:
     env = re.split("[/:]", str(config.value("EnvironmentParameters.env") or dataset))[-1]
     name = f"{config.files[0].stem}-{env.strip('@()')}-seed{config.value('train.seed')}"
     return Path("runs", re.sub(r"[^\w.+-]+", "_", name))
-
-
-def _cluster(
-    args: argparse.Namespace, config: "Config"
-) -> contextlib.AbstractContextManager[Cluster | None]:
-    """The workers that TF_CONFIG lists, or else local ones, which this starts."""
-    from tf_hrl.core.checks import check_count
-
-    # Launchers set TF_CONFIG for any program, so it may not be meant for us.
-    cluster = None if args.workers == 1 else Cluster.from_tf_config(os.environ.get("TF_CONFIG", ""))
-    bound = check_count("train.workers", config.value("train.workers", 1))
-    wanted = bound if args.workers is None else check_count("--workers", args.workers)
-    if cluster and wanted not in (1, len(cluster.addresses)):
-        raise UsageError(
-            f"TF_CONFIG lists {len(cluster.addresses)} workers, but the flags or the config ask "
-            f"for {wanted}. Make them agree, or unset TF_CONFIG to start local workers."
-        )
-    if (workers := len(cluster.addresses) if cluster else wanted) != bound:
-        config.override("train.workers", workers, "TF_CONFIG" if cluster else "--workers")
-    if cluster or workers == 1:
-        return contextlib.nullcontext(cluster)
-    flags = [
-        f"--{name}" if value is True else f"--{name}={value}"
-        for name, given in vars(args).items()
-        for value in (given if isinstance(given, list) else [given])
-        if value is not None and value is not False and not callable(value) and name != "command"
-    ]
-    return local_workers(workers, ["train", *flags])
 
 
 def _config_to_resume(root_dir: str | None) -> Path:

@@ -33,7 +33,7 @@ from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.hierarchy.policy import Policy
 from tf_hrl.hierarchy.stepping import Stack
 from tf_hrl.parallel.collector import ParallelCollector
-from tf_hrl.parallel.workers import Workers
+from tf_hrl.parallel.processes import Processes
 from tf_hrl.training.collector import Collector
 from tf_hrl.training.device import choose_device
 from tf_hrl.training.evaluation import Evaluator
@@ -102,6 +102,7 @@ class GraphManager:
         self.notes: list[str] = []
         self._collector: Collector | None = None
         self._parallel: ParallelCollector | None = None  # the collector, if it is one of several
+        self._processes: Processes | None = None
         self._evaluators: dict[StepUnit, Evaluator] = {}
         self._place = _SchedulePosition()
         self._callbacks: Sequence[Callback] = ()
@@ -112,15 +113,16 @@ class GraphManager:
     def create_graph(
         self,
         task_parameters: TaskParameters | None = None,
-        workers: Workers | None = None,
+        processes: Processes | None = None,
     ) -> Self:
         """Makes the environments and the levels, and refuses whatever does not fit."""
+        self._processes = processes
         self.task_parameters = task = task_parameters or TaskParameters()
         self.device = choose_device(task.device)
         schedule_for_one_thread()
         with self._doing("build"), keeping_generators():
             dataset, wanted = self.dataset_params, self.env_params
-            episodes = recorded.read_if_needed(dataset, self.agents_params, wanted, bool(workers))
+            episodes = recorded.read_if_needed(dataset, self.agents_params, wanted, bool(processes))
             wanted = recorded.offline_task(wanted, episodes) if dataset.offline else wanted
             env = make_batch(wanted, wanted.num_envs)
             episodes = episodes and fitted(episodes, env)
@@ -129,7 +131,7 @@ class GraphManager:
             stack = self._build_stack(env, episodes)
             self.policy = Policy(stack)
             self._parallel = (
-                ParallelCollector(stack, wanted, task, workers, self.stop) if workers else None
+                ParallelCollector(stack, wanted, task, processes, self.stop) if processes else None
             )
             kind = OfflineCollector if dataset.offline else Collector
             self._collector = self._parallel or kind(stack, wanted, task.seed, task.eager)
@@ -139,7 +141,7 @@ class GraphManager:
             if episodes and self._collector.recorders:
                 self._note(cast(Any, add_recorded)(self._collector, episodes, dataset, task.seed))
             if self.schedule_params.evaluation_steps.num_steps and (
-                not workers or workers.is_chief
+                not processes or processes.is_chief
             ):
                 self._evaluator(self.schedule_params.evaluation_steps)
         return self
@@ -257,7 +259,7 @@ class GraphManager:
     def follow(self) -> None:
         """In data-parallel training, what each process but the chief calls instead of `improve`."""
         if self._parallel is None:
-            raise UsageError("Only a graph that create_graph was given workers for can follow.")
+            raise UsageError("Only a graph that create_graph was given processes for can follow.")
         with self._doing("train"):
             self._parallel.follow()
 
@@ -297,7 +299,9 @@ class GraphManager:
             return notes
 
     def close(self) -> None:
-        """Frees the environments."""
+        """Ends the other processes, and frees the environments."""
+        if self._processes:
+            self._processes.close()
         for owner in filter(None, (self._collector, *self._evaluators.values())):
             owner.env.close()
 
