@@ -18,7 +18,8 @@ from tf_hrl.core.transitions import FeatureEntry, Features, Transition
 from tf_hrl.envs.factory import as_batch
 from tf_hrl.envs.tasks.key_door import KeyDoor
 from tf_hrl.graph import AgentParameters
-from tf_hrl.hierarchy import AllGoals, FeatureGoals, LevelManager, goal_bounds
+from tf_hrl.hierarchy import AllGoals, FeatureGoals, LevelManager, estimates
+from tf_hrl.hierarchy.directives import Evidence, Steps
 from tf_hrl.memory.memory import Experience
 from tf_hrl.runs.loading import load_settings
 
@@ -29,7 +30,9 @@ def chosen(space, seen, **options):
     env = toys.Noise(space, spaces.Discrete(2))
     seen = tf.nest.map_structure(tf.constant, seen)
     with closing(as_batch(env)) as batch:
-        return FeatureGoals(**options).fitted(batch).chosen(seen, 0).fitted(batch)
+        evidence = Evidence(lambda: [Steps(seen, seen, None, None)], list, None, 0, 3)
+        found = FeatureGoals(**options).fitted(batch).estimate(evidence)
+        return FeatureGoals(**options, **found).fitted(batch)
 
 
 def test_declared_values_are_goals_even_if_unseen_and_the_rarest_are_kept():
@@ -50,11 +53,11 @@ def test_codes_give_the_values_seen_and_floats_give_intervals_and_pictures_nothi
         "view": np.arange(4 * 256).reshape(4, 16, 16).astype(np.uint8),
     }
     goals = chosen(space, seen, task_goal=False)
-    assert goals.summary() == "2 for codes[0], 8 for speed"
+    assert goals.summary() == ("goals", "2 for codes[0], 8 for speed")
     assert goals.names()[1:4] == ["codes[0] = 9", "speed <= -3", "speed from -3 to -2"]
     met = goals.achieved(tf.nest.map_structure(tf.constant, seen | {"speed": np.float32([9] * 4)}))
     assert np.flatnonzero(met[1]).tolist() == [1, 9]
-    with pytest.raises(UsageError, match="no goals of a picture's pixels"):
+    with pytest.raises(UsageError, match="no goals of an image's pixels"):
         chosen(picture, seen["view"])
 
 
@@ -112,7 +115,8 @@ def test_experience_under_one_goal_teaches_the_values_of_all():
 
 
 def test_the_preset_prints_stores_and_reports_its_goals(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(goal_bounds, "_ROLLOUT_STEPS", 80)
+    monkeypatch.setattr(estimates, "_RANDOM_STEPS", 80)
+    monkeypatch.setattr(estimates, "_HELD_STEPS", 8)
     bindings = [
         "EnvironmentParameters.kwargs = {'layout': ['KRDG']}",
         "ScheduleParameters.heatup_steps = 2",

@@ -74,7 +74,7 @@ def test_missing_bounds_are_estimated_on_a_separate_copy():
     levels = [toys.level(toys.Scripted, in_action_space=x) for x in goals]
     graph = toys.build(levels, partial(Unbounded, 9), limits=[1, 2, 2, 3, 2])
     assert graph.estimated_bounds == {
-        "level_1": ([0, -1], [9, 1]),  # an element that never changes still gets a range
+        "level_1": ([0, -4.5], [9, 4.5]),  # an element that never changes takes the other's range
         "level_2": ([-9], [9]),  # a run could last 12 steps, but not across a reset
         "level_3": ([-6], [6]),
         "level_4": ([-1], [2]),

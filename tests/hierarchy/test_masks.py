@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from tests import toys
 from tf_hrl.agents import RandomAgent
-from tf_hrl.core.errors import UsageError, UserEnvironmentError
+from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import ACTION_MASK
 from tf_hrl.filters import ActionFilter, FrameStack, ObservationNormalization
 from tf_hrl.graph import AgentParameters
@@ -104,19 +104,26 @@ class FirstTwo(ActionFilter):
 
 
 @pytest.mark.parametrize(
-    ("levels", "note"),
+    "levels",
     [
-        ([toys.level(TakesTurns)], "level_0: TakesTurns ignores the environment's action mask"),
-        (with_skills(toys.level("dqn"), lambda _: 5), "level_1: skill 1 ignores the environment's"),
-        ([toys.level("dqn", output_filter=[FirstTwo()])], "cannot pass through FirstTwo"),
+        [toys.level(TakesTurns)],
+        with_skills(toys.level("dqn"), lambda _: 5),
+        [toys.level("dqn", output_filter=[FirstTwo()])],
     ],
 )
-def test_what_cannot_obey_a_mask_runs_with_a_note(levels, note):
+def test_what_takes_no_mask_is_made_to_obey_it(levels):
     graph = toys.build(levels, OneWay)
-    [given] = graph.levels[-1].notes
-    assert note in given
-    with pytest.raises(UserEnvironmentError, match="AssertionError"):  # at a barred action
-        play(graph)
+    play(graph)
+    observation = {"observation": tf.zeros([2, 2]), ACTION_MASK: np.eye(3, dtype=bool)[1:]}
+    inputs = tf.ones([2], tf.bool), tf.zeros([2, graph.policy.state_size])
+    assert graph.policy.step(observation, *inputs)["action"].numpy().tolist() == [6, 7]
+
+
+def test_each_barred_element_becomes_its_nearest_allowed_value():
+    level = toys.build([toys.level("dqn")], partial(OneWay, spaces.MultiDiscrete([3, 3]))).levels[0]
+    mask = {ACTION_MASK: tf.constant([[1, 1, 0, 1, 1, 1], [0, 1, 1, 1, 0, 0]])}
+    played = level.nearest_allowed(tf.constant([[2, 2], [0, 2]], tf.int64), mask)
+    assert played.numpy().tolist() == [[1, 2], [1, 0]]
 
 
 def test_an_agent_that_picks_one_index_gets_a_table_or_is_refused():

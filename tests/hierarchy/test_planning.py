@@ -17,7 +17,7 @@ from tf_hrl.core.tensors import compiled, select
 from tf_hrl.envs import TensorEnvironment
 from tf_hrl.graph import AgentParameters
 from tf_hrl.hierarchy import GoalList, GoalSpace, HindsightActions, Planner, Window
-from tf_hrl.hierarchy.planning.search import shortest_paths
+from tf_hrl.hierarchy.planning.graph import shortest_paths
 from tf_hrl.hierarchy.relabellers.base import LowerRun
 from tf_hrl.memory.memory import Experience
 

@@ -5,124 +5,128 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
+from itertools import chain
 from typing import Any
-
-import numpy as np
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.borrowing import make_or_borrow
 from tf_hrl.envs.parameters import EnvironmentParameters
-from tf_hrl.hierarchy.checks import naming_level
-from tf_hrl.hierarchy.feature_goals import FeatureGoals
-from tf_hrl.hierarchy.goal_bounds import (
-    ROLLOUT_ROWS,
-    RandomRollout,
-    estimate_bounds,
-    random_rollout,
-)
-from tf_hrl.hierarchy.goals import GoalSpace
+from tf_hrl.hierarchy.checks import check_type, naming_level
+from tf_hrl.hierarchy.directives import DirectiveSpace, Evidence, Steps
+from tf_hrl.hierarchy.estimates import PLAY_ROWS, play_at_random, stand_in_steps
 from tf_hrl.hierarchy.level import LevelManager, episode_length
 from tf_hrl.hierarchy.parameters import AgentParameters
-from tf_hrl.hierarchy.planning.level import TURNS_TO_WAYPOINT, PlannerLevel
-from tf_hrl.hierarchy.skills import SkillLevel, Skills
+from tf_hrl.hierarchy.planning.level import TURNS_TO_WAYPOINT
 
-Bounds = dict[str, tuple[list[float], list[float]]]
+# By a level's name, the values of those settings of its directive space that were estimated.
+Estimates = dict[str, dict[str, Any]]
 
 
 def level_name(index: int) -> str:
-    """The name, and gin scope, of the level at this depth."""
+    """Returns the name, and gin scope, of the level at this depth."""
     return f"level_{index}"
 
 
 def limits_for(limits: Sequence[int | str | None], env: BatchedEnvironment) -> list[int | None]:
-    """The levels' step limits, with a number for each 'auto'."""
+    """Returns the levels' step limits, with a number for each 'auto'."""
     root = max(round(episode_length(env) ** (1 / len(limits))), 2)
     return [root if isinstance(limit, str) else limit for limit in limits]
 
 
-def complete_goal_spaces(
+def complete_directives(
     agents: Sequence[AgentParameters],
     limits: Sequence[int | None],
     env: BatchedEnvironment,
     env_params: EnvironmentParameters,
     seed: int,
-    recorded: Callable[[], RandomRollout] | None = None,
+    recorded: Callable[[], Steps] | None = None,
     offline: bool = False,
-) -> tuple[list[AgentParameters], Bounds]:
-    """The levels' parameters with every goal space complete, and the bounds that are estimates.
+    trial: bool = False,
+) -> tuple[list[AgentParameters], Estimates]:
+    """Fills in what the levels' directive spaces leave open, and returns those values too.
 
-    They are estimated from random play, unless training is `offline`, and from what was `recorded`.
+    They come from random play, unless training is `offline`, and from what was `recorded`. For a
+    `trial` they are made up.
     """
-    completed, estimated, rollouts = list(agents), {}, list[RandomRollout]()
+
+    @cache
+    def gather() -> tuple[list[Steps], list[Steps]]:
+        if trial:
+            return [stand_in_steps(env)], []
+        dataset = [recorded()] if recorded else []
+        if offline:
+            return dataset, []
+        with closing(make_or_borrow(env_params, PLAY_ROWS, env)[0]) as separate:
+            at_random, held = play_at_random(separate, seed)
+        return [at_random, *dataset], [held]
+
+    completed, estimates = list(agents), Estimates()
     for index, parameters in enumerate(agents):
-        if not isinstance(parameters.in_action_space, GoalSpace | FeatureGoals):
-            continue
-        with naming_level(level_name(index)):
-            goals = parameters.in_action_space.fitted(env)
-        if goals.space is not None:
-            continue
-        if not rollouts:
-            rollouts += [] if offline else [_play_at_random(env, env_params, seed)]
-            rollouts += [recorded()] if recorded else []
-        if isinstance(goals, FeatureGoals):
-            with naming_level(level_name(index)):
-                chosen = goals.chosen(rollouts[0].after, seed)
-            completed[index] = replace(parameters, in_action_space=chosen)
+        if (given := parameters.in_action_space) is None:
             continue
         spans: Any = limits[index:]
-        run_length = None if index == 0 or None in spans else math.prod(spans)
+        length = None if index == 0 or None in spans else math.prod(spans)
         # Offline, a worker knows no goal that is further than one turn.
-        if run_length and agents[index - 1].planner is not None and not offline:
-            run_length *= TURNS_TO_WAYPOINT
-        bounded: Any = copy.copy(parameters.in_action_space)
-        lows, highs = zip(*(estimate_bounds(goals, x, run_length) for x in rollouts), strict=True)
-        bounded.low, bounded.high = np.min(lows, 0).tolist(), np.max(highs, 0).tolist()
-        estimated[level_name(index)] = (bounded.low, bounded.high)
-        completed[index] = replace(parameters, in_action_space=bounded)
+        if length and agents[index - 1].planner is not None and not offline:
+            length *= TURNS_TO_WAYPOINT
+        evidence = Evidence(
+            lambda: gather()[0],
+            lambda: [*chain(*gather())],
+            length,
+            seed,
+            parameters.reading_version,
+        )
+        with naming_level(level_name(index)):
+            check_type("in_action_space", given, DirectiveSpace)
+            found = given.fitted(env).estimate(evidence)
+        if found:
+            estimates[level_name(index)], filled = found, copy.copy(given)
+            vars(filled).update(found)
+            completed[index] = replace(parameters, in_action_space=filled)
     if env_params.end_goal is not None and len(agents) > 1 and agents[0].in_action_space is None:
         completed[0] = replace(agents[0], in_action_space=completed[1].in_action_space)
-    return completed, estimated
+    return completed, estimates
 
 
-def _play_at_random(
-    env: BatchedEnvironment, parameters: EnvironmentParameters, seed: int
-) -> RandomRollout:
-    with closing(make_or_borrow(parameters, ROLLOUT_ROWS, env)[0]) as separate:
-        return random_rollout(separate, seed)
+def describe_estimates(estimates: Estimates, levels: Sequence[LevelManager]) -> list[str]:
+    """Returns a sentence for each level that has estimates. Finding no periods is not news."""
+    lines = []
+    for level in levels:
+        found = estimates.get(level.name, {})
+        if found.keys() - {"periods"} or any(found.get("periods", ())):
+            what, values = level.in_action_space.summary()
+            lines.append(f"Estimated the {what} of {level.name}: {values}.")
+    return lines
 
 
-def chosen_goals(
-    agents: Sequence[AgentParameters], levels: Sequence[LevelManager]
-) -> dict[str, FeatureGoals]:
-    """The goal spaces whose list of goals is an estimate, by their level's name."""
+def complete_goal_spaces(*args: Any, **kwargs: Any) -> Any:  # TEMP
+    agents, found = complete_directives(*args, **kwargs)
+    return agents, {n: (x["low"], x["high"]) for n, x in found.items() if "low" in x}
+
+
+def chosen_goals(agents: Any, levels: Any) -> Any:  # TEMP
     return {
         level.name: level.in_action_space
         for given, level in zip((x.in_action_space for x in agents), levels, strict=True)
-        if isinstance(given, FeatureGoals) and isinstance(level.in_action_space, FeatureGoals)
-        if given.goals is None
+        if getattr(given, "goals", 0) is None
     }
 
 
 def build_levels(
     agents: Sequence[AgentParameters], limits: Sequence[int | None], env: BatchedEnvironment
 ) -> list[LevelManager]:
-    """Each level on the one below it, so that it takes its action space from there. Top first."""
-    if agents[0].end_run_cond_fn is not None or isinstance(agents[0].in_action_space, Skills):
+    """Builds each level on the one below it, whose directives are its actions. Top first."""
+    if agents[0].end_run_cond_fn is not None:
         raise UsageError(
-            f"{level_name(0)}: Only a level below the top can have Skills or an end_run_cond_fn. "
-            "Bind them in that level's scope."
+            f"{level_name(0)}: Only a level below the top can have an end_run_cond_fn. Bind it in "
+            "that level's scope."
         )
     levels: list[LevelManager] = []
-    for index in reversed(range(len(agents))):
-        kind, below = _level_class(agents[index]), levels[0] if levels else env
-        levels.insert(
-            0, kind(agents[index], below, env, limits[index], index > 0, level_name(index))
-        )
+    for index, parameters in reversed(list(enumerate(agents))):
+        named = parameters.planner or parameters.in_action_space
+        kind = getattr(named, "level_class", None) or LevelManager
+        below = levels[0] if levels else env
+        levels.insert(0, kind(parameters, below, env, limits[index], index > 0, level_name(index)))
     return levels
-
-
-def _level_class(parameters: AgentParameters) -> type[LevelManager]:
-    if parameters.planner is not None:
-        return PlannerLevel
-    return SkillLevel if isinstance(parameters.in_action_space, Skills) else LevelManager

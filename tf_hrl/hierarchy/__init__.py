@@ -1,14 +1,14 @@
 """Levels, the directives that pass between them, relabellers and learners."""
 
-from tf_hrl._moved import moved_submodules
-from tf_hrl.hierarchy.count_bonus import CountBonus
+from tf_hrl.hierarchy.bonuses import CountBonus, StateCost
+from tf_hrl.hierarchy.directives import DirectiveSpace, Move
 from tf_hrl.hierarchy.feature_goals import FeatureGoals
 from tf_hrl.hierarchy.goals import GoalList, GoalSpace
 from tf_hrl.hierarchy.learned_goals import LearnedGoalSpace
 from tf_hrl.hierarchy.learned_skills import LearnedSkills
-from tf_hrl.hierarchy.learner import Learner
+from tf_hrl.hierarchy.learner import Learner, Level
 from tf_hrl.hierarchy.level import LevelManager
-from tf_hrl.hierarchy.planning.parameters import Planner
+from tf_hrl.hierarchy.planning.level import Planner
 from tf_hrl.hierarchy.policy import Policy
 from tf_hrl.hierarchy.relabellers.all_goals import AllGoals
 from tf_hrl.hierarchy.relabellers.base import Relabeller
@@ -21,13 +21,15 @@ from tf_hrl.hierarchy.relabellers.hindsight import (
 )
 from tf_hrl.hierarchy.relabellers.sampled_goals import SampledGoals
 from tf_hrl.hierarchy.skills import LevelSkill, Skill, Skills
-from tf_hrl.hierarchy.state_cost import StateCost
+from tf_hrl.memory.memory import Experience
 from tf_hrl.memory.windows import Window
 
 __all__ = [
     "AllGoals",
     "BoundedQ",
     "CountBonus",
+    "DirectiveSpace",
+    "Experience",
     "FeatureGoals",
     "GoalList",
     "GoalSpace",
@@ -36,8 +38,10 @@ __all__ = [
     "LearnedGoalSpace",
     "LearnedSkills",
     "Learner",
+    "Level",
     "LevelManager",
     "LevelSkill",
+    "Move",
     "OffPolicyCorrection",
     "Planner",
     "Policy",
@@ -49,4 +53,3 @@ __all__ = [
     "SubgoalTesting",
     "Window",
 ]
-__getattr__ = moved_submodules(__name__)

@@ -1,20 +1,27 @@
 """What a level can be told to do."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from functools import partial
+from typing import Any, NamedTuple, Protocol, Self
 
+import keras
+import numpy as np
 import tensorflow as tf
-from gymnasium.spaces import Discrete
+from gymnasium import spaces
 
+from tf_hrl.core.checks import check_vector
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import DESIRED_GOAL, Leaf, goal_leaves, pick
+from tf_hrl.core.spaces import DESIRED_GOAL, Leaf, bounds, goal_leaves, pick
 from tf_hrl.core.tensors import Nest, Observation, batch_size_of, flatten_rows, zeros
-from tf_hrl.envs.batch import BatchedEnvironment, GoalTerms
-from tf_hrl.hierarchy.parts import LevelPart
+from tf_hrl.core.variables import Stateful, named_variables
+from tf_hrl.envs.batch import BatchedEnvironment, EnvStep, GoalTerms
+from tf_hrl.filters.pipelines import InputPipeline
+from tf_hrl.hierarchy.goal_endings import GoalEndings
 
-if TYPE_CHECKING:
-    from tf_hrl.hierarchy.level import LevelManager
+Embedder = Callable[[Observation], tf.Tensor]  # from a stored view to points, [B, size]
+Score = tuple[tf.Tensor, tf.Tensor]  # rewards and terminal flags, both [B]
 
 
 class Move(NamedTuple):
@@ -23,94 +30,186 @@ class Move(NamedTuple):
     start: tf.Tensor
     end: tf.Tensor
     target: tf.Tensor
+    duration: tf.Tensor | float = 1.0  # of a manager's action, as a share of a full turn below
+
+    def at_rate(self, reward: tf.Tensor, terminal: tf.Tensor) -> tf.Tensor:
+        """Returns a reward that a full turn earns, for the time that this action took."""
+        if isinstance(self.duration, float) and self.duration == 1:
+            return reward
+        return tf.where(terminal, reward, reward * self.duration)
 
 
-def joined(observation: Nest, leaves: Iterable[Leaf]) -> tf.Tensor:
-    """Some arrays of a nested observation, side by side: [B, n]."""
-    return tf.concat([flatten_rows(pick(observation, leaf.path)) for leaf in leaves], axis=1)
+class Steps(NamedTuple):
+    """Real steps, played or recorded. The first axis of each tensor is [time * rows]."""
+
+    before: Nest  # the raw observations
+    after: Nest
+    desired: tf.Tensor | None  # the task's goal, if it has one
+    episode: np.ndarray  # [time, rows]: a number that changes with each episode
 
 
-def desired_leaves(env: BatchedEnvironment) -> dict[str, Leaf]:
-    """The arrays that make up the task's own goal, if it has one."""
-    if DESIRED_GOAL in env.leaves:
-        return {DESIRED_GOAL: env.leaves[DESIRED_GOAL]}
-    return goal_leaves(env.observation_space, "desired_goal")
+class Evidence(NamedTuple):
+    """What a space may estimate its settings from. Nothing is played unless it is asked for."""
+
+    steps: Callable[[], list[Steps]]  # random play, then a dataset if there is one
+    far_steps: Callable[[], list[Steps]]  # those, and play that holds each action for long
+    turn_length: int | None  # the real steps over which one directive has to reach
+    seed: int
+    reading_version: int
 
 
-def size_of(leaves: Iterable[Leaf]) -> int:
-    """How many numbers the arrays hold together."""
-    return sum(math.prod(leaf.shape) for leaf in leaves)
+class LevelKind(Protocol):
+    """A setting that may have its level built by a subclass of `LevelManager`."""
+
+    @property
+    def level_class(self) -> type | None: ...
+
+
+class LevelPart(Stateful):
+    """One instance in a config may serve several levels and graphs, so each takes `own_copy`."""
+
+    _construct: Callable[[], Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        part = super().__new__(cls)
+        part._construct = partial(cls, *args, **kwargs)
+        return part
+
+    def own_copy(self) -> Self:
+        """Returns a copy with new variables and layers, but for those passed to the constructor."""
+        own = copy.copy(self)
+        if stateful := [name for name, value in vars(self).items() if _holds_state(value)]:
+            fresh = vars(self._construct())
+            vars(own).update({name: fresh[name] for name in stateful if name in fresh})
+        return own
 
 
 class DirectiveSpace(LevelPart):
     """The directives that a level accepts. This base class is the top level's: there are none.
 
     A directive is the action of the level above. While it is in force, the level holds it as a
-    `target`, [B, size] in the environment's units, which does not change as the agent moves.
-    Variables held as attributes are the level's own, and are saved and exported with it.
+    `target`, float32 [B, size], which does not change as the agent moves. A subclass sets `space`
+    and `size`, and writes `achieved`, `encode` and `score`. Variables held as attributes are saved
+    and exported with the level.
+
+    Attributes:
+        space: The action space of the level above: a flat Box, or Discrete from 0.
+        size: How many numbers a target has, and so has a point from `achieved`.
+        has_goal: Whether `distance` and `reached` mean something.
+        stop_at_goal: Whether the turn ends once `reached` is true.
+        takes_any_point: Whether every point from `achieved` can be a target, as hindsight needs.
+        has_places: Whether targets are elements of the observation, which a report can draw.
+        absorbs: Whether an episode that terminates short of the target goes on paying
+            `goal_reward`, so that ending it is no escape from costs.
+        is_task_goal: Whether the target is the environment's own goal, which it also scores.
+        is_learned: Whether training changes `achieved`. Such a space is also a `Learner`.
+        level_class: The subclass of `LevelManager` that such a level needs, if any.
     """
 
-    space: Any = None  # the action space of the level above
+    space: Any = None
     size = 0
-    has_goal = False  # whether `distance` and `reached` mean something
-    stop_at_goal = False
+    has_goal = stop_at_goal = takes_any_point = has_places = absorbs = False
+    is_task_goal = is_learned = False
+    level_class: type | None = None
+
+    @property
+    def uses_task_reward(self) -> bool:
+        """Whether its level needs the task's reward. By default, unless it has its own `score`."""
+        return type(self).score is DirectiveSpace.score
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it is learned, and has had no update yet."""
+        return False
 
     def fitted(self, env: BatchedEnvironment) -> Self:
-        """A copy that has been checked against `env` and knows its size."""
+        """Returns the level's own copy, checked against `env`. Raises UsageError for a misfit."""
         return self.own_copy()
 
+    def estimate(self, evidence: Evidence) -> dict[str, Any]:
+        """Returns values for the constructor's arguments that were left open, as plain lists.
+
+        It is called on a fitted copy. The values become attributes, and go into the run's config.
+        """
+        return {}
+
+    def summary(self) -> tuple[str, str]:
+        """Says what `estimate` finds, and what it came to."""
+        return "directives", str(self.space)
+
+    def signature(self) -> np.ndarray:
+        """Returns numbers that change whenever a directive would mean something else."""
+        return np.ravel(bounds(self.space)) if self.space is not None else np.zeros(0)
+
+    def with_levels(self, change: Callable[[Any], Any]) -> Self:
+        """Returns the space with `change` applied to any `AgentParameters` that it holds."""
+        return self
+
     def achieved(self, observation: Nest) -> tf.Tensor:
-        """Where the raw observation lies in the space of targets."""
+        """Returns where a raw, nested observation lies in the space of targets: [B, size]."""
         return tf.zeros([batch_size_of(observation), self.size])
 
-    def embedder(self, level: "LevelManager") -> Callable[[Observation], tf.Tensor] | None:
-        """If training changes `achieved`: what gives it anew from a view that `level` stored."""
+    def embedder(self, pipeline: InputPipeline) -> Embedder | None:
+        """If it is learned, has `pipeline`'s views hold its input, and returns their `achieved`."""
         return None
 
-    def embedded_goal(self, observation: Observation) -> tf.Tensor | None:
-        """The task's goal as a target, if that is not `desired_goal` as it stands."""
+    def task_target(self, observation: Observation, env: BatchedEnvironment) -> tf.Tensor:
+        """Returns the task's goal in a flat observation as a target, for the top level."""
+        columns = [flatten_rows(observation[name]) for name in desired_leaves(env)]
+        return tf.concat(columns or [tf.zeros([batch_size_of(observation), 0])], axis=1)
+
+    def embedded_goal(self, observation: Observation) -> tf.Tensor | None:  # TEMP
         return None
 
-    def directive_for(self, start: tf.Tensor, end: tf.Tensor) -> tf.Tensor | None:
-        """In hindsight, the directive for a turn between two achieved points, if there is one."""
-        return None
+    def as_target(self, setting: str, point: Any) -> np.ndarray:
+        """Returns the point in a setting such as `end_goal` as a target: [size]."""
+        return check_vector(setting, point, self.size)
 
     def target(self, directive: tf.Tensor, achieved: tf.Tensor) -> tf.Tensor:
-        """What a directive given at `achieved` aims at."""
+        """Returns what a directive given at `achieved` aims at: [B, size]."""
         return flatten_rows(directive)
 
+    def directive_for(self, start: tf.Tensor, end: tf.Tensor) -> tf.Tensor | None:
+        """Returns, in hindsight, the directive that a turn between two points fulfilled, if any."""
+        return None
+
     def encode(self, target: tf.Tensor, achieved: tf.Tensor) -> list[tf.Tensor]:
-        """The columns that tell the agent its directive."""
+        """Returns the columns, each [B, n], that tell the agent its directive."""
         return []
 
     def describe(self, target: tf.Tensor) -> tf.Tensor:
-        """The target as the export reports it."""
+        """Returns the target as the export reports it."""
         return target
 
     def names(self) -> list[str]:
-        """What to call each directive, if they are a list."""
-        count = int(self.space.n) if isinstance(self.space, Discrete) else 0
+        """Returns what to call each directive, if they are a list."""
+        count = int(self.space.n) if isinstance(self.space, spaces.Discrete) else 0
         return [str(index) for index in range(count)]
 
     def distance(self, achieved: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
-        """How far each row is from its target."""
+        """Returns how far each row is from its target: [B]."""
         return tf.norm(target - achieved, axis=1)
 
     def reached(self, achieved: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
-        """Whether each row has met its target."""
+        """Returns whether each row has met its target: bool [B]."""
         return tf.zeros([batch_size_of(achieved)], tf.bool)
 
-    def score(
-        self, move: Move, reward: tf.Tensor, terminal: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The level's reward and terminal flag for an action, given the real ones."""
+    def goal_reward(self, start: tf.Tensor, end: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+        """Returns the reward, [B], for an action that leads from `start` to `end`."""
+        no = tf.zeros([batch_size_of(end)], tf.bool)
+        return self.score(Move(start, end, target), tf.zeros_like(no, tf.float32), no)[0]
+
+    def score(self, move: Move, reward: tf.Tensor, terminal: tf.Tensor) -> Score:
+        """Returns the level's reward and terminal flag for an action, given the environment's."""
         return reward, terminal
 
+    def score_with(self, terms: GoalTerms, move: Move, terminal: tf.Tensor) -> Score:
+        """As `score`, for the task's goal, keeping what had nothing to do with that goal."""
+        raise NotImplementedError
 
-def task_goal_size(goals: DirectiveSpace, env: BatchedEnvironment) -> int:
-    """How many numbers the task's own goal has for a level with these `goals`."""
-    embedded = goals.embedded_goal(zeros(env.observation_spec, 1))
-    return size_of(desired_leaves(env).values()) if embedded is None else embedded.shape[1]
+    def read_step(self, step: EnvStep) -> EnvStep:
+        """Sees each real step of training, and returns it as the level should remember it."""
+        return step
 
 
 class EnvironmentGoal(DirectiveSpace):
@@ -119,8 +218,10 @@ class EnvironmentGoal(DirectiveSpace):
     The agent reads it from the observation, and `compute_reward` scores it.
     """
 
+    is_task_goal = takes_any_point = uses_task_reward = True
+
     def __init__(self, env: BatchedEnvironment) -> None:
-        self._env = env
+        self._env, self._endings = env, GoalEndings()
         self._achieved = goal_leaves(env.observation_space, "achieved_goal")
         self._desired = desired_leaves(env)
         self.size = size_of(self._desired.values())
@@ -133,27 +234,63 @@ class EnvironmentGoal(DirectiveSpace):
     def achieved(self, observation: Nest) -> tf.Tensor:
         return joined(observation, self._achieved.values())
 
-    def as_observed(self, target: tf.Tensor) -> tf.Tensor:
-        """A target in the shape and type of a `desired_goal` that is one array."""
-        return self.entries(target)[DESIRED_GOAL]
-
-    def entries(self, target: tf.Tensor) -> Observation:
-        """A target as the arrays of the observation's `desired_goal`."""
-        pieces = tf.split(target, [size_of([leaf]) for leaf in self._desired.values()], axis=1)
-        return {
-            name: tf.cast(tf.reshape(piece, [-1, *leaf.shape]), leaf.dtype)
-            for (name, leaf), piece in zip(self._desired.items(), pieces, strict=True)
-        }
-
-    def score(
-        self, move: Move, reward: tf.Tensor, terminal: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def score(self, move: Move, reward: tf.Tensor, terminal: tf.Tensor) -> Score:
         reward, ends = self._env.compute_reward(move.end, move.target)
-        return reward, terminal if ends is None else ends
+        ends = terminal if ends is None else ends
+        return move.at_rate(reward, ends), ends
 
-    def score_with(
-        self, terms: GoalTerms, move: Move, terminal: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """`score`, keeping the rewards and the endings that had nothing to do with the goal."""
+    def score_with(self, terms: GoalTerms, move: Move, terminal: tf.Tensor) -> Score:
         reward, ends = self._env.compute_reward(move.end, move.target, terms.info)
-        return reward + terms.reward, terminal if ends is None else ends | terms.terminal
+        if ends is None:
+            ends = self._endings.ends(reward, tf.concat(move[:3], axis=1))
+        ends |= terms.terminal
+        return move.at_rate(reward, ends) + terms.reward, ends
+
+    def read_step(self, step: EnvStep) -> EnvStep:
+        if not (terms := step.goal_terms):
+            return step
+        at_goal = self._endings.observe(step.reward, terms.reward, step.terminated)
+        return step._replace(goal_terms=terms._replace(terminal=terms.terminal & ~at_goal))
+
+
+def joined(observation: Nest, leaves: Iterable[Leaf]) -> tf.Tensor:
+    """Returns some arrays of a nested observation, side by side: [B, n]."""
+    return tf.concat([flatten_rows(pick(observation, leaf.path)) for leaf in leaves], axis=1)
+
+
+def origins_of(leaves: dict[str, Leaf], env: BatchedEnvironment) -> np.ndarray:
+    """Returns what the environment subtracts from the numbers that `joined` gives: float64 [n]."""
+    origins = getattr(env, "origins", {})  # TEMP
+    each = [np.broadcast_to(origins.get(name, 0.0), leaf.shape) for name, leaf in leaves.items()]
+    return np.concatenate(each, axis=None)
+
+
+def size_of(leaves: Iterable[Leaf]) -> int:
+    """Counts the numbers that the arrays hold together."""
+    return sum(math.prod(leaf.shape) for leaf in leaves)
+
+
+def desired_leaves(env: BatchedEnvironment) -> dict[str, Leaf]:
+    """Returns the arrays that make up the task's own goal, if it has one."""
+    if DESIRED_GOAL in env.leaves:
+        return {DESIRED_GOAL: env.leaves[DESIRED_GOAL]}
+    return goal_leaves(env.observation_space, "desired_goal")
+
+
+def as_desired(target: tf.Tensor, env: BatchedEnvironment) -> Observation:
+    """Returns a target as the arrays of the task's own goal."""
+    desired = desired_leaves(env)
+    pieces = tf.split(target, [size_of([leaf]) for leaf in desired.values()], axis=1)
+    return {
+        name: tf.cast(tf.reshape(piece, [-1, *leaf.shape]), leaf.dtype)
+        for (name, leaf), piece in zip(desired.items(), pieces, strict=True)
+    }
+
+
+def task_goal_size(goals: DirectiveSpace, env: BatchedEnvironment) -> int:
+    """Counts the numbers of the task's own goal, for a level with these `goals`."""
+    return goals.task_target(zeros(env.observation_spec, 1), env).shape[1]
+
+
+def _holds_state(value: object) -> bool:
+    return isinstance(value, keras.Layer) or bool(named_variables(value))  # a layer may be unbuilt

@@ -1,6 +1,5 @@
 """Goals for a discrete manager that nobody has to list: values of the observation's elements."""
 
-import copy
 import itertools
 from collections import Counter
 from collections.abc import Sequence
@@ -17,10 +16,21 @@ from tf_hrl.core.spaces import Leaf, entry_name, find_leaf, useful_bounds
 from tf_hrl.core.tensors import Nest, as_float
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.filters.reading import has_size_of_picture, may_be_grid
-from tf_hrl.hierarchy.directives import DirectiveSpace, Move, desired_leaves, joined, size_of
+from tf_hrl.hierarchy.directives import (
+    DirectiveSpace,
+    Evidence,
+    Move,
+    Score,
+    desired_leaves,
+    joined,
+    origins_of,
+    size_of,
+)
+from tf_hrl.hierarchy.estimates import rounded
 
-_INTERVALS = 8  # into which an element that is not a whole number is cut
+_INTERVALS = 8  # into which an element that has no few values is cut
 _MOST_LISTED = 6
+_OFF_GRID = 0.05  # how far, in spacings, rounding may move a value
 _TASK = "the task's reward"
 
 
@@ -45,15 +55,16 @@ class FeatureGoals(DirectiveSpace):
     Args:
         goals: Each is (entry, element, low, high): that element of the flattened entry lies from
             low to high, where None is no limit. By default there is one for each value of each
-            element, or for each eighth of its range, as declared or seen in a random rollout.
+            element, or for each eighth of its range, as declared or seen in random play.
         max_goals: If that gives more, those that random play meets least often are kept.
-        key: The one entry to make goals of. By default all but pictures, masks and `desired_goal`.
+        key: The one entry to make goals of. By default all but images, masks and `desired_goal`.
         task_goal: Whether one more goal has the level earn the task's reward, clipped to [-1, 1],
             for its whole turn.
     """
 
     has_goal = stop_at_goal = True
     entries: dict[str, Leaf]
+    _origins: dict[str, np.ndarray]  # `goals` are in real units, and observations less these
 
     def __init__(
         self,
@@ -66,25 +77,29 @@ class FeatureGoals(DirectiveSpace):
         self.max_goals = check_count("FeatureGoals.max_goals", max_goals)
 
     def fitted(self, env: BatchedEnvironment) -> Self:
-        """A copy fitted to `env`. Its `space` is None if the goals still have to be chosen."""
         fitted = super().fitted(env)
-        fitted.entries = {entry_name(leaf.path): leaf for leaf in self._candidates(env)}
+        found = self._candidates(env)
+        fitted.entries = {entry_name(leaf.path): leaf for leaf in found.values()}
+        fitted._origins = {entry_name(x.path): origins_of({n: x}, env) for n, x in found.items()}
         if self.goals is not None:
             fitted._set_goals(self.goals)
         return fitted
 
-    def chosen(self, observations: Nest, seed: int) -> Self:
-        """A copy of a fitted one whose `goals` come from a random rollout's `observations`."""
+    def estimate(self, evidence: Evidence) -> dict[str, Any]:
+        if self.goals is not None:
+            return {}
+        observations, version = evidence.steps()[0].after, evidence.reading_version
         counts: dict[_Goal, int] = {}
         patterns = set()
         for entry, leaf in self.entries.items():
-            values = joined(observations, [leaf]).numpy().T
-            for element, declared in enumerate(
-                zip(*map(np.ravel, useful_bounds(leaf.space)), strict=True)
-            ):
-                for ends in _ranges(values[element], declared, leaf, self.max_goals):
+            origin = self._origins[entry]
+            values = (joined(observations, [leaf]).numpy() + origin).T
+            sides = (np.ravel(side) + origin for side in useful_bounds(leaf.space))
+            for element, declared in enumerate(zip(*sides, strict=True)):
+                for ends in _ranges(values[element], declared, leaf, self.max_goals, version):
                     goal = _Goal(entry, element, *ends)
-                    met = (goal.ends[0] <= values[element]) & (values[element] <= goal.ends[1])
+                    low, high = np.float32(goal.ends - origin[element]) + origin[element]
+                    met = (low <= values[element]) & (values[element] <= high)
                     # Goals that are always met together, such as an object and its colour, are one.
                     if not (met.all() or (met.any() and met.tobytes() in patterns)):
                         patterns.add(met.tobytes())
@@ -94,25 +109,26 @@ class FeatureGoals(DirectiveSpace):
                 "FeatureGoals found no goal, since the observation never changed in random play. "
                 "List some in FeatureGoals.goals."
             )
-        ties = np.random.default_rng(seed).permutation(len(counts))
+        ties = np.random.default_rng(evidence.seed).permutation(len(counts))
         kept = np.sort(np.lexsort([ties, np.array([*counts.values()])])[: self.max_goals])
-        chosen, found = copy.copy(self), list(counts)
-        chosen.goals = [tuple(found[index]) for index in kept]
-        return chosen
+        found = list(counts)
+        return {"goals": [tuple(found[index]) for index in kept]}
+
+    def signature(self) -> np.ndarray:
+        return np.concatenate([self._columns, self._low, self._high, [self.task_goal]])
 
     def names(self) -> list[str]:
         return [*map(self._name, self._goals), *[_TASK] * self.task_goal] if self.space else []
 
-    def summary(self) -> str:
-        """How many goals each element has or, if they are many, each entry."""
+    def summary(self) -> tuple[str, str]:
         counts = Counter(map(self._element_name, self._goals))
         if len(counts) > _MOST_LISTED:
             counts = Counter(goal.entry for goal in self._goals)
         parts = [f"{count} for {name}" for name, count in counts.items()]
-        return ", ".join(parts + [f"1 for {_TASK}"] * self.task_goal)
+        return "goals", ", ".join(parts + [f"1 for {_TASK}"] * self.task_goal)
 
     def achieved(self, observation: Nest) -> tf.Tensor:
-        """1 for each goal that is met, and otherwise 0."""
+        """Returns 1 for each goal that is met, and otherwise 0."""
         x = tf.gather(joined(observation, self.entries.values()), self._columns, axis=1)
         met = as_float((self._low <= x) & (x <= self._high))
         return tf.pad(met, [[0, 0], [0, int(self.task_goal)]])
@@ -121,7 +137,7 @@ class FeatureGoals(DirectiveSpace):
         return tf.one_hot(directive, self.size)
 
     def directive_for(self, start: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
-        """A goal that the turn met and did not begin with, or else the last directive."""
+        """Returns a goal that the turn met and did not begin with, or else the last directive."""
         return self.size - 1 - tf.argmax(tf.reverse(tf.nn.relu(end - start), [1]), axis=1)
 
     def encode(self, target: tf.Tensor, achieved: tf.Tensor) -> list[tf.Tensor]:
@@ -136,25 +152,24 @@ class FeatureGoals(DirectiveSpace):
     def reached(self, achieved: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(achieved * target, axis=1) > 0
 
-    def score(
-        self, move: Move, reward: tf.Tensor, terminal: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def score(self, move: Move, reward: tf.Tensor, terminal: tf.Tensor) -> Score:
         reached = self.reached(move.end, move.target)
         paid = move.target[:, -1] * tf.clip_by_value(reward, -1.0, 1.0) if self.task_goal else 0.0
         return as_float(reached) + paid, terminal | reached
 
-    def _candidates(self, env: BatchedEnvironment) -> list[Leaf]:
+    def _candidates(self, env: BatchedEnvironment) -> dict[str, Leaf]:
         if self.key is not None:
-            return [env.leaves[find_leaf(env.observation_space, self.key, "FeatureGoals.key")]]
+            name = find_leaf(env.observation_space, self.key, "FeatureGoals.key")
+            return {name: env.leaves[name]}
         unfit = {env.mask_name, *desired_leaves(env)}
-        found = [
-            leaf
+        found = {
+            name: leaf
             for name, leaf in env.leaves.items()
             if not (name in unfit or (may_be_grid(leaf.space) and has_size_of_picture(leaf.space)))
-        ]
+        }
         if not found:
             raise UsageError(
-                "FeatureGoals makes no goals of a picture's pixels, and the observation has "
+                "FeatureGoals makes no goals of an image's pixels, and the observation has "
                 "nothing else. Add an entry such as the position, or use the preset dqn."
             )
         return found
@@ -166,7 +181,8 @@ class FeatureGoals(DirectiveSpace):
         self._goals = [_checked(goal, sizes) for goal in goals]
         starts = dict(zip(sizes, itertools.accumulate([0, *sizes.values()]), strict=False))
         self._columns = np.array([starts[goal.entry] + goal.element for goal in self._goals])
-        self._low, self._high = np.array([goal.ends for goal in self._goals], np.float32).T
+        ends = [np.subtract(x.ends, self._origins[x.entry][x.element]) for x in self._goals]
+        self._low, self._high = np.array(ends, np.float32).T
         self.size = len(self._goals) + self.task_goal
         self.space = spaces.Discrete(self.size)
 
@@ -185,20 +201,39 @@ class FeatureGoals(DirectiveSpace):
 
 
 def _ranges(
-    seen: np.ndarray, declared: tuple[float, float], leaf: Leaf, most: int
+    seen: np.ndarray, declared: tuple[float, float], leaf: Leaf, most: int, version: int
 ) -> list[tuple[Any, Any]]:
     """One element's goals, as (low, high)."""
     low, high = map(float, declared)
-    is_box = isinstance(leaf.space, spaces.Box)
-    if (seen == np.round(seen)).all():
+    if not len(seen := seen[np.isfinite(seen)]):
+        return []
+    is_box, is_whole = isinstance(leaf.space, spaces.Box), (seen == np.round(seen)).all()
+    known = np.unique([*np.unique(seen), *filter(np.isfinite, (low, high))]).astype(float)
+    if version > 2 and is_box and np.issubdtype(leaf.space.dtype, np.floating):
+        # Floats may be a grid in any units. Large ones are whole numbers without being a grid.
+        is_plain = is_whole and (known == np.round(known)).all() and np.ptp(known) < most
+        if not is_plain and (grid := _grid(known, most)):
+            return grid
+        is_whole = is_plain or (is_whole and len(known) <= most)
+    if is_whole:
         # A box's bounds are often only those of its type.
         is_listed = np.isfinite(high - low) and (not is_box or high - low < most)
         values = np.linspace(low, high, int(min(high - low + 1, most))) if is_listed else seen
         return [(int(x), int(x)) for x in np.unique(np.round(values))]
     first, last = np.where(np.isfinite(declared), declared, (seen.min(), seen.max()))
-    # Rounded, so that the numbers written into a config are the ones in use.
-    cuts = dict.fromkeys(float(f"{x:.4g}") for x in np.linspace(first, last, _INTERVALS + 1)[1:-1])
-    return list(itertools.pairwise([None, *cuts, None]))
+    width = last - first if version > 2 else 0
+    cuts = [rounded(x, width, 4) for x in np.linspace(first, last, _INTERVALS + 1)[1:-1]]
+    return list(itertools.pairwise([None, *dict.fromkeys(cuts), None]))
+
+
+def _grid(values: np.ndarray, most: int) -> list[tuple[float, float]]:
+    """A range around each point of an even grid through the sorted `values`, if there is one."""
+    if len(values) < 2 or (count := round(np.ptp(values) / np.diff(values).min())) >= most:
+        return []
+    points, spacing = np.linspace(values[0], values[-1], count + 1, retstep=True)
+    if np.abs(values[:, None] - points).min(axis=1).max() > _OFF_GRID * spacing:
+        return []
+    return [(rounded(x - spacing / 3, spacing), rounded(x + spacing / 3, spacing)) for x in points]
 
 
 def _checked(given: Any, sizes: dict[str, int]) -> _Goal:

@@ -1,7 +1,7 @@
 """Goals in an embedding that is learned beside the levels."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -13,14 +13,12 @@ from tf_hrl.core.spaces import ACHIEVED_GOAL, DESIRED_GOAL
 from tf_hrl.core.tensors import Observation
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.filters.observation import ObservationFilter
+from tf_hrl.hierarchy.directives import Evidence
 from tf_hrl.hierarchy.goals import GoalSpace
-from tf_hrl.hierarchy.learned_space import LearnedSpace
-from tf_hrl.hierarchy.temporal_distance import length, temporal_distance_loss
+from tf_hrl.hierarchy.learned_space import LearnedSpace, length, temporal_distance_loss
+from tf_hrl.hierarchy.learner import Level
 from tf_hrl.memory.windows import Window
 from tf_hrl.networks.torso import TorsoFactory
-
-if TYPE_CHECKING:
-    from tf_hrl.hierarchy.level import LevelManager
 
 _AVERAGING_RATE = 0.005
 
@@ -46,6 +44,7 @@ class LearnedGoalSpace(LearnedSpace, GoalSpace):
     """
 
     name = "encoder"
+    has_places = False
     _keeps_average = True
 
     def __init__(
@@ -76,13 +75,16 @@ class LearnedGoalSpace(LearnedSpace, GoalSpace):
         )
         self.stability = check_range("LearnedGoalSpace.stability", stability, 0.0, 1e6)
 
-    def build(self, level: "LevelManager") -> None:
+    def build(self, level: Level) -> None:
         super().build(level)
         if level.steps_limit is None:
             raise UsageError("LearnedGoalSpace measures in turns, so its level needs a step limit.")
         self._longest_step = 1 / level.steps_limit
 
-    def embedded_goal(self, observation: Observation) -> tf.Tensor:
+    def embedded_goal(self, observation: Observation) -> tf.Tensor:  # TEMP
+        return self.task_target(observation, self.level.real_environment)
+
+    def task_target(self, observation: Observation, env: BatchedEnvironment) -> tf.Tensor:
         if not self.is_achieved_goal:
             raise UsageError(
                 "The task's goal has no place in a LearnedGoalSpace, unless its `key` is "
@@ -90,6 +92,9 @@ class LearnedGoalSpace(LearnedSpace, GoalSpace):
                 "manager above this level."
             )
         return self._embed(self.input.view_of_goal({ACHIEVED_GOAL: observation[DESIRED_GOAL]}))
+
+    def estimate(self, evidence: Evidence) -> dict[str, Any]:
+        return {}
 
     def has_elements_of(self, other: GoalSpace) -> bool:
         return other is self
@@ -115,7 +120,7 @@ class LearnedGoalSpace(LearnedSpace, GoalSpace):
         self.is_achieved_goal = (
             self.key == "achieved_goal" and len(forms - {None}) == len(forms) == 1
         )
-        self._periods = np.zeros(self.size, np.float32)
+        self.wraps, self._elements = np.zeros(self.size, np.float32), np.arange(self.size)
 
 
 def embedding_metrics(points: tf.Tensor, average: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import tensorflow as tf
 from gymnasium import spaces
@@ -12,16 +12,13 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import Observation, as_float
 from tf_hrl.filters.observation import ObservationFilter
-from tf_hrl.hierarchy.directives import Move
-from tf_hrl.hierarchy.learned_space import LearnedSpace
+from tf_hrl.hierarchy.directives import Move, Score
+from tf_hrl.hierarchy.learned_space import LearnedSpace, length
+from tf_hrl.hierarchy.learner import Level
 from tf_hrl.hierarchy.step_whitening import STEPS_PER_UNIT
-from tf_hrl.hierarchy.temporal_distance import length
 from tf_hrl.memory.windows import Window
 from tf_hrl.networks.adam import Adam
 from tf_hrl.networks.torso import TorsoFactory
-
-if TYPE_CHECKING:
-    from tf_hrl.hierarchy.level import LevelManager
 
 _FIRST_MULTIPLIER = 30.0
 _MOST_SLACK = 1e-3
@@ -89,7 +86,7 @@ class LearnedSkills(LearnedSpace):
         self.discrete, self.method = discrete, method
         self.space = spaces.Discrete(size) if discrete else spaces.Box(-1.0, 1.0, (size,))
 
-    def build(self, level: "LevelManager") -> None:
+    def build(self, level: Level) -> None:
         super().build(level)
         if self.method == "metra":
             self.log_multiplier = tf.Variable([math.log(_FIRST_MULTIPLIER)], trainable=False)
@@ -113,9 +110,7 @@ class LearnedSkills(LearnedSpace):
         scores = end - start if self.method == "metra" else end
         return self.describe(tf.math.l2_normalize(scores, axis=1))
 
-    def score(
-        self, move: Move, reward: tf.Tensor, terminal: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    def score(self, move: Move, reward: tf.Tensor, terminal: tf.Tensor) -> Score:
         return (metra_reward if self.method == "metra" else diayn_reward)(move), terminal
 
     def learn(self, window: Window, rng: Rng) -> dict[str, tf.Tensor]:

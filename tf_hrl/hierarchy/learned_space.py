@@ -1,7 +1,6 @@
 """What learned goals and learned skills share: a network that embeds the observation."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -12,22 +11,22 @@ from tf_hrl.core.tensors import Nest, Observation, zeros
 from tf_hrl.core.transitions import Features
 from tf_hrl.filters.observation import ObservationFilter
 from tf_hrl.filters.pipelines import InputPipeline
-from tf_hrl.hierarchy.directives import DirectiveSpace, desired_leaves
-from tf_hrl.hierarchy.learner import Learner
+from tf_hrl.hierarchy.directives import DirectiveSpace, Embedder, desired_leaves
+from tf_hrl.hierarchy.learner import Learner, Level
 from tf_hrl.hierarchy.step_whitening import StepWhitening
 from tf_hrl.memory.memory import Experience
 from tf_hrl.networks.heads import Perceptron
 from tf_hrl.networks.network import Network
 from tf_hrl.networks.torso import TorsoEncoder, TorsoFactory
 
-if TYPE_CHECKING:
-    from tf_hrl.hierarchy.level import LevelManager
+_CONSTRAINT_WEIGHT = 10.0
 
 
 class LearnedSpace(DirectiveSpace, Learner):
     """A directive space that is also a learner of its level: `achieved` is a network's output."""
 
     key: str | None
+    is_learned = True
     _keeps_average = False  # of the network's weights, as its target
 
     def _configure(
@@ -49,10 +48,10 @@ class LearnedSpace(DirectiveSpace, Learner):
         self.batch_size = check_count(f"{kind}.batch_size", batch_size, minimum=2)
         self.updates_per_step = check_range(f"{kind}.updates_per_step", updates_per_step, 0.0, 1e6)
 
-    def build(self, level: "LevelManager") -> None:
+    def build(self, level: Level) -> None:
         super().build(level)
         env, kind = level.real_environment, type(self).__name__
-        if not level.should_reset_agent_state_after_time_limit_passes and level.learns:
+        if level.is_top and level.learns:
             raise UsageError(f"{kind} needs a level above it. Bind it in a lower level's scope.")
         self._space = space = env.observation_space
         hidden = [name for name in env.leaves if name in (*desired_leaves(env), env.mask_name)]
@@ -82,14 +81,13 @@ class LearnedSpace(DirectiveSpace, Learner):
 
     @property
     def is_new(self) -> bool:
-        """Whether its network has had no update, here or in the run that it was loaded from."""
         return not self.network.optimizer.steps.numpy()
 
     def achieved(self, observation: Nest) -> tf.Tensor:
         return self._embed(self.input.view_of_goal(split(self._space, observation)))
 
-    def embedder(self, level: "LevelManager") -> Callable[[Observation], tf.Tensor]:
-        held = level.input.hold_for(self.input, self.level.name)
+    def embedder(self, pipeline: InputPipeline) -> Embedder:
+        held = pipeline.hold_for(self.input, self.level.name)
         return lambda view: self._embed(held(view))
 
     def observe(self, experience: Experience, mask: tf.Tensor) -> None:
@@ -110,3 +108,20 @@ class LearnedSpace(DirectiveSpace, Learner):
         if self.whitening is not None:
             self.whitening.update(*tf.split(features.vector, 2))
         return self._whitened(features)
+
+
+def temporal_distance_loss(start: tf.Tensor, end: tf.Tensor, longest: float = 1.0) -> tf.Tensor:
+    """Pushes unrelated points apart, while the two ends of each move stay within `longest`.
+
+        mean of 10 max(0, |end_i - start_i| / longest - 1)^2 - log(1 + |end_(i-1) - start_i|)
+
+    `start` and `end` are [B, size], from moves that were sampled independently.
+    """
+    excess = tf.nn.relu(length(end - start) / longest - 1)
+    spread = tf.math.log1p(length(tf.roll(end, 1, axis=0) - start))
+    return tf.reduce_mean(_CONSTRAINT_WEIGHT * tf.square(excess) - spread)
+
+
+def length(x: tf.Tensor) -> tf.Tensor:
+    """Returns each row's Euclidean norm, with a gradient at 0."""
+    return tf.sqrt(tf.reduce_sum(tf.square(x), axis=1) + 1e-8)

@@ -1,24 +1,75 @@
-"""The interface for whatever learns at a level besides its agent."""
+"""What a level's parts see of it, and the interface for whatever learns beside its agent."""
 
-from typing import TYPE_CHECKING
+from abc import ABC, abstractmethod
+from typing import Any
 
 import tensorflow as tf
 
 from tf_hrl.core.random import Rng
-from tf_hrl.hierarchy.parts import LevelPart
+from tf_hrl.core.tensors import Observation
+from tf_hrl.core.transitions import Features
+from tf_hrl.envs.batch import BatchedEnvironment
+from tf_hrl.filters.output_pipeline import OutputPipeline
+from tf_hrl.filters.pipelines import InputPipeline
+from tf_hrl.hierarchy.directives import DirectiveSpace, LevelPart
 from tf_hrl.memory.memory import Experience
 from tf_hrl.memory.windows import Window
 
-if TYPE_CHECKING:
-    from tf_hrl.hierarchy.level import LevelManager
+
+class Level(ABC):
+    """What relabellers and learners may use of their level.
+
+    Attributes:
+        name: How messages, logs and gin scopes name it.
+        is_top: Whether no level stands above it.
+        below: The level below, or None at the bottom.
+        real_environment: The batch of environments.
+        steps_limit: The most of its actions in one turn, or None.
+        in_action_space: The directives that it accepts.
+        agent: Its `Agent`, or None if it plays skills.
+        input: Its observation and reward filters.
+        output: Its action filters: `output(action)`, and `output.inverse`.
+    """
+
+    name: str
+    is_top: bool
+    below: "Level | None"
+    real_environment: BatchedEnvironment
+    steps_limit: int | None
+    in_action_space: DirectiveSpace
+    agent: Any = None
+    input: InputPipeline
+    output: OutputPipeline
+
+    @property
+    @abstractmethod
+    def learns(self) -> bool:
+        """Whether training changes its agent."""
+
+    @property
+    @abstractmethod
+    def moves_points(self) -> bool:
+        """Whether training changes where an observation lies in its space of targets."""
+
+    @abstractmethod
+    def variables(self) -> dict[str, tf.Variable]:
+        """Returns its own variables, by the names under which they are saved."""
+
+    @abstractmethod
+    def features(self, view: Observation, target: tf.Tensor, achieved: tf.Tensor) -> Features:
+        """Returns the agent's input for a stored observation under a target."""
+
+    @abstractmethod
+    def with_target(self, experience: Experience, target: tf.Tensor, mask: tf.Tensor) -> Experience:
+        """Returns `experience` as if the rows in `mask` had been aiming at `target`."""
 
 
 class Learner(LevelPart):
     """Learns from a level's experience: counts, a model, a representation or a reward.
 
     A subclass writes any of `observe`, `learn` and `rescore`, and pays only for those. Each level
-    has its own copy, whose variables are saved with that level. With several workers, every copy
-    observes all their actions, and float32 variables are averaged whenever the workers meet.
+    has its own copy, whose variables are saved with that level. With several processes, each copy
+    observes all their actions, and float32 variables are averaged whenever they meet.
     """
 
     window_length = 1  # consecutive actions in each sample of `learn`
@@ -31,7 +82,7 @@ class Learner(LevelPart):
         """What its metrics begin with."""
         return type(self).__name__.lower()
 
-    def build(self, level: "LevelManager") -> None:
+    def build(self, level: Level) -> None:
         """Takes the finished level and makes variables. Raises UsageError if it does not fit."""
         self.level = level
 

@@ -1,32 +1,50 @@
 """One level of a hierarchy."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tf_hrl.agents.agent import Agent, AgentSpaces, check_batch_fits, with_mask
 from tf_hrl.agents.targets import ValueRange
 from tf_hrl.core.checks import check_count, check_range
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import ACTION_MASK, DESIRED_GOAL, is_goal_dict, join
+from tf_hrl.core.spaces import ACTION_MASK, DESIRED_GOAL, integer_bounds, is_goal_dict, join
 from tf_hrl.core.steps import EnvironmentSteps
-from tf_hrl.core.tensors import Nest, Observation, clear, select, spec, specs_of, zeros
+from tf_hrl.core.tensors import (
+    Nest,
+    Observation,
+    clear,
+    flatten_rows,
+    select,
+    spec,
+    specs_of,
+    zeros,
+)
 from tf_hrl.core.transitions import FeatureEntry, Features
 from tf_hrl.core.variables import named_variables
-from tf_hrl.envs.batch import BatchedEnvironment
+from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
 from tf_hrl.envs.factory import as_batch
-from tf_hrl.filters.observation import ObservationRescale
 from tf_hrl.filters.output_pipeline import OutputPipeline
-from tf_hrl.filters.pipelines import InputPipeline
+from tf_hrl.filters.pipelines import InputPipeline, default_filters
 from tf_hrl.hierarchy.checks import check_limit, check_n_step, check_type, naming_level, only_agent
-from tf_hrl.hierarchy.directives import DirectiveSpace, EnvironmentGoal, desired_leaves
-from tf_hrl.hierarchy.learner import Learner
+from tf_hrl.hierarchy.directives import (
+    DirectiveSpace,
+    Embedder,
+    EnvironmentGoal,
+    as_desired,
+    desired_leaves,
+)
+from tf_hrl.hierarchy.learner import Learner, Level
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.hierarchy.relabellers.base import Relabeller
-from tf_hrl.hierarchy.weights import OPTIONAL_PARTS, load_weights_into
+from tf_hrl.hierarchy.weights import OPTIONAL_PARTS, load_weights_into, spaces_as_variables
 from tf_hrl.memory.memory import Experience
+
+_logger = logging.getLogger(__name__)
 
 
 class Situation(NamedTuple):
@@ -57,12 +75,15 @@ class Carry(NamedTuple):
     agent: Nest
 
 
-# It gives the agent's action, alone or in a pair with the agent's next state.
-Chooser = Callable[[Features, Situation], Any]
+# It gives the agent's action and its next state.
+Chooser = Callable[[Features, Situation], tuple[tf.Tensor, Nest]]
 
 
-class LevelManager:
+class LevelManager(Level):
     """Holds one agent and the thing below it, and looks like an environment to the level above.
+
+    Another kind of level is a subclass that writes `build`, `choose` and `parts`. The `level_class`
+    of its directive space, or of its planner, names it.
 
     Args:
         agents: The level's `AgentParameters`, alone or as the one entry of a list or dict.
@@ -74,12 +95,9 @@ class LevelManager:
         name: How messages, logs and gin scopes name the level.
     """
 
+    below: "LevelManager | None"
     carry_spec: Nest
-    agent: Any = None
-    # From a stored view to a learned space as it is now: the level's own, and the one below.
-    embed: Callable[[Observation], tf.Tensor] | None
-    embed_below: Callable[[Observation], tf.Tensor] | None
-    _loads_weights = True
+    output_spec: tf.TensorSpec
 
     def __init__(
         self,
@@ -95,22 +113,23 @@ class LevelManager:
         if real_environment is None:
             real_environment = self.below.real_environment if self.below else environment
         self.real_environment: BatchedEnvironment = as_batch(real_environment)
-        self.should_reset_agent_state_after_time_limit_passes = (
-            should_reset_agent_state_after_time_limit_passes
-        )
+        self.is_top = not should_reset_agent_state_after_time_limit_passes
+        self.should_reset_agent_state_after_time_limit_passes = not self.is_top  # TEMP
         self.relabellers: list[Relabeller] = []
         self.learners: list[Learner] = []
-        self.notes: list[str] = []  # what the user should be told
+        self.notes: list[str] = []  # TEMP
+        self._trained_on: dict[str, tf.Variable] = {}
         with naming_level(name):
             self.parameters = _without_idle_relabellers(only_agent(agents), self.real_environment)
             self.steps_limit = check_limit(steps_limit)
-            self.in_action_space = self._fit_directives()
-            self._build(self.below.action_space if self.below else environment.action_space)
+            self.in_action_space = self.fit_directives()
+            self.build(self.below.action_space if self.below else environment.action_space)
             for template in self.parameters.learners:
-                self._attach(template)
-            self._follow_learned_spaces()
-            if self.parameters.initial_weights is not None and self._loads_weights:
-                self.notes += load_weights_into(self, self.parameters.initial_weights)
+                check_type("Each of learners", template, Learner)
+                self.add_learner(template.own_copy())
+            self.embed, self._embed_below = self._follow_learned_spaces()
+            if self.parameters.initial_weights is not None and self.agent is not None:
+                load_weights_into(self, self.parameters.initial_weights, self.parameters.frozen)
 
     @property
     def action_space(self) -> Any:
@@ -124,17 +143,23 @@ class LevelManager:
 
     @property
     def learns(self) -> bool:
-        """Whether training changes this level's agent."""
         return self.agent is not None and self.agent.learns and not self.parameters.frozen
+
+    @property
+    def moves_points(self) -> bool:
+        goals = self.in_action_space
+        is_trained = (
+            isinstance(goals, Learner) and goals in self.learners and goals.updates_per_step
+        )
+        return bool(is_trained) and not self.parameters.frozen
 
     @property
     def scores_on_host(self) -> bool:
         """Whether its rewards come from a gymnasium environment's `compute_reward`."""
-        is_env_goal = isinstance(self.in_action_space, EnvironmentGoal)
-        return is_env_goal and not self.real_environment.in_graph
+        return self.in_action_space.is_task_goal and not self.real_environment.in_graph
 
     def parts(self) -> dict[str, Any]:
-        """Everything in the level that may hold variables, by the name under which it is saved."""
+        """Returns all that may hold variables, by the name under which it is saved."""
         return {
             "agent": self.agent,
             "input": self.input,
@@ -142,6 +167,7 @@ class LevelManager:
             "goals": self.in_action_space,
             "relabellers": self.relabellers,
             "learners": self.learners,
+            "trained_on": self._trained_on,
         }
 
     @property
@@ -150,7 +176,6 @@ class LevelManager:
         return None if self.below else self.real_environment.mask_name
 
     def variables(self) -> dict[str, tf.Variable]:
-        """The level's own variables, by the names under which they are saved."""
         # A part may refer to the environment or a lower level, which save their own.
         others, level = [named_variables(self.real_environment)], self
         while level.below is not None:
@@ -164,7 +189,7 @@ class LevelManager:
         }
 
     def achieved(self, observation: Observation) -> tf.Tensor:
-        """Where the observation lies in this level's goal space."""
+        """Returns where a flat observation lies in this level's goal space."""
         nested = join(self.real_environment.observation_space, observation)
         return self.in_action_space.achieved(nested)
 
@@ -184,41 +209,81 @@ class LevelManager:
         return self.output_spec if self.agent is None else self.agent.spaces.action_spec
 
     def view(self, observation: Observation, carry: Nest, restart: tf.Tensor) -> Observation:
-        """What memory would hold of an observation."""
+        """Returns what memory would hold of an observation."""
         if self.agent is None:
             return {}
         return self.input.view(observation, self._split(carry).filters, restart)[0]
 
     def agent_state(self, carry: Nest, restart: tf.Tensor) -> Nest:
-        """The state with which the agent takes its next action."""
+        """Returns the state with which the agent takes its next action."""
         return clear(restart, self._split(carry).agent)
 
     def features(self, view: Observation, target: tf.Tensor, achieved: tf.Tensor) -> Features:
-        """The agent's input."""
         features = self.input.features(view, self.in_action_space.encode(target, achieved))
         if ACTION_MASK not in view:
             return features
         return with_mask(features, self.output.agent_mask(view[ACTION_MASK]))
 
     def choose(self, situation: Situation, chooser: Chooser | None = None) -> Choice:
-        """An action for every row: the agent's best, or the one that training's `chooser` gives."""
+        """Picks each row's action: the agent's best, or the one that training's `chooser` gives."""
         before, restart = situation.carry, situation.restart
         view, carry = self.input.view(situation.observation, self._split(before).filters, restart)
         features = self.features(view, situation.target, situation.achieved)
         state = self.agent_state(before, restart)
         chosen = chooser(features, situation) if chooser else self.agent.step(features, state, None)
-        action, state = chosen if isinstance(chosen, tuple) else (chosen, state)
+        action, state = chosen
         action = tf.cast(action, self.agent.spaces.action_spec.dtype)
         if isinstance(self.carry_spec, Carry):
             carry = Carry(carry, self.checked_state(state))
-        return Choice(view, action, self.output(action), carry)
+        output = self.output(action)
+        if not self.agent.spaces.is_masked:
+            output = self.nearest_allowed(output, situation.observation)
+        return Choice(view, action, output, carry)
+
+    def nearest_allowed(self, output: tf.Tensor, observation: Observation) -> tf.Tensor:
+        """Moves each element of a real action that the mask bars to the nearest allowed value."""
+        env = self.real_environment
+        if self.mask_name is None or env.parameters.reading_version < 3:
+            return output
+        low, high = integer_bounds(env.action_space)
+        masks = tf.split(flatten_rows(observation[self.mask_name]) != 0, high - low + 1, axis=1)
+        elements = tf.unstack(flatten_rows(output, tf.int64) - low, axis=1)
+        nearest = [
+            tf.argmin(tf.where(mask, abs(np.arange(mask.shape[1]) - x[:, None]), tf.int64.max), 1)
+            for mask, x in zip(masks, elements, strict=True)
+        ]
+        return tf.cast(tf.reshape(tf.stack(nearest, axis=1) + low, tf.shape(output)), output.dtype)
+
+    def read_step(self, step: EnvStep) -> EnvStep:
+        """Sees each real step of training, and returns it as this level should remember it."""
+        return self.in_action_space.read_step(step)
+
+    def refreshed(self, experience: Experience) -> Experience:
+        """Returns a batch under today's encoders. A goal stays as far ahead as when acting."""
+        ends = experience.observation, experience.next_observation
+        if self.embed:
+            start, end = map(self.embed, ends)
+            shift = start - experience.achieved if self.in_action_space.has_goal else 0.0
+            experience = experience._replace(
+                achieved=start, next_achieved=end, target=experience.target + shift
+            )
+        if self._embed_below and self.below and self.below.embed:
+            start, end = map(self._embed_below, ends)
+            segment = experience.below.segment
+            if segment and segment.observation:
+                views = {
+                    n: tf.reshape(x, [-1, *x.shape[2:]]) for n, x in segment.observation.items()
+                }
+                path = tf.reshape(self.below.embed(views), segment.achieved.shape)
+                segment = segment._replace(achieved=path)
+            turn = experience.below._replace(achieved=start, next_achieved=end, segment=segment)
+            experience = experience._replace(below=turn)
+        return experience
 
     def with_target(self, experience: Experience, target: tf.Tensor, mask: tf.Tensor) -> Experience:
-        """`experience` as if the rows in `mask` had been aiming at `target`."""
         changed = experience._replace(target=target)
-        goals = self.in_action_space
-        if isinstance(goals, EnvironmentGoal):
-            desired = self.input.view_of_goal(goals.entries(target))
+        if self.in_action_space.is_task_goal:
+            desired = self.input.view_of_goal(as_desired(target, self.real_environment))
             changed = changed._replace(
                 observation=experience.observation | desired,
                 next_observation=experience.next_observation | desired,
@@ -226,7 +291,7 @@ class LevelManager:
         return select(mask, changed, experience)
 
     def checked_state(self, state: Nest) -> Nest:
-        """What the agent's `step` gave as its state, nested as its `state_spec` is."""
+        """Returns what the agent's `step` gave as its state, nested as its `state_spec` is."""
         given, wanted = specs_of(state), self._split(self.carry_spec).agent
         if tf.nest.flatten(given) != tf.nest.flatten(wanted):
             raise UsageError(
@@ -235,10 +300,8 @@ class LevelManager:
             )
         return tf.nest.pack_sequence_as(wanted, tf.nest.flatten(state))
 
-    def _split(self, carry: Nest) -> Carry:
-        return carry if isinstance(self.carry_spec, Carry) else Carry(carry, ())
-
-    def _fit_directives(self) -> DirectiveSpace:
+    def fit_directives(self) -> DirectiveSpace:
+        """Returns the directives that the level accepts, fitted to the environment."""
         env, given = self.real_environment, self.parameters.in_action_space
         if given is not None:
             check_type("in_action_space", given, DirectiveSpace)
@@ -253,7 +316,8 @@ class LevelManager:
                 return EnvironmentGoal(env)
         return DirectiveSpace()
 
-    def _build(self, action_space: Any) -> None:
+    def build(self, action_space: Any) -> None:
+        """Makes what acts in `action_space`, and sets `carry_spec` and `output_spec`."""
         self._build_filters(action_space)
         for template in self.parameters.relabellers:
             self.relabellers.append(template.own_copy())
@@ -262,19 +326,8 @@ class LevelManager:
         if tf.nest.flatten(self.agent.state_spec):
             self.carry_spec = Carry(self.carry_spec, self.agent.state_spec)
 
-    def _follow_learned_spaces(self) -> None:
-        goals, self.embed, self.embed_below = self.in_action_space, None, None
-        if isinstance(goals, Learner) and self.parameters.in_action_space is not None:
-            self._add_learner(goals)
-            self.embed = goals.embedder(self)
-        if self.below and self.relabellers:
-            self.embed_below = self.below.in_action_space.embedder(self)
-
-    def _attach(self, template: Learner) -> None:
-        check_type("Each of learners", template, Learner)
-        self._add_learner(template.own_copy())
-
-    def _add_learner(self, learner: Learner) -> None:
+    def add_learner(self, learner: Learner) -> None:
+        """Builds a learner that is the level's own copy, and has it trained with the level."""
         kind = type(learner).__name__
         if self.agent is None and learner.defines("rescore"):
             raise UsageError(f"{kind} rescores an agent's batches, and this level has no agent.")
@@ -286,24 +339,48 @@ class LevelManager:
         check_range(f"{kind}.updates_per_step", learner.updates_per_step, 0.0, 1e6)
         self.learners.append(learner)
 
+    def _split(self, carry: Nest) -> Carry:
+        return carry if isinstance(self.carry_spec, Carry) else Carry(carry, ())
+
+    def _follow_learned_spaces(self) -> tuple[Embedder | None, Embedder | None]:
+        """Returns what places a stored view in a learned space: its own, and the one below."""
+        goals, own = self.in_action_space, None
+        if isinstance(goals, Learner) and self.parameters.in_action_space is not None:
+            self.add_learner(goals)
+            own = goals.embedder(self.input)
+        replays_turns = self.agent and any(learner.needs_below for learner in self.learners)
+        if self.below and (
+            self.relabellers or (replays_turns and self.parameters.reading_version > 2)
+        ):
+            return own, self.below.in_action_space.embedder(self.input)
+        return own, None
+
     def _build_filters(self, action_space: Any) -> None:
         env, parameters = self.real_environment, self.parameters
+        version = parameters.reading_version
         inputs, outputs = parameters.input_filter, parameters.output_filter
         if inputs is None:
-            inputs = env.declared("default_input_filter", [ObservationRescale()])
+            learns = getattr(parameters.agent, "learns", True)
+            inputs = env.declared("default_input_filter", default_filters(version, learns))
         if outputs is None:
             outputs = [] if self.below else env.declared("default_output_filter", [])
-        self.input_filter, self.output_filter = inputs, outputs
         # A level with directives of its own does not see the task's goal.
-        goal = desired_leaves(env) if parameters.reading_version > 1 else [DESIRED_GOAL]
+        goal = desired_leaves(env) if version > 1 else [DESIRED_GOAL]
         hidden = list(goal) if parameters.in_action_space is not None else []
-        version = parameters.reading_version
         # Only at the bottom does one transition move a stack of frames on by one.
         frames = 1 if self.below else env.stacked_frames
         self.input = InputPipeline(
-            env.observation_space, inputs, hidden, version, parameters.share_goal_statistics, frames
+            env.observation_space,
+            inputs,
+            hidden,
+            version,
+            parameters.share_goal_statistics,
+            frames,
+            centred=getattr(env, "origins", {}),
         )
-        self.output = OutputPipeline(action_space, outputs, version, self.mask_name is not None)
+        self.output = OutputPipeline(
+            action_space, outputs, version, self.mask_name is not None, is_bottom=self.below is None
+        )
         self.output_spec = self.output.spec
         self.carry_spec = self.input.state_spec
 
@@ -319,12 +396,16 @@ class LevelManager:
             _ = self.action_space  # refuses a goal space without bounds
         observation = specs_of(self.features(zeros(self.input.view_spec, 1), goal, goal))
         values = next((r.value_range for r in self.relabellers if r.value_range), ValueRange())
+        if values != ValueRange() and self.parameters.reading_version > 2:
+            self.input.keep_reward_units()
         offered = AgentSpaces(observation, self.output.agent_space, values, self.output.choices)
         offered = replace(offered, entries=self._feature_entries(goal), horizon=self._horizon())
         self.agent = make_agent(offered)
         check_type("What AgentParameters.agent makes", self.agent, Agent)
         self.agent.name = self.name.replace("level", "agent")
         self._fit_actions()
+        if self.parameters.reading_version > 2:
+            self._trained_on = spaces_as_variables(self)
         if self.learns and self.parameters.n_step > 1:
             check_n_step(self.agent, self.relabellers)
         if self.learns and self.agent.rollout_steps is None:
@@ -337,7 +418,7 @@ class LevelManager:
             )
 
     def _horizon(self) -> int:
-        if self.should_reset_agent_state_after_time_limit_passes and self.steps_limit:
+        if not self.is_top and self.steps_limit:
             return self.steps_limit
         actions, level = float(episode_length(self.real_environment)), self
         while level.below is not None:
@@ -347,7 +428,7 @@ class LevelManager:
 
     def _feature_entries(self, goal: tf.Tensor) -> tuple[FeatureEntry, ...]:
         relabels = any(relabeller.changes_goals for relabeller in self.relabellers)
-        is_observed = relabels and isinstance(self.in_action_space, EnvironmentGoal)
+        is_observed = relabels and self.in_action_space.is_task_goal
         goals = desired_leaves(self.real_environment) if is_observed else {}
         entries = [
             entry._replace(is_relabelled=name in goals)
@@ -369,34 +450,22 @@ class LevelManager:
                 f"{kind} does not list 'multi_discrete' in its `supports`. Use PPOAgent or a DQN, "
                 "or have it choose for each element."
             )
-        if self.mask_name is not None and self._takes_mask(agent, kind) and self._passes_mask():
+        if self.mask_name is None:
+            return
+        if "mask" in agent.supports and not self.output.mask_obstacles():
             size = self.real_environment.observation_spec[self.mask_name].shape.num_elements()
             self.input.carry_mask(self.mask_name, size)
             agent.spaces = replace(agent.spaces, is_masked=True)
-
-    def _takes_mask(self, player: Any, name: str) -> bool:
-        """Whether an agent or a skill takes the mask. One that does not gets a note."""
-        if "mask" not in player.supports:
-            self.notes.append(
-                f"{self.name}: {name} ignores the environment's action mask, and so may play a "
-                "barred action. Have it obey the mask and list 'mask' in its `supports`; a "
-                "function takes the argument `mask`."
+        elif self.real_environment.parameters.reading_version > 2:
+            _logger.warning(
+                f"{self.name}: The action mask does not reach {kind}, so wherever it picks a "
+                "barred action, the nearest allowed one is played. An agent that lists 'mask' in "
+                "its `supports`, without output filters that drop actions, picks among the allowed."
             )
-        return "mask" in player.supports
-
-    def _passes_mask(self) -> bool:
-        """Whether the mask gets through the output filters. If not, they get a note."""
-        if names := self.output.mask_obstacles():
-            self.notes.append(
-                f"{self.name} ignores the environment's action mask, which cannot pass through "
-                f"{', '.join(names)}: the agent would need a discrete choice for every action. "
-                "Take that out of output_filter, or turn it into a wrapper with its own mask."
-            )
-        return not names
 
 
 def episode_length(env: BatchedEnvironment) -> int:
-    """What settings of 'auto' take an episode's length to be."""
+    """Returns what settings of 'auto' take an episode's length to be."""
     return env.max_frames or 1000
 
 

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import inspect
 from collections.abc import Callable, Sequence, Set
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
@@ -33,7 +33,7 @@ class Skill:
     def act(
         self, observation: Nest, is_first: tf.Tensor, state: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The action and the next state, [B, state_size], from the raw observation.
+        """Returns the action and the next state, [B, state_size], from the raw observation.
 
         `is_first` is true on the first step of each turn.
         """
@@ -48,7 +48,7 @@ class LevelSkill(Skill):
         directive: If the level takes directives, the one to give it at the start of each turn.
     """
 
-    supports = frozenset({"mask"})  # Its level obeys the mask, or is refused.
+    supports = frozenset({"mask"})  # Its level obeys the mask.
 
     def __init__(
         self, parameters: AgentParameters, directive: float | Sequence[float] | None = None
@@ -61,7 +61,6 @@ class LevelSkill(Skill):
         self._level = level = LevelManager(
             self.parameters, owner.environment, owner.real_environment, name=owner.name
         )
-        owner.notes += level.notes
         space = level.in_action_space.space
         wanted = None if space is None else space.shape
         if wanted != (None if self.directive is None else np.shape(self.directive)):
@@ -116,7 +115,7 @@ class Skills(DirectiveSpace):
     Args:
         skills: Each is a TensorFlow function from the batched raw observation to actions (or to one
             action for all rows), a level from `load_level`, or a `Skill`. On an environment with
-            action masks, a function also takes `mask`.
+            masks, a function may take `mask`. A barred action becomes the nearest allowed.
     """
 
     size = 1
@@ -127,6 +126,18 @@ class Skills(DirectiveSpace):
         self.skills = [_as_skill(skill) for skill in skills]
         self.space = spaces.Discrete(len(skills))
 
+    @property
+    def level_class(self) -> type:  # type: ignore[override]
+        return SkillLevel
+
+    def with_levels(self, change: Callable[[AgentParameters], AgentParameters]) -> Self:
+        changed = copy.copy(self)
+        changed.skills = list(map(copy.copy, self.skills))
+        for skill in changed.skills:
+            if isinstance(skill, LevelSkill):
+                skill.parameters = change(skill.parameters)
+        return changed
+
     def describe(self, target: tf.Tensor) -> tf.Tensor:
         return tf.cast(target[:, 0], tf.int64)
 
@@ -135,7 +146,6 @@ class SkillLevel(LevelManager):
     """The level of a `Skills` space."""
 
     in_action_space: Skills
-    _loads_weights = False  # each skill brings its own
 
     def parts(self) -> dict[str, Any]:
         skills = [list(skill.variables) for skill in self._skills]
@@ -162,15 +172,16 @@ class SkillLevel(LevelManager):
                 )
             output = select(chosen == index, tf.zeros_like(output) + action, output)
             carry.append(next_state)
+        output = self.nearest_allowed(output, situation.observation)
         return Choice({}, output, output, carry)
 
-    def _build(self, action_space: Any) -> None:
+    def build(self, action_space: Any) -> None:
+        if self.is_top:
+            raise UsageError("Only a level below the top can have Skills. Bind them in its scope.")
         self.output_spec = output_spec(action_space, self.parameters.reading_version)
         self._rounds = is_integer_box(action_space) and self.output_spec.dtype == tf.int64
         self._skills = [copy.copy(skill) for skill in self.in_action_space.skills]
-        for index, skill in enumerate(self._skills):
-            if self.mask_name is not None:
-                self._takes_mask(skill, f"skill {index}")
+        for skill in self._skills:
             skill.build(self.real_environment.observation_space, action_space)
             if isinstance(skill, LevelSkill):
                 skill.attach(self)

@@ -11,7 +11,6 @@ from tf_hrl.core.tensors import Nest, as_float, clear, select, spec
 from tf_hrl.core.transitions import Features
 from tf_hrl.hierarchy.goals import GoalSpace
 from tf_hrl.hierarchy.planning.graph import GoalGraph, Route
-from tf_hrl.hierarchy.planning.parameters import Planner
 
 REMEMBERED_FAILURES = 8
 # The cost of one good edge. A worker that settles just outside the goal's node has not failed.
@@ -41,7 +40,9 @@ class PlanningAgent(Agent):
         graph: Where it plans.
         goals: The goal space of the level below.
         reach: The furthest that a waypoint should be.
-        parameters: Its settings.
+        lookahead: As in `Planner`, like the next two.
+        patience: In turns.
+        exploration_share: Of training episodes.
     """
 
     learns = False
@@ -52,10 +53,14 @@ class PlanningAgent(Agent):
         graph: GoalGraph,
         goals: GoalSpace,
         reach: float,
-        parameters: Planner,
+        lookahead: int,
+        patience: int,
+        exploration_share: float,
     ) -> None:
         super().__init__(spaces)
-        self._graph, self._goals, self._reach, self._parameters = graph, goals, reach, parameters
+        self._graph, self._goals, self._reach = graph, goals, reach
+        self._lookahead, self._patience, self._share = lookahead, patience, exploration_share
+        self._distance = goals.distance if (graph.geometry.units == 1).all() else goals.travel
         flag, count, point = spec(dtype=tf.bool), spec(), spec(goals.size)
         edges = spec(REMEMBERED_FAILURES, 2, goals.size)
         self.state_spec = PlanState(
@@ -63,7 +68,7 @@ class PlanningAgent(Agent):
         )
 
     def begin_episode(self, rows: int, rng: Rng) -> Nest:
-        return rng.bernoulli([rows], self._parameters.exploration_share)
+        return rng.bernoulli([rows], self._share)
 
     def step(
         self, observation: Features, state: PlanState, exploration: Exploration | None
@@ -84,7 +89,7 @@ class PlanningAgent(Agent):
             has_begun=tf.ones_like(is_new),
             turns_beyond=state.turns_beyond + as_float(state.explores & has_arrived),
         )
-        node = self._look_ahead(route, position, state.stalled_turns >= self._parameters.patience)
+        node = self._look_ahead(route, position, state.stalled_turns >= self._patience)
         is_last = has_arrived | (_at(route.successor, node) == node)
         waypoint = select(is_last, last_point, tf.gather(self._graph.nodes, node))
         return self._as_action(waypoint, position), state
@@ -92,14 +97,14 @@ class PlanningAgent(Agent):
     def _explore(self, state: PlanState, exploration: Exploration) -> tuple[PlanState, tf.Tensor]:
         """The state with a new destination where the last is done with, and the mask of those."""
         explores, rng = exploration.episode, exploration.rng
-        is_done = state.has_failed | (state.turns_beyond >= self._parameters.patience)
+        is_done = state.has_failed | (state.turns_beyond >= self._patience)
         is_new = ~state.has_begun | (explores & is_done)
         destination = self._graph.draw_frontier(explores.shape[0], rng)
         direction = tf.math.l2_normalize(rng.normal(destination.shape), axis=1)
         drawn = state._replace(
             explores=explores,
             destination=destination,
-            beyond=destination + self._reach * direction,
+            beyond=destination + self._reach * self._graph.geometry.units * direction,
             turns_beyond=tf.zeros_like(state.turns_beyond),
         )
         return select(is_new, drawn, state), is_new
@@ -108,13 +113,13 @@ class PlanningAgent(Agent):
         self, state: PlanState, route: Route, position: tf.Tensor, is_excused: tf.Tensor
     ) -> PlanState:
         """Progress is a node nearer to the goal than any so far. Without it the next edge fails."""
-        patience = self._parameters.patience
+        patience = self._patience
         best_value = _at(route.value, self._graph.locate(state.best_point))
         has_progressed = is_excused | (_at(route.value, route.start) < best_value)
         ends = tf.stack([route.start, _at(route.successor, route.start)], axis=1)
         edge = tf.gather(self._graph.nodes, ends)
         # A coarse graph's edge may take many turns.
-        slack = tf.maximum(2 * self._goals.distance(edge[:, 0], edge[:, 1]) / self._reach, 1)
+        slack = tf.maximum(2 * self._distance(edge[:, 0], edge[:, 1]) / self._reach, 1)
         stalled_turns = clear(has_progressed, state.stalled_turns + 1 / slack)
         has_failed = stalled_turns >= 2 * patience
         failed_edges = tf.concat([edge[:, None], state.failed_edges[:, :-1]], axis=1)
@@ -129,8 +134,8 @@ class PlanningAgent(Agent):
     def _look_ahead(self, route: Route, position: tf.Tensor, is_stalled: tf.Tensor) -> tf.Tensor:
         """The first node on the path that is out of reach, or the next one if progress stalls."""
         node = _at(route.successor, route.start)
-        for _ in range(self._parameters.lookahead - 1):
-            distance = self._goals.distance(position, tf.gather(self._graph.nodes, node))
+        for _ in range(self._lookahead - 1):
+            distance = self._distance(position, tf.gather(self._graph.nodes, node))
             goes_on = ~is_stalled & (distance < self._reach)
             node = tf.where(goes_on, _at(route.successor, node), node)
         return node

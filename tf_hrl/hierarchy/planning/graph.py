@@ -1,19 +1,17 @@
 """The places where the level below has been, and how it has fared between them."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
+from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.resources import check_fits
-from tf_hrl.core.tensors import as_count, as_float, repeat
-from tf_hrl.core.variables import counter
-from tf_hrl.hierarchy.learner import Learner
-from tf_hrl.hierarchy.planning.search import shortest_paths
+from tf_hrl.core.tensors import as_count, as_float, repeat, select, zeros
+from tf_hrl.core.variables import NestVariable, counter
+from tf_hrl.hierarchy.learner import Learner, Level
 from tf_hrl.memory.memory import Experience
-
-if TYPE_CHECKING:
-    from tf_hrl.hierarchy.level import LevelManager
 
 _EDGES_PER_NODE = 12
 _GROWTH = 1.25  # of the spacing, when the graph is full
@@ -35,20 +33,31 @@ class Route(NamedTuple):
     successor: tf.Tensor  # [B, N]; a node is its own where the path leaves the graph for the goal
 
 
+class Geometry(NamedTuple):
+    """How the elements of a goal make a distance. Both are [size]."""
+
+    periods: np.ndarray  # 0 where an element does not wrap
+    units: np.ndarray  # as shares of the widest element's
+
+
 class GoalGraph(Learner):
     """Nodes in a fixed number of slots, and counts of the successes and failures between them.
 
     A visited point that no node covers becomes a node. When the slots run out, the spacing grows
     and nodes merge, so the graph needs no bounds. A subclass says how near points are.
+
+    In a learned goal space, each node keeps an observation from nearby as its anchor, and moves as
+    the embedding of that does.
     """
 
     name = "planner"
     needs_below = True
 
-    def __init__(self, max_nodes: int, spacing: float) -> None:
+    def __init__(self, max_nodes: int, spacing: float, geometry: Geometry, anchors: bool) -> None:
         self.max_nodes, self._first_spacing = max_nodes, spacing
+        self.geometry, self._may_anchor = geometry, anchors
 
-    def build(self, level: "LevelManager") -> None:
+    def build(self, level: Level) -> None:
         super().build(level)
         count = self.max_nodes
         what = f"A graph of {count:,} nodes"
@@ -62,6 +71,10 @@ class GoalGraph(Learner):
         # All that planning reads of the counts: each node's cheapest edges.
         self.neighbours = counter(count, _EDGES_PER_NODE)
         self.costs = tf.Variable(tf.fill(self.neighbours.shape, _NEVER), trainable=False)
+        self._embed = level.in_action_space.embedder(level.input) if self._may_anchor else None
+        if self._embed:
+            self.anchors = NestVariable(zeros(level.input.view_spec, count))
+            self.anchor_points = tf.Variable(tf.fill(self.nodes.shape, np.inf), trainable=False)
 
     def squared_distances(self, points: tf.Tensor) -> tf.Tensor:
         """[P, N]: from each point to each slot's node, in the spacing's units."""
@@ -115,6 +128,11 @@ class GoalGraph(Learner):
         return tf.gather(self.nodes, tf.argmax(logits + gumbel, axis=1))
 
     def observe(self, experience: Experience, mask: tf.Tensor) -> dict[str, tf.Tensor]:
+        if not self._embed and self.level.below and self.level.below.moves_points:
+            raise UsageError(
+                "This planner's graph was stored without the observations that it needs to follow "
+                "a learned goal space. Set LearnedGoalSpace.updates_per_step = 0, or start anew."
+            )
         repeat(as_count(tf.reduce_any(mask)), lambda _: self._take_in(experience, mask))
         failed = as_float(mask & experience.agent_state.has_failed)
         return {
@@ -124,6 +142,7 @@ class GoalGraph(Learner):
         }
 
     def _take_in(self, experience: Experience, mask: tf.Tensor) -> None:
+        self.follow_anchors()
         run, state = experience.below, experience.agent_state
         steps = tf.range(run.segment.achieved.shape[1] + 1, dtype=tf.int64)
         # A short turn's path is padded with its end.
@@ -145,7 +164,37 @@ class GoalGraph(Learner):
         self.pursuits.scatter_nd_add(named[:, 2:], as_count(mask & state.explores))
 
         turns = self.turns_since_refresh.assign_add(tf.reduce_sum(as_count(mask)))
-        repeat(as_count(has_grown | (turns >= _TURNS_PER_REFRESH)), lambda _: self.refresh())
+
+        def refresh(_: tf.Tensor) -> None:
+            self._set_anchors(experience, mask)
+            self.refresh()
+
+        repeat(as_count(has_grown | (turns >= _TURNS_PER_REFRESH)), refresh)
+
+    def follow_anchors(self) -> None:
+        """Moves each node as far as the encoder has moved its anchor."""
+        if self._embed:
+            is_set, now = tf.math.is_finite(self.anchor_points), self._embed(self.anchors.read())
+            self.nodes.assign_add(tf.where(is_set, now - self.anchor_points, 0.0))
+            self.anchor_points.assign(tf.where(is_set, now, np.inf))
+
+    def _set_anchors(self, experience: Experience, mask: tf.Tensor) -> None:
+        """Gives each node an end of one of these turns, if that is nearer than its anchor."""
+        if not self._embed:
+            return
+        ends = experience.observation, experience.next_observation
+        views = tf.nest.map_structure(lambda *x: tf.concat(x, axis=0), *ends)
+        points = self._embed(views)
+        gaps = tf.norm(self.nodes[:, None] - points, axis=2)
+        gaps = tf.where(tf.tile(mask, [2]), gaps, np.inf)
+        is_nearer = tf.reduce_min(gaps, axis=1) < tf.norm(self.nodes - self.anchor_points, axis=1)
+        nearest = tf.argmin(gaps, axis=1)
+        new = tf.nest.map_structure(lambda x: tf.gather(x, nearest), (views, points))
+        views, points = select(
+            is_nearer, new, (self.anchors.read(), self.anchor_points.read_value())
+        )
+        self.anchors.write(views)
+        self.anchor_points.assign(points)
 
     def refresh(self) -> None:
         """Works out each edge's cost from its counts, and keeps each node's cheapest."""
@@ -200,3 +249,34 @@ class GoalGraph(Learner):
             counts.assign(tf.transpose(merged(tf.transpose(merged(counts)))))
         self.move_nodes(nodes, owner, visits)
         return self._is_full()
+
+
+def shortest_paths(
+    neighbours: tf.Tensor, costs: tf.Tensor, exits: tf.Tensor, start: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Bellman-Ford: value(n) = min(exits(n), min over k of costs(n, k) + value(neighbours(n, k))).
+
+    It stops once no change can reach `start`, so a value above that node's is only an upper bound.
+
+    Args:
+        neighbours: [N, K], where each node's edges lead.
+        costs: [N, K, B], positive.
+        exits: [N, B], the cost of ending the path at each node.
+        start: [B], the node from which each row sets out.
+
+    Returns:
+        Each node's value, and the next node on its path or else itself. Both are [B, N].
+    """
+    is_start = tf.one_hot(start, neighbours.shape[0], True, False, axis=0)
+
+    def relax(value: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        new = tf.minimum(value, tf.reduce_min(costs + tf.gather(value, neighbours), axis=1))
+        at_start = tf.reduce_sum(tf.where(is_start, new, 0.0), axis=0)
+        return new, tf.reduce_any((new < value) & (new < at_start))
+
+    value, _ = tf.while_loop(lambda _, goes_on: goes_on, relax, (exits, tf.constant(True)))
+    onward = costs + tf.gather(value, neighbours)
+    best = tf.gather(neighbours, tf.argmin(onward, axis=1), batch_dims=1)
+    own = tf.range(neighbours.shape[0], dtype=neighbours.dtype)[:, None]
+    successor = tf.where(exits <= tf.reduce_min(onward, axis=1), own, best)
+    return tf.transpose(value), tf.transpose(successor)

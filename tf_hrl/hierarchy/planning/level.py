@@ -1,29 +1,66 @@
-"""The level of a `Planner`."""
+"""A level that plans, and its settings."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tf_hrl.agents.agent import AgentSpaces
+from tf_hrl.core.checks import check_choice, check_count, check_positive, check_range
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.tensors import Observation, as_float, batch_size_of, spec
+from tf_hrl.core.tensors import Observation, as_float, batch_size_of, spec, zeros
 from tf_hrl.core.transitions import Features
 from tf_hrl.filters.output_pipeline import OutputPipeline
 from tf_hrl.filters.pipelines import InputPipeline
 from tf_hrl.hierarchy.checks import check_type
 from tf_hrl.hierarchy.directives import DirectiveSpace, task_goal_size
-from tf_hrl.hierarchy.goals import GoalList, GoalSpace
+from tf_hrl.hierarchy.goals import GoalSpace
 from tf_hrl.hierarchy.level import Carry, Choice, Chooser, LevelManager, Situation
 from tf_hrl.hierarchy.planning.agent import PlanningAgent
-from tf_hrl.hierarchy.planning.graph import GoalGraph
-from tf_hrl.hierarchy.planning.landmarks import Landmarks
-from tf_hrl.hierarchy.planning.lattice import Lattice
-from tf_hrl.hierarchy.planning.parameters import Planner
+from tf_hrl.hierarchy.planning.graph import Geometry, GoalGraph
+from tf_hrl.hierarchy.planning.nodes import Landmarks, Lattice
 
 TURNS_TO_WAYPOINT = 3  # so that the level below never slows down for one
 _LARGEST_LATTICE = 3
+
+
+@dataclass(frozen=True)
+class Planner:
+    """As a level's `planner`: the level hands down waypoints along a shortest path to its goal.
+
+    Attributes:
+        graph: 'lattice', 'landmarks', or 'auto' for a lattice if a goal has up to three numbers.
+        max_nodes: The size of the graph. Whenever it fills up, its spacing grows.
+        spacing: The first distance between nodes: in the goal's units on a lattice, and in turns of
+            the level below between landmarks. By default it follows from that level's goal bounds.
+        lookahead: The most edges between the present node and a waypoint.
+        patience: After this many turns without progress the waypoint is the next node, and after
+            as many again the edge to it has failed.
+        exploration_share: The share of training episodes in which a planner at the top heads for
+            rarely visited nodes, and not for the task's goal.
+    """
+
+    graph: str = "auto"
+    max_nodes: int = 400
+    spacing: float | None = None
+    lookahead: int = 4
+    patience: int = 3
+    exploration_share: float = 0.7
+
+    def __post_init__(self) -> None:
+        check_choice("Planner.graph", self.graph, ("auto", "lattice", "landmarks"))
+        for name, minimum in (("max_nodes", 16), ("lookahead", 1), ("patience", 1)):
+            count = check_count(f"Planner.{name}", getattr(self, name), minimum)
+            object.__setattr__(self, name, count)
+        if self.spacing is not None:
+            check_positive("Planner.spacing", self.spacing, 1e30)
+        check_range("Planner.exploration_share", self.exploration_share, 0.0, 1.0)
+
+    @property
+    def level_class(self) -> type:
+        """The kind of level that it needs."""
+        return PlannerLevel
 
 
 class GraphDescription(NamedTuple):
@@ -51,15 +88,16 @@ class PlannerLevel(LevelManager):
         if chooser is not None:
             return choose(situation, chooser)
         # On most steps no row needs a search. Training's chooser skips those too.
-        unused = tf.zeros([batch_size_of(situation.due), self.in_action_space.size])
+        rows = batch_size_of(situation.due)
+        view, unused = zeros((self.view_spec, self.output_spec), rows)
         return tf.cond(
             tf.reduce_any(situation.due),
             lambda: choose(situation),
-            lambda: Choice({}, unused, unused, situation.carry),
+            lambda: Choice(view, unused, unused, situation.carry),
         )
 
     def describe_graph(self) -> GraphDescription:
-        """The nodes and edges as they are now."""
+        """Returns the nodes and edges as they are now."""
         graph = self.graph
         used = np.flatnonzero(graph.visits.numpy())
         successes, failures = (
@@ -71,7 +109,7 @@ class PlannerLevel(LevelManager):
         return GraphDescription(nodes, visits, edges, failed_edges)
 
     def path(self, start: Any, goal: Any) -> np.ndarray:
-        """The points of the present plan, [k, size]: `start`, some nodes, and `goal`."""
+        """Returns the points of the present plan, [k, size]: `start`, some nodes, and `goal`."""
         ends = as_float(np.array([start, goal]))
         nothing = tf.zeros([1, 1, 2, ends.shape[1]]), tf.constant([[False]])
         route = self.graph.route(ends[:1], ends[1:], *nothing)
@@ -81,7 +119,7 @@ class PlannerLevel(LevelManager):
         points = self.graph.nodes.numpy()[nodes][self.graph.visits.numpy()[nodes] > 0]
         return np.concatenate([ends[:1], points, ends[1:]])
 
-    def _fit_directives(self) -> DirectiveSpace:
+    def fit_directives(self) -> DirectiveSpace:
         check_type("AgentParameters.planner", self.parameters.planner, Planner)
         below: Any = self.below and self.below.in_action_space
         if not _takes_any_point(below) or self.environment.steps_limit is None:
@@ -91,15 +129,14 @@ class PlannerLevel(LevelManager):
                 "manager."
             )
         if self.parameters.in_action_space is not None:
-            own: Any = super()._fit_directives()
+            own: Any = super().fit_directives()
             if not (_takes_any_point(own) and own.has_elements_of(below)):
                 raise UsageError(
                     "A Planner's in_action_space must be a GoalSpace with the same `key` and "
                     f"`indices` as that of {self.environment.name}."
                 )
             return own
-        is_top = not self.should_reset_agent_state_after_time_limit_passes
-        if is_top and task_goal_size(below, self.real_environment) != below.size:
+        if self.is_top and task_goal_size(below, self.real_environment) != below.size:
             raise UsageError(
                 f"A Planner at the top needs a goal of {below.size} values, as "
                 f"{self.environment.name} has. Use an environment with such a desired_goal, set "
@@ -107,26 +144,29 @@ class PlannerLevel(LevelManager):
             )
         return below
 
-    def _build(self, action_space: Any) -> None:
+    def build(self, action_space: Any) -> None:
         env, goals = self.real_environment, self.environment.in_action_space
         planner: Any = self.parameters.planner
         if self.parameters.relabellers:
             raise UsageError("A Planner has no batches to relabel. Set its relabellers to [].")
-        if self.should_reset_agent_state_after_time_limit_passes:  # Its manager explores.
-            planner = replace(planner, exploration_share=0.0)
         self.input = InputPipeline(env.observation_space, [], hidden=list(env.leaves))
         self.output = OutputPipeline(action_space, [])
         self.output_spec = self.output.spec
         # The bounds of an absolute goal span the whole task, and say little of one turn.
         reach = float(goals.half_width.max()) / (1 if goals.relative else 4)
-        self._attach(self._new_graph(planner, reach))
-        self.graph = self.learners[0]  # type: ignore[assignment]
+        self.graph = self._new_graph(planner, goals, reach)
+        self.add_learner(self.graph)
         spaces = AgentSpaces(Features(spec(2 * goals.size), ()), self.output.agent_space)
-        self.agent = PlanningAgent(spaces, self.graph, goals, reach, planner)
+        share = planner.exploration_share if self.is_top else 0.0  # Or else its manager explores.
+        self.agent = PlanningAgent(
+            spaces, self.graph, goals, reach, planner.lookahead, planner.patience, share
+        )
         self.carry_spec = Carry(self.input.state_spec, self.agent.state_spec)
 
-    def _new_graph(self, planner: Planner, reach: float) -> GoalGraph:
-        size = self.in_action_space.size
+    def _new_graph(self, planner: Planner, goals: GoalSpace, reach: float) -> GoalGraph:
+        size, is_today = goals.size, self.parameters.reading_version > 2
+        plain = Geometry(np.zeros(size, np.float32), np.ones(size, np.float32))
+        shared = (Geometry(goals.wraps, goals.units) if is_today else plain), is_today
         if planner.graph == "lattice" and size > _LARGEST_LATTICE:
             raise UsageError(
                 f"A lattice is for goals of up to {_LARGEST_LATTICE} numbers, not {size}. Set "
@@ -134,9 +174,11 @@ class PlannerLevel(LevelManager):
             )
         # Both start fine, since a graph can grow coarser but not finer.
         if planner.graph == "landmarks" or size > _LARGEST_LATTICE:
-            return Landmarks(planner.max_nodes, planner.spacing or 0.4, reach / TURNS_TO_WAYPOINT)
-        return Lattice(planner.max_nodes, planner.spacing or reach / 8)
+            return Landmarks(
+                planner.max_nodes, planner.spacing or 0.4, *shared, reach / TURNS_TO_WAYPOINT
+            )
+        return Lattice(planner.max_nodes, planner.spacing or reach / 8, *shared)
 
 
 def _takes_any_point(goals: object) -> bool:
-    return isinstance(goals, GoalSpace) and not isinstance(goals, GoalList)
+    return isinstance(goals, GoalSpace) and goals.takes_any_point

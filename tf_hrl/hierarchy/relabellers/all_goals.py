@@ -8,7 +8,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.hierarchy import rewards
 from tf_hrl.hierarchy.directives import Move
-from tf_hrl.hierarchy.level import LevelManager
+from tf_hrl.hierarchy.learner import Level
 from tf_hrl.hierarchy.relabellers.base import Relabeller
 from tf_hrl.memory.memory import Experience
 
@@ -16,7 +16,7 @@ from tf_hrl.memory.memory import Experience
 class AllGoals(Relabeller):
     """Scores each sampled transition under all of a level's goals, for a `MultiGoalDQNAgent`."""
 
-    def build(self, level: LevelManager) -> None:
+    def build(self, level: Level) -> None:
         super().build(level)
         if not isinstance(level.in_action_space.space, spaces.Discrete):
             raise UsageError(
@@ -34,6 +34,7 @@ class AllGoals(Relabeller):
         directives = tf.repeat(tf.range(count, dtype=tf.int64), rows)
         move = Move(start, end, goals.target(directives, start))
         reward, terminal = rewards.score(self.level, move, paid, terminated)
-        reward = rewards.filtered_reward(self.level, move, reward, terminated)
+        discount = tf.where(terminal, 0.0, self.level.agent.discount)
+        reward = rewards.filtered_reward(self.level, move, reward, terminated, discount)
         outcomes = (tf.transpose(tf.reshape(x, [count, rows])) for x in (reward, terminal))
         return experience._replace(annotations=GoalOutcomes(*outcomes))

@@ -1,7 +1,6 @@
 """HIRO's off-policy correction (Nachum et al., 2018)."""
 
 from functools import partial
-from typing import cast
 
 import tensorflow as tf
 
@@ -9,7 +8,7 @@ from tf_hrl.core.checks import check_count, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.tensors import Nest, flatten_rows, zeros
 from tf_hrl.core.transitions import Features
-from tf_hrl.hierarchy.level import LevelManager
+from tf_hrl.hierarchy.learner import Level
 from tf_hrl.hierarchy.relabellers.base import LowerRun, Relabeller, SampleContext
 from tf_hrl.memory.memory import Experience
 
@@ -31,10 +30,11 @@ class OffPolicyCorrection(Relabeller):
         self.spread = check_range("OffPolicyCorrection.spread", spread)
         self.stride = check_count("OffPolicyCorrection.stride", stride)
 
-    def build(self, level: LevelManager) -> None:
+    def build(self, level: Level) -> None:
         super().build(level)
         self._goals = self.goals_below(level)
-        self._worker = cast(LevelManager, level.below)
+        assert level.below is not None
+        self._worker = level.below
         if self._worker.agent is None:
             raise UsageError(
                 f"OffPolicyCorrection replays the agent of {self._worker.name}, which has none. "
@@ -44,15 +44,17 @@ class OffPolicyCorrection(Relabeller):
             self.stride = 1  # its state depends on every step
         if self._worker.steps_limit is None:
             raise UsageError(
-                f"OffPolicyCorrection stores whole runs of {self._worker.name}, so that level "
+                f"OffPolicyCorrection stores whole turns of {self._worker.name}, so that level "
                 "needs a step limit, not None."
             )
 
     def relabel(self, experience: Experience, draw: SampleContext) -> Experience:
         run, rows = experience.below, experience.reward.shape[0]
-        achieved = self._goals.directive(run.next_achieved, run.achieved)
+        achieved = self._goals.directive_for(run.achieved, run.next_achieved)
+        assert achieved is not None
+        half_width = (self._goals.space.high - self._goals.space.low) / 2
         noise = draw.rng.normal([self.num_samples, *achieved.shape])
-        proposals = [achieved[None], achieved + self.spread * self._goals.half_width * noise]
+        proposals = [achieved[None], achieved + self.spread * half_width * noise]
         others = self.level.output.inverse(_merge(tf.concat(proposals, axis=0)))
         candidates = tf.concat([experience.action, others], axis=0)
         best = tf.argmin(self._errors(self.level.output(candidates), run), axis=0)
@@ -60,7 +62,7 @@ class OffPolicyCorrection(Relabeller):
         return experience._replace(action=action)
 
     def _errors(self, directives: tf.Tensor, run: LowerRun) -> tf.Tensor:
-        """The sum over the run of |a_i - worker(s_i, g_i)|^2: [C * B, k] to [C, B]."""
+        """The sum over the turn of |a_i - worker(s_i, g_i)|^2: [C * B, k] to [C, B]."""
         segment = tf.nest.map_structure(lambda x: x[:, :: self.stride], run.segment)
         rows, steps = segment.achieved.shape[:2]
         count = directives.shape[0] // rows

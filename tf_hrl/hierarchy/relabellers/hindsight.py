@@ -11,9 +11,8 @@ from tf_hrl.core.random import Rng
 from tf_hrl.core.spaces import is_goal_dict
 from tf_hrl.core.tensors import select
 from tf_hrl.envs.batch import BatchedEnvironment
-from tf_hrl.hierarchy.directives import DirectiveSpace, EnvironmentGoal
-from tf_hrl.hierarchy.goals import GoalList, GoalSpace
-from tf_hrl.hierarchy.level import LevelManager
+from tf_hrl.hierarchy.directives import DirectiveSpace
+from tf_hrl.hierarchy.learner import Level
 from tf_hrl.hierarchy.relabellers.base import Relabeller, SampleContext
 from tf_hrl.hierarchy.rewards import effective_horizon
 from tf_hrl.memory.memory import Experience
@@ -46,16 +45,16 @@ class HindsightGoals(Relabeller):
             return True
         return is_goal_dict(env.observation_space) and env.declared("compute_reward") is not None
 
-    def build(self, level: LevelManager) -> None:
+    def build(self, level: Level) -> None:
         super().build(level)
         goals = level.in_action_space
-        if isinstance(goals, GoalList) or not isinstance(goals, GoalSpace | EnvironmentGoal):
+        if not goals.takes_any_point:
             raise UsageError(
                 "HindsightGoals needs a goal that any state can be: a GoalSpace as this level's "
                 "in_action_space or, at the top, a goal environment or "
                 "EnvironmentParameters.end_goal."
             )
-        if isinstance(goals, GoalSpace) and goals.reward == "environment":
+        if goals.uses_task_reward and not goals.is_task_goal:
             raise UsageError(
                 "HindsightGoals cannot change the environment's reward. Set GoalSpace.reward to "
                 "'sparse' or 'distance'."
@@ -77,18 +76,16 @@ class HindsightActions(Relabeller):
             comes of a subgoal that is out of reach.
     """
 
-    share = 1.0  # for a released subclass with its own __init__
-
     def __init__(self, share: float = 1.0) -> None:
         self.share = check_range("HindsightActions.share", share, 0.0, 1.0)
 
-    def build(self, level: LevelManager) -> None:
+    def build(self, level: Level) -> None:
         super().build(level)
         self._goals = self.goals_below(level)
 
     def relabel(self, experience: Experience, draw: SampleContext) -> Experience:
         run = experience.below
-        achieved = self._goals.directive(run.next_achieved, run.achieved)
+        achieved = self._goals.directive_for(run.achieved, run.next_achieved)
         stays = run.reached
         if self.share < 1:
             stays |= ~draw.rng.bernoulli(stays.shape, self.share)
@@ -122,7 +119,7 @@ class SubgoalTesting(Relabeller):
         self.penalty_share = check_positive("SubgoalTesting.penalty_share", penalty_share, 1.0)
         self.worst_return = worst_return
 
-    def build(self, level: LevelManager) -> None:
+    def build(self, level: Level) -> None:
         super().build(level)
         self.goals_below(level, any_point=False)
         if level.below is not None and level.below.steps_limit is None:
@@ -131,7 +128,8 @@ class SubgoalTesting(Relabeller):
                 "that limit cannot be None."
             )
         if self.worst_return:
-            self.lowest = tf.Variable(-(self.penalty or 0.0), trainable=False)
+            first = tf.float32.max if self.penalty is None else -self.penalty
+            self.lowest = tf.Variable(first, dtype=tf.float32, trainable=False)
         else:
             self._penalty = _horizon(level) if self.penalty is None else self.penalty
 
@@ -163,7 +161,7 @@ class BoundedQ(Relabeller):
     def __init__(self, low: float | None = None, high: float = 0.0, squash: bool = True) -> None:
         self.low, self.high, self.squash = low, high, squash
 
-    def build(self, level: LevelManager) -> None:
+    def build(self, level: Level) -> None:
         super().build(level)
         low = -_horizon(level) if self.low is None else self.low
         if not (low < self.high and math.isfinite(self.high - low)):
@@ -171,10 +169,10 @@ class BoundedQ(Relabeller):
         self.value_range = ValueRange(float(low), float(self.high), self.squash)
 
 
-def _horizon(level: LevelManager) -> float:
+def _horizon(level: Level) -> float:
     """Levy's H: the level's step limit or, as the top's ends nothing, that of the level below."""
     limit = level.steps_limit
-    if not level.should_reset_agent_state_after_time_limit_passes:
+    if level.is_top:
         limit = (
             level.real_environment.max_frames if level.below is None else level.below.steps_limit
         )

@@ -9,8 +9,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import as_count, as_float, select
 from tf_hrl.core.transitions import Subgoals
-from tf_hrl.hierarchy.goals import GoalList, GoalSpace
-from tf_hrl.hierarchy.level import LevelManager
+from tf_hrl.hierarchy.learner import Level
 from tf_hrl.hierarchy.relabellers.base import Relabeller, SampleContext
 from tf_hrl.memory.memory import Experience
 
@@ -49,10 +48,10 @@ class SampledGoals(Relabeller):
             "SampledGoals.random_policy_share", random_policy_share, 0.0, 1.0
         )
 
-    def build(self, level: LevelManager) -> None:
+    def build(self, level: Level) -> None:
         super().build(level)
         goals = level.in_action_space
-        if isinstance(goals, GoalList) or not isinstance(goals, GoalSpace):
+        if goals.is_task_goal or not goals.takes_any_point:
             raise UsageError("SampledGoals needs a GoalSpace as its level's in_action_space.")
 
     def relabel(self, experience: Experience, draw: SampleContext) -> Experience:

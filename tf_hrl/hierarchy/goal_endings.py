@@ -1,0 +1,98 @@
+"""Infers `compute_terminated` from real steps, for a goal environment that has none."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tf_hrl.core.variables import Stateful
+
+_ROUNDING = 2.0**-22  # of a float32 sum, relative to its terms
+_ENDINGS_TO_TRUST = 3
+_PRIME = 1009
+
+
+class _Seen(NamedTuple):
+    """What the goal paid on real steps. Zeros mean that none has been seen."""
+
+    steps: tf.Tensor  # after which the episode went on
+    low: tf.Tensor  # the range of their rewards
+    high: tf.Tensor
+    slack: tf.Tensor  # the most that rounding can have moved one of them
+    went_on_at_high: tf.Tensor
+    ended_at_high: tf.Tensor
+    ended_above: tf.Tensor  # endings that paid more than `high`
+    lowest_ending: tf.Tensor  # of those
+
+
+class GoalEndings(Stateful):
+    """Learns which of the goal's rewards end an episode.
+
+    A reward ends it if it is above all those after which episodes have gone on. Where that range is
+    wide, as with a distance, a few real endings have to bear this out first. If episodes end only
+    sometimes at the best reward, as when a goal must be held, relabelled ones end just as often.
+    """
+
+    def __init__(self) -> None:
+        # Not float32, which data-parallel processes would average.
+        self.seen = tf.Variable(tf.zeros([len(_Seen._fields)], tf.float64), trainable=False)
+
+    def observe(self, paid: tf.Tensor, other: tf.Tensor, terminated: tf.Tensor) -> tf.Tensor:
+        """Takes in a step of each row, whose reward `paid` has a part `other` that no goal changes.
+
+        Returns the rows in which the goal explains an ending. All are [B].
+        """
+        old, goes_on = self._read(), ~terminated
+        reward = tf.cast(paid - other, tf.float64)
+        error = tf.cast(tf.where(other != 0, _ROUNDING * (abs(paid) + abs(other)), 0), tf.float64)
+        infinity, is_first = tf.constant(float("inf"), tf.float64), old.steps == 0
+
+        def lowest(
+            so_far: tf.Tensor, is_unset: tf.Tensor, x: tf.Tensor, mask: tf.Tensor
+        ) -> tf.Tensor:
+            new = tf.reduce_min(tf.where(mask, x, infinity))
+            return tf.where(tf.reduce_any(mask) & (is_unset | (new < so_far)), new, so_far)
+
+        def count(so_far: tf.Tensor, is_void: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+            kept = tf.where(is_void, tf.zeros_like(so_far), so_far)
+            return kept + tf.reduce_sum(tf.cast(mask, tf.float64))
+
+        new = old._replace(
+            steps=count(old.steps, is_first, goes_on),
+            low=lowest(old.low, is_first, reward, goes_on),
+            high=-lowest(-old.high, is_first, -reward, goes_on),
+            slack=-lowest(-old.slack, is_first, -error, goes_on),
+        )
+        is_above, is_at_high = _compare(reward, new, error)
+        has_risen = new.high > old.high + 2 * new.slack
+        is_refuted = (old.ended_above == 0) | (new.high >= old.lowest_ending)
+        new = new._replace(
+            went_on_at_high=count(old.went_on_at_high, has_risen, is_at_high & goes_on),
+            ended_at_high=count(old.ended_at_high, has_risen, is_at_high & terminated),
+            ended_above=count(old.ended_above, is_refuted, is_above & terminated),
+            lowest_ending=lowest(old.lowest_ending, is_refuted, reward, is_above & terminated),
+        )
+        self.seen.assign(tf.stack(new), read_value=False)
+        return is_above | is_at_high
+
+    def ends(self, reward: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+        """Returns where the goal's `reward`, [B], ends the episode. `key`, [B, n], seeds chance."""
+        seen = self._read()
+        is_above, is_at_high = _compare(tf.cast(reward, tf.float64), seen, 0.0)
+        is_trusted = seen.high - seen.low <= 2 * seen.slack
+        is_trusted |= seen.ended_above >= _ENDINGS_TO_TRUST
+        bits = tf.cast(tf.bitcast(key, tf.int32), tf.int64)
+        chance = tf.cast(tf.reduce_sum(bits, axis=1) % _PRIME, tf.float64) / _PRIME
+        is_drawn = chance * (seen.went_on_at_high + seen.ended_at_high) < seen.ended_at_high
+        return (is_above & is_trusted) | (is_at_high & is_drawn)
+
+    def _read(self) -> _Seen:
+        return _Seen(*tf.unstack(self.seen.read_value()))
+
+
+def _compare(
+    reward: tf.Tensor, seen: _Seen, error: tf.Tensor | float
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns where a reward is above `high`, and where it is `high` and better than `low`."""
+    slack = seen.slack + error
+    is_above = (reward > seen.high + slack) & (seen.steps > 0)
+    return is_above, ~is_above & (reward >= seen.high - slack) & (reward > seen.low + slack)
