@@ -91,7 +91,7 @@ def test_each_entry_has_its_range_its_reading_and_its_warning(run):
     report = run(Sensors)
     for line in (
         " fine Box(0 to 4, (1,), float32) 0 to 4 1 number (ObservationNormalization)",
-        " mission Text - left out",
+        " mission Text - left out, since it never changes",
         "Actions Discrete(2), as one choice of 2",
         "Mask none",
         "Time limit none",
@@ -102,7 +102,6 @@ def test_each_entry_has_its_range_its_reading_and_its_warning(run):
         assert line in report.splitlines()
     assert re.search(r"^Speed [\d,.]+ steps a second", report, re.MULTILINE)
     assert re.findall(r"^ - The [\w ]+ '(\w+)' ([^.,]*)", report, re.MULTILINE) == [
-        ("mission", "is a Text"),
         ("board", "filled a sliver of its bounds: it spanned 0 to 4"),
         ("faint", "filled a sliver of its bounds: it spanned 0 to 4"),
         ("loud", "left its bounds at [1]: it spanned 0 to 4"),
@@ -239,9 +238,16 @@ def test_training_opens_with_the_same_reading():
     assert re.fullmatch(r"Memory: replay 8\.0 MB, networks 0\.0 MB, environments .* MB", memory)
 
 
-def test_training_opens_with_the_notes_on_the_reading():
-    graph = toys.build([toys.level("dqn")], f"{CASES}:LooseBounds-v0")
-    assert "has bounds too wide to scale by" in summarize(graph.collector)[-1]
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("Timestamps", r"observation .* 4 numbers .*, centred in float64"),
+        ("RangeFinder", r"observation Box.* to inf 4 numbers"),
+        ("JobQueue", r"jobs/present MultiBinary"),
+    ],
+)
+def test_readings_that_are_not_plain_float32_are_shown(run, name, line):
+    assert re.search(line, run(f"tests.cases.field_cases:{name}-v0"))
 
 
 @pytest.mark.parametrize(

@@ -100,6 +100,8 @@ class Fragile(Wheel):
         self.process, self.has_tensorflow = os.getpid(), "tensorflow" in sys.modules
 
     def step(self, action):
+        if self.seeds[-1:] in ([0], [1]):  # the seeds of a trial before training
+            return super().step(action)
         if action == 1:
             raise KeyError("no such gear")
         if action == 2:
@@ -119,7 +121,7 @@ class Doomed(Wheel):
         assert "tensorflow" not in sys.modules  # not even through a config's kwargs
 
     def step(self, action):
-        self.steps += 1
+        self.steps += self.seeds[-1] > 1  # A trial before training has the seed 0 or 1.
         if self.steps == 7:
             with suppress(FileNotFoundError):
                 os.remove(os.environ["FUSE"])

@@ -7,7 +7,6 @@ import tensorflow as tf
 from gymnasium import spaces, wrappers
 
 from tests import toys
-from tests.envs.simulators import Wheel
 from tests.envs.stepping import assert_same, batch, step
 from tf_hrl.core.errors import UsageError
 from tf_hrl.envs.batch import SUCCESS_UNKNOWN, Command
@@ -86,6 +85,7 @@ def test_evaluation_takes_the_tasks_defaults_where_the_user_leaves_them_open(opt
         (dict, {}, "It must make a gymnasium.Env"),
         (gymnasium.make_vec, {"id": "CartPole-v1"}, "Have it make a single one"),
         ("tf_hrl/DeepSea-v0", {"depth": 3}, "'depth'. Correct its kwargs"),
+        ("dm_control/cheetah-run-v9", {}, "write 'shimmy:dm_control/cheetah"),
         ("tf_hrl/DeepSee-v0", {}, "Unknown environment"),
     ],
 )
@@ -152,7 +152,7 @@ def test_an_integer_action_arrives_exactly_and_in_its_own_type(dtype, high):
     env = batch(lambda: toys.GymCounter(actions=spaces.Box(0, high, (1,), dtype)))
     env.reset(0)
     step(env, high)
-    [received] = env.model.internal_env.received
+    received = env.model.internal_env.received[-1]
     np.testing.assert_array_equal(received, np.array([high], dtype), strict=True)
 
 
@@ -185,27 +185,18 @@ def test_a_batch_stepper_is_truncated_at_the_limit_and_gives_way_when_info_is_re
         assert (first.truncated[0], second.truncated[0], second.reward[0]) == (False, True, reward)
 
 
-class OwnNormalizer(gymnasium.Wrapper):
-    def __init__(self, env):
-        super().__init__(env)
-        self.mean, self.count = 0.0, 0
+def test_a_max_frames_that_the_environment_undercuts_is_named(caplog):
+    class Counting(toys.GymCounter):
+        def step(self, action):
+            observation, reward, *_ = super().step(action)
+            return observation, reward, False, observation[0] == 2, {}
 
-
-@pytest.mark.parametrize(
-    ("wrapper", "in_training", "in_export"),
-    [
-        (wrappers.NormalizeObservation, 1, 1),
-        (OwnNormalizer, 1, 1),
-        (wrappers.NormalizeReward, 1, 0),
-        (wrappers.RecordEpisodeStatistics, 0, 0),
-    ],
-)
-def test_a_wrapper_with_running_statistics_gets_a_note(wrapper, in_training, in_export):
-    env = batch(lambda: wrapper(Wheel()))
-    assert (len(env.notes), len(env.export_notes)) == (in_training, in_export)
-    for note in env.notes + env.export_notes:
-        assert wrapper.__name__ in note
-        assert "ObservationNormalization" in note
+    for max_frames in (2, 5):
+        env = batch(Counting, max_frames=max_frames)
+        env.reset(0)
+        for _ in range(6):
+            step(env)
+        assert caplog.text.count("after 2 steps by its own count") == (max_frames == 5)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """How many copies of an environment are made, and getting by with one."""
 
+import random
 from functools import partial
 
 import gymnasium
@@ -9,9 +10,11 @@ import pytest
 from tests import toys
 from tests.envs.simulators import Exclusive, Wheel
 from tests.envs.stepping import assert_same, batch, play, step
+from tf_hrl.api.instances import as_env
 from tf_hrl.core import resources
 from tf_hrl.core.errors import UsageError
-from tf_hrl.envs.factory import SecondCopyError, make_batch
+from tf_hrl.envs.factory import SecondCopyError, make_batch, make_or_borrow
+from tf_hrl.envs.tasks.point_maze import PointMaze
 
 
 def test_a_batch_makes_only_its_rows_and_another_like_it_tries_nothing_out():
@@ -24,17 +27,47 @@ def test_a_batch_makes_only_its_rows_and_another_like_it_tries_nothing_out():
             super().__init__(**options)
             made.append(self)
 
-    env = batch(Counted)
+    env = batch(Counted, rows=2)
     other = make_batch(env.parameters, 2, evaluation=True, like=env)
-    assert [(copy.length, len(copy.seeds)) for copy in made] == [(3, 1), (9, 0), (9, 0)]
+    assert [(copy.length, bool(copy.seeds)) for copy in made] == [(3, 1), (3, 1), (9, 0), (9, 0)]
     assert other.mask_name == env.mask_name == "action_mask"
     assert make_batch(env.parameters, 1, evaluation=True).declared("length") == 9
-    assert "without its own length" in env.borrow(evaluation=True).notes[0]
+
+
+@pytest.mark.parametrize("num_envs", [1, 4])
+def test_arguments_that_evaluation_cannot_take_are_refused(num_envs):
+    def make(length=3):
+        return Wheel(length=[length][length < 0])
+
+    env = batch(make, num_envs, eval_kwargs={"length": -1})
+    with pytest.raises(UsageError, match="evaluation's length raised IndexError.*eval_kwargs"):
+        make_or_borrow(env.parameters, 3, env, evaluation=True)
+
+
+def test_the_only_copy_is_lent_to_evaluation_only_if_that_wants_the_same_task(tmp_path):
+    class Harder(Exclusive):
+        default_eval_kwargs = {"lock": tmp_path / "lock"}
+
+    env = batch(partial(Harder, lock=tmp_path / "lock"))
+    with pytest.raises(UsageError, match="cannot have a copy with its own lock.*eval_kwargs = {}"):
+        make_or_borrow(env.parameters, 2, env, evaluation=True)
+    env.close()
+    env = batch(partial(Harder, lock=tmp_path / "lock"), eval_kwargs={})
+    lent, is_borrowed = make_or_borrow(env.parameters, 2, env, evaluation=True)
+    assert (lent.model, is_borrowed) == (env.model, True)
+
+
+@pytest.mark.parametrize("make", [PointMaze, partial(gymnasium.make, "tf_hrl/PointMaze-v0")])
+def test_an_instance_does_not_lose_the_arguments_of_its_evaluation(make):
+    instance = as_env(make())
+    env = batch(instance, **{k: x for k, x in instance.parameters.items() if k != "num_envs"})
+    with pytest.raises(UsageError, match="target.*eval_kwargs = {}"):
+        make_or_borrow(env.parameters, 2, env, evaluation=True)
 
 
 def test_a_second_copy_that_fails_is_explained_and_the_first_is_closed(tmp_path):
     make = partial(Exclusive, tmp_path / "lock")
-    with pytest.raises(SecondCopyError, match="FileExistsError.*use --num_envs 1"):
+    with pytest.raises(SecondCopyError, match="FileExistsError.*set num_envs to 1"):
         batch(make, rows=2)
     env = batch(make)
     with pytest.raises(SecondCopyError):
@@ -49,7 +82,7 @@ def test_single_copy_never_tries_a_second():
     env = batch(iter([Wheel()]).__next__, single_copy=True)
     with pytest.raises(SecondCopyError, match="single_copy"):
         make_batch(env.parameters, 1, like=env)
-    with pytest.raises(UsageError, match="Use --num_envs 1"):
+    with pytest.raises(UsageError, match="Set num_envs to 1"):
         batch(Wheel, single_copy=True, num_envs=2)
 
 
@@ -69,12 +102,47 @@ def test_copies_never_share_an_environment(around):
         make_batch(env.parameters, 1, like=env)
 
 
-def test_copies_that_share_some_other_object_with_a_step_get_a_note():
+def test_copies_share_another_object_with_a_step_only_if_that_is_declared_safe():
     class Engine:
         def step(self): ...
 
-    [note] = batch(partial(Holder, Engine()), rows=2).notes
-    assert "the same object in their attribute 'simulator'" in note
+    class Safe(Holder):
+        sharing_is_safe = True
+
+    with pytest.raises(SecondCopyError, match="same Engine twice.*sharing_is_safe"):
+        batch(partial(Holder, Engine()), rows=2)
+    assert batch(partial(Safe, Engine()), rows=2).rows == 2
+
+
+def test_copies_that_meet_in_a_global_are_refused_or_lent():
+    world = {}
+
+    class Global(Wheel):
+        def turn(self):
+            world["time"] = world["time"] + 1 if self.clock else 0
+            return np.float32([world["time"] / 9]), {}
+
+    with pytest.raises(SecondCopyError, match="plays differently whenever another is stepped"):
+        batch(partial(Global, None), rows=2)
+    env = batch(partial(Global, None))
+    assert make_or_borrow(env.parameters, 3, env, evaluation=True)[1]
+
+
+@pytest.mark.parametrize("draw", [np.random.random, random.random])
+def test_each_copy_has_global_generators_of_its_own(draw):
+    class Careless(Wheel):
+        def turn(self):
+            return np.float32([draw()]), {}
+
+    def history(rows):
+        env = batch(partial(Careless, None, 100), rows)
+        first = env.reset(3)["observation"].numpy()[0, 0]
+        return [first, *(step(env).observation["observation"][0, 0] for _ in range(80))]
+
+    before = random.getstate(), np.random.get_state()[1].tolist()  # noqa: NPY002
+    assert history(1) == history(3)
+    assert len(set(history(1))) == 81
+    assert (random.getstate(), np.random.get_state()[1].tolist()) == before  # noqa: NPY002
 
 
 def test_after_a_loan_training_goes_on_with_the_seeds_that_were_next():

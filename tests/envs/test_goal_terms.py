@@ -131,17 +131,50 @@ def test_reward_wrappers_apply_to_relabelled_rewards():
     env, _ = tracked(lambda: wrappers.TransformReward(Plain(), lambda reward: 10 * reward))
     assert step(env).goal_terms.reward.tolist() == [-2.5]
     assert score(env, [1], [4])[0] == [-30]
-    assert env.notes == []
 
 
-def test_a_wrapper_that_changes_rewards_in_its_step_gets_a_note():
-    class Doubled(gymnasium.Wrapper):
+class Sparse(Cliff):
+    """Pays 1 at the goal, and nothing else."""
+
+    def step(self, action):
+        self.x = self.x + action
+        return self.observe(), self.compute_reward(self.x, 2.0, {}), False, False, {}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return float(np.abs(achieved_goal - desired_goal)[0] < 0.1)
+
+
+@pytest.mark.parametrize("factor", [1, 10])
+def test_a_wrapper_that_scales_rewards_in_its_step_is_refused_at_the_first_that_shows_it(factor):
+    class Scaled(gymnasium.Wrapper):
         def step(self, action):
             observation, reward, *rest = self.env.step(action)
-            return observation, 2 * reward, *rest
+            return observation, factor * reward, *rest
 
-    [note] = tracked(lambda: Doubled(Plain()))[0].notes
-    assert "If Doubled scales or sums the goal's reward" in note
+    env, _ = tracked(lambda: Scaled(Sparse()))
+    assert step(env).reward == 0
+    if factor == 1:
+        assert step(env).reward == 1
+        return
+    with pytest.raises(UsageError, match="paid 10 where compute_reward gives 1. Scaled lies"):
+        step(env)
+
+
+def test_relabelled_rewards_are_the_tasks_own_under_normalize_reward():
+    env, _ = tracked(lambda: wrappers.ClipReward(wrappers.NormalizeReward(Plain()), -1, 1))
+    assert (step(env).reward.tolist(), score(env, [1], [4])[0]) == ([-1.25], [-3])
+
+
+def test_an_info_that_is_read_only_later_is_refused_with_the_setting_that_keeps_it():
+    class Rarely(Plain):
+        def compute_reward(self, achieved_goal, desired_goal, info):
+            return info.get("costs", {}).get("fuel", 0) if achieved_goal[0] > 8 else 0.0
+
+    with pytest.raises(UsageError, match="store_info = True"):
+        score(tracked(Rarely)[0], [9], [0])
+    env, _ = tracked(Rarely, store_info=True)
+    assert score(env, [9], [0], step(env).goal_terms.info)[0] == [0.5]
+    assert score(env, [9], [0], env.encode_infos([{"costs": {"fuel": 2.0}}]))[0] == [2]
 
 
 def rescaled(key):
@@ -165,7 +198,6 @@ def scoring(function):
     [
         (lambda: rescaled("achieved_goal"), "TransformObservation changes achieved_goal"),
         (lambda: rescaled("desired_goal"), "TransformObservation changes desired_goal"),
-        (lambda: wrappers.NormalizeReward(Plain()), "NormalizeReward changes the scale of rewards"),
         (scoring(lambda a, d, info: info["cost"]), r"raised KeyError\('cost'\) when called"),
         (scoring(lambda a, d, info: info["bonus"] if a == d else 0), r"KeyError\('bonus'\)"),
         (scoring(lambda a, d, info: len(info["weather"])), "given only the numbers"),

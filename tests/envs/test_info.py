@@ -53,8 +53,9 @@ def test_named_numbers_are_logged_where_a_step_has_them():
     assert taken.goal_terms.terminal.tolist() == [False, True]
 
 
-def test_a_misspelt_key_gets_a_note():
-    [note] = batch(Cliff, log_info=["cost/fuel"]).notes
+def test_a_misspelt_key_gets_a_note(caplog):
+    batch(Cliff, log_info=["cost/fuel"])
+    [note] = caplog.messages
     assert "Did you mean 'costs/fuel'?" in note
 
 

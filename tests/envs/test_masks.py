@@ -1,5 +1,6 @@
 """Finding and reading action masks."""
 
+import re
 from functools import partial
 
 import gymnasium
@@ -16,7 +17,7 @@ from tf_hrl.envs import TensorEnvironment
 from tf_hrl.envs.batch import Command
 
 CONVENTIONS = ["info", "method", "entry"]
-EMPTY, ALL = np.zeros(4, np.int8), np.ones(4, np.int8)
+EMPTY = np.zeros(4, np.int8)
 
 
 def wheel(gives, rows=1, **options):
@@ -62,16 +63,16 @@ def test_a_mask_may_be_empty_only_where_the_episode_ends(gives):
 @pytest.mark.parametrize(
     ("mask", "message"),
     [
-        (None, "is missing at step 1 of an episode"),
+        (None, "is missing at step 2 of an episode"),
         ([1, 1, 1], r"has 3 flags, but Discrete\(4\) needs 4"),
         (list("abcd"), "must be 4 flags"),
         ([0, 0, -np.inf, 0], "must be 4 flags"),
     ],
 )
 def test_a_bad_mask_is_named(gives, mask, message):
-    env = wheel(gives, masks={1: mask})
+    env = wheel(gives, masks={2: mask})
     with pytest.raises(UsageError, match=message):
-        play(env, env.reset(0), 1)
+        play(env, env.reset(0), 2)
 
 
 def changed(gives=None, **attributes):
@@ -90,7 +91,7 @@ def renamed_entry(env):
 
 
 @pytest.mark.parametrize(
-    ("env", "note"),
+    ("env", "problem"),
     [
         (changed("info", action_space=spaces.Box(0, 3, (1,), int)), "since the actions are a Box"),
         (with_actions(Wheel("method"), 3), "has 4 flags, but Discrete(3) needs 3"),
@@ -102,22 +103,27 @@ def renamed_entry(env):
         (changed(turn=lambda: ([0], {"action_masks": EMPTY})), "info['action_masks'], which is"),
     ],
 )
-def test_a_mask_that_cannot_be_used_gets_a_note(env, note):
-    env = batch(lambda: env)
-    assert env.mask_name is None
-    assert note in env.notes[0]
+def test_a_mask_that_cannot_be_obeyed_is_refused_unless_it_is_ignored(env, problem, caplog):
+    with pytest.raises(UsageError, match=re.escape(problem) + ".*ignore_action_mask = True"):
+        batch(lambda: env)
+    assert batch(lambda: env, reading_version=2).mask_name is None  # A stored run keeps its inputs.
+    assert problem in caplog.text
+    env.unwrapped.step = lambda _: (env.unwrapped.turn()[0], 0, False, False, {})
+    assert batch(lambda: env, ignore_action_mask=True).mask_name is None
 
 
 def test_the_first_mask_that_fits_is_taken():
-    env = batch(lambda: wrappers.FrameStackObservation(changed("entry", action_masks=ALL.copy), 2))
-    assert (env.mask_source, env.notes) == ("action_masks()", [])
+    inner = Wheel("entry")
+    inner.action_masks = inner.mask
+    env = batch(lambda: wrappers.FrameStackObservation(inner, 2))
+    assert env.mask_source == "action_masks()"
 
 
 @pytest.mark.parametrize("gives", CONVENTIONS)
-def test_a_wrapper_that_may_renumber_masked_actions_gets_a_note(gives):
-    assert wheel(gives).notes == []
-    [note] = batch(lambda: with_actions(Wheel(gives), 4)).notes
-    assert note.startswith("TransformAction changes actions after the mask")
+def test_a_wrapper_that_renumbers_masked_actions_is_refused(gives):
+    with pytest.raises(UsageError, match="TransformAction renumbers the actions, but not the mask"):
+        batch(lambda: with_actions(Wheel(gives), 4))
+    assert batch(lambda: wrappers.TransformAction(Wheel(gives), int, None)).mask_name
 
 
 def test_a_last_observation_needs_no_mask():
@@ -129,11 +135,32 @@ def test_a_last_observation_needs_no_mask():
         assert play(env, env.reset(0), 3)[-1].observation["action_mask"].all()
 
 
-def test_a_mask_that_reset_leaves_out_is_named():
-    env = wheel("info", length=1, masks={0: None})
-    place = env.reset(0)["observation"][0, 0]
-    with pytest.warns(RuntimeWarning, match="but its reset does not"):
-        step(env, (int(place) + 1) % 4)
+class StepOnly(Wheel):
+    """Gives its mask from step `start` on, and pays for barred actions before that."""
+
+    def __init__(self, start=1):
+        super().__init__(length=5, masks=dict.fromkeys(range(start)))
+
+    def step(self, action):
+        return super().step((self.place + 1) % 4 if self.mask() is None else action)
+
+
+def test_a_mask_that_only_steps_give_allows_everything_after_a_reset():
+    env = batch(StepOnly)
+    first = env.reset(0)
+    assert first["action_mask"].numpy().all()
+    for taken in play(env, first, 4):
+        wanted = np.arange(4) != taken.observation["observation"]
+        np.testing.assert_array_equal(taken.observation["action_mask"], wanted)
+    assert batch(StepOnly, reading_version=2).mask_name is None
+
+
+def test_a_mask_that_turns_up_later_is_refused():
+    env = batch(partial(StepOnly, 2))
+    env.reset(0)
+    step(env)
+    with pytest.raises(UsageError, match="at step 2 of an episode, but not when it was tried"):
+        step(env)
 
 
 @pytest.mark.parametrize("in_entry", [False, True])

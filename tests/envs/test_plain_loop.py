@@ -18,7 +18,7 @@ from tests.cases.ordinary_envs import PayAtEnd, Skip
 from tests.envs.stacks import FinedLimit, LimitIsTerminal, SecondTry
 from tf_hrl.agents import RandomAgent
 from tf_hrl.core.random import Rng
-from tf_hrl.core.spaces import pick
+from tf_hrl.core.spaces import left_out, pick
 from tf_hrl.envs.batch import Command
 from tf_hrl.envs.factory import make_batch
 from tf_hrl.graph import AgentParameters, EnvironmentParameters
@@ -86,6 +86,9 @@ class Task(NamedTuple):
             is_limit = isinstance(layer, tuple)
             env = LIMITS[layer[0]](env, limit or layer[1]) if is_limit else WRAPPERS[layer](env)
         return env
+
+    def options(self):
+        return {"max_frames": self.max_frames, "ignored_keys": list(left_out(self.observations))}
 
     def make_by_hand(self):
         """With `max_frames` written into the stack."""
@@ -163,7 +166,7 @@ def test_a_batch_steps_as_a_plain_loop_does(task):
         made.append(task.make())
         return made[-1]
 
-    with closing(make_batch(EnvironmentParameters(make, max_frames=task.max_frames), 2)) as env:
+    with closing(make_batch(EnvironmentParameters(make, **task.options()), 2)) as env:
         level = LevelManager(AgentParameters(RandomAgent), env)
         simulators = [each.unwrapped for each in made]
         for simulator in simulators:
@@ -200,7 +203,7 @@ _VECTOR = spaces.Box(0, 1, (2,))
 def test_replay_holds_what_a_plain_loop_sees(task, eager):
     agent = "td3" if isinstance(task.actions, spaces.Box) else "dqn"
     levels = [toys.level(agent, updates_per_step=0)]
-    with closing(toys.build(levels, task.make, eager=eager, max_frames=task.max_frames)) as graph:
+    with closing(toys.build(levels, task.make, eager=eager, **task.options())) as graph:
         simulator = toys.simulator(graph)
         forget_trials(simulator)
         graph.heatup(STEPS - 4)

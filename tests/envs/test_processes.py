@@ -66,7 +66,7 @@ def test_a_process_has_no_tensorflow_outlasts_ctrl_c_and_errors_and_reports_its_
         shown = "".join(traceback.format_exception(raised.value.__cause__))
         assert 'raise KeyError("no such gear")' in shown
         assert step(env, 0).reward.tolist() == [1, 1]
-        with pytest.raises(UsageError, match="environment 1 died, with exit status 7.*resumes"):
+        with pytest.raises(UsageError, match="environment 1 exited with status 7.*resumes"):
             step(env, [0, 2])
     assert not psutil.pid_exists(first)
 
@@ -117,7 +117,7 @@ ScheduleParameters.evaluation_steps = 0
     status, said = train("broken")
     assert status == 2
     [line] = said.err.splitlines()
-    assert "died, with exit status 7" in line
+    assert "exited with status 7" in line
     status, said = train("broken")
     assert status == 0
     assert "Resuming from the checkpoint" in said.out
@@ -129,9 +129,11 @@ PARENT = """
 import numpy as np
 from tests.envs.simulators import Fragile
 from tf_hrl.envs.host.processes import ProcessGroup
+from tf_hrl.envs.host.simulators import Reading, WrapperGroup
 from tf_hrl.envs.making import Recipe
 
 group = ProcessGroup(Recipe(Fragile, {}, None, 2), 1, 1, 600)
+group.on_all(WrapperGroup.read_as, Reading())
 group.step(np.array([0]), np.array([3]))
 """
 
@@ -146,7 +148,7 @@ def test_a_process_does_not_outlive_a_killed_parent_even_while_it_hangs():
 
 
 def test_an_exclusive_simulator_is_explained_and_closed(tmp_path):
-    with pytest.raises(SecondCopyError, match="FileExistsError.*use --num_envs 1"):
+    with pytest.raises(SecondCopyError, match="FileExistsError.*set num_envs to 1"):
         batch(partial(Exclusive, tmp_path / "lock"), 2, processes=2)
     assert not (tmp_path / "lock").exists()
 
@@ -157,10 +159,10 @@ def test_a_factory_that_cannot_be_sent_is_explained():
         batch(lambda: lock, processes=2)
 
 
-def test_a_tensor_task_stays_in_the_training_program():
+def test_a_tensor_task_stays_in_the_training_program(caplog):
     env = batch("tf_hrl/DeepSea-v0", processes=2)
     assert env.in_graph
-    assert "processes has no effect" in env.notes[0]
+    assert "processes has no effect" in caplog.text
 
 
 def test_training_and_evaluation_give_the_same_bits_as_in_one_process():

@@ -13,14 +13,14 @@ SCHEDULE = ScheduleParameters(0, 12, 2, EnvironmentEpisodes(2))
 
 
 @pytest.mark.parametrize("eager", [True, False])
-def test_evaluation_waits_for_the_end_of_the_training_episode(tmp_path, eager):
+def test_evaluation_waits_for_the_end_of_the_training_episode(tmp_path, eager, caplog):
     options = {"kwargs": {"lock": tmp_path / "lock"}, "max_frames": 9, "eager": eager}
     with closing(toys.build([toys.level("dqn")], Exclusive, schedule=SCHEDULE, **options)) as graph:
         graph.improve([lines := toys.Lines()])
         evaluations = [(x["env_steps"], x["return_mean"]) for x in lines if x["phase"] == "eval"]
         assert evaluations == [(3, 3), (6, 3), (9, 3), (12, 3)]
         assert toys.stored(graph).terminal.numpy().tolist() == [False, False, True] * 4
-        assert "FileExistsError" in graph.notes[0]
+        assert "FileExistsError" in caplog.text
     assert not (tmp_path / "lock").exists()
 
 

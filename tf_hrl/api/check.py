@@ -1,9 +1,10 @@
 """The whole of a check command: how an environment is read, and what random play meets in it."""
 
 import dataclasses
+import logging.handlers
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import numpy as np
 from gymnasium import spaces
@@ -16,7 +17,6 @@ from tf_hrl.api.summary import (
     describe_range,
     describe_space,
     observation_readings,
-    reading_notes,
 )
 from tf_hrl.config.building import Builder
 from tf_hrl.config.resolving import plan_config
@@ -44,10 +44,15 @@ def check(config: Config, episodes: int) -> str:
     settings = builder.build(plan.root)
     graph, available = settings.graph_manager, available_bytes()
     one_copy = dataclasses.replace(graph.env_params, num_envs=1, processes=1)
-    with builder.locating_errors(), closing(make_batch(one_copy, 1)) as env:
+    with (
+        builder.locating_errors(),
+        _holding_notes() as records,
+        closing(make_batch(one_copy, 1)) as env,
+    ):
         fit = try_config(graph, env)
         goals = _describe_goals(env)
         play = RandomPlayer(env, settings.seed).play(episodes)
+        notes = [record.getMessage() for record in records]  # Those on other presets are dropped.
         fitting = list(_preset_rows(presets, env, available))
     facts = [
         ["Actions", describe_actions(fit.levels[-1])],
@@ -66,18 +71,40 @@ def check(config: Config, episodes: int) -> str:
         plain_table(facts),
         "Presets\n" + "\n".join(fitting),
     ]
-    if warnings := dict.fromkeys(_warnings(env, fit, play)):
+    if warnings := dict.fromkeys([*notes, *_warnings(env, play)]):
         sections.append("Warnings\n" + "\n".join(f"  - {warning}" for warning in warnings))
     return "\n\n".join(sections)
 
 
+@contextmanager
+def _holding_notes() -> Iterator[list[logging.LogRecord]]:
+    logger, held = logging.getLogger("tf_hrl"), logging.handlers.BufferingHandler(10**6)
+    before = logger.handlers, logger.propagate
+    logger.handlers, logger.propagate = [held], False
+    try:
+        yield held.buffer
+    finally:
+        logger.handlers, logger.propagate = before
+
+
 def _observation_tables(env: BatchedEnvironment, fit: Fit, play: Play) -> Iterator[str]:
-    known = {name: [kind, MISSING] for name, kind in left_out(env.observation_space).items()}
-    for name, leaf in env.leaves.items():
-        known[entry_name(leaf.path)] = [describe_space(leaf.space), _span(play.entries[name])]
+    seen = {
+        entry_name(leaf.path): [describe_space(leaf.space), _span(play.entries[name])]
+        for name, leaf in env.leaves.items()
+    }
+    centred = {entry_name(env.leaves[name].path) for name in env.origins}
+    constant = [
+        [key, kind, MISSING, "left out, since it never changes"]
+        for key, kind in left_out(env.observation_space).items()
+    ]
     for title, reading in observation_readings(fit.levels).items():
-        rows = [[entry, *known[entry], text] for entry, text in reading.items()]
-        yield f"{title}\n" + plain_table([["entry", "space", "seen", "read as"], *rows], "  ")
+        rows = [
+            [key, *seen[key], text + (", centred in float64" if key in centred else "")]
+            for key, text in reading.items()
+            if key in seen
+        ]
+        table = plain_table([["key", "space", "seen", "read as"], *rows, *constant], "  ")
+        yield f"{title}\n{table}"
 
 
 def _describe_mask(env: BatchedEnvironment, play: Play) -> str:
@@ -163,20 +190,10 @@ def _preset_rows(
     return (f"  {name:{width}}  {text}" for name, text in (fitting | refused).items())
 
 
-def _warnings(env: BatchedEnvironment, fit: Fit, play: Play) -> Iterator[str]:
-    yield from env.notes
-    for level in fit.levels:
-        yield from level.notes
-    yield from reading_notes(fit.levels)
+def _warnings(env: BatchedEnvironment, play: Play) -> Iterator[str]:
     for name, leaf in env.leaves.items():
         for problem in _range_problems(leaf, play.entries[name]):
-            yield f"The entry {entry_name(leaf.path)!r} {problem}"
-    if not (play.seed_repeats or env.parameters.seed_once):
-        yield (
-            "Two resets with one seed gave different observations, so runs will not repeat, and "
-            "resuming will restart episodes. Draw from self.np_random, after "
-            "super().reset(seed=seed)."
-        )
+            yield f"The observation key {entry_name(leaf.path)!r} {problem}"
     if play.episodes[-1].ending == "cut off" and env.max_frames is None:
         yield (
             f"An episode had not ended after {play.episodes[-1].steps:,} steps. If episodes never "
@@ -184,6 +201,7 @@ def _warnings(env: BatchedEnvironment, fit: Fit, play: Play) -> Iterator[str]:
         )
 
 
+@np.errstate(invalid="ignore")  # Readings may be infinite.
 def _range_problems(leaf: Leaf, seen: Extent) -> Iterator[str]:
     if 0 in leaf.shape:
         return
@@ -208,7 +226,7 @@ def _range_problems(leaf: Leaf, seen: Extent) -> Iterator[str]:
         yield (
             f"filled a sliver of its bounds{_where(sliver)}: it spanned {_span(seen, sliver)}. "
             "Scaling by them hardly tells such values apart. Declare the real bounds or, unless "
-            "it is read as a picture, have ObservationNormalization in input_filter."
+            "it is read as an image, have ObservationNormalization in input_filter."
         )
 
 

@@ -21,7 +21,7 @@ class EnvironmentInstance:
 
     def __init__(self, env: gymnasium.Env | GymWrapper | TensorEnvironment):
         self._env = env
-        self.parameters: dict[str, Any] = {"eval_kwargs": {}}
+        self.parameters: dict[str, Any] = {}
         if not isinstance(env, TensorEnvironment):  # which has no state, and so serves every row
             self.parameters |= {"num_envs": 1, "processes": 1, "single_copy": True}
 
@@ -29,7 +29,8 @@ class EnvironmentInstance:
         if kwargs:
             raise UsageError(
                 f"The environment {self!r} is already made, so it cannot take {', '.join(kwargs)}. "
-                "Give its id, or a function that makes it."
+                "Give its id, or a function that makes it. To evaluate on the training task, set "
+                "EnvironmentParameters.eval_kwargs = {}."
             )
         if isinstance(self._env, TensorEnvironment):
             return self._env

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import time
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +49,6 @@ class Play:
     allowed: Extent = dataclasses.field(default_factory=Extent)  # how many of a mask's flags
     other_rewards: Extent = dataclasses.field(default_factory=Extent)  # beyond compute_reward's
     seconds: list[float] = dataclasses.field(default_factory=list)  # of each step
-    seed_repeats: bool = True
 
     @property
     def steps_per_second(self) -> float:
@@ -71,8 +69,7 @@ class RandomPlayer:
     def play(self, episodes: int) -> Play:
         """Stops sooner if the environment is slow, or an episode shows no sign of ending."""
         play, deadline = self._play, time.monotonic() + _MAX_SECONDS
-        first, observation = self._env.reset(self._seed), self._env.reset(self._seed)
-        play.seed_repeats = all(np.array_equal(first[x], observation[x]) for x in first)
+        observation = self._env.reset(self._seed)
         while len(play.episodes) < episodes:
             observation = self._play_episode(observation, deadline)
             if play.episodes[-1].ending == "cut off":
@@ -88,10 +85,11 @@ class RandomPlayer:
         while ending is None:
             step = self._take_step(observation)
             observation = step.next_observation
-            rewards.append(step.reward.numpy().item())
+            rewards.append(step.reward.numpy().item() + self._env.reward_origin)
             successes.append(np.asarray(self._env.success(step)).item())
             self._see(step.observation, len(rewards))
-            self._check_finite("The reward", rewards[-1], len(rewards))
+            if not np.isfinite(rewards[-1]):
+                self._refuse("The reward", len(rewards))
             self._play.rewards.add(rewards[-1])
             if step.goal_terms:
                 self._play.other_rewards.add(step.goal_terms.reward.numpy().item())
@@ -119,17 +117,18 @@ class RandomPlayer:
             self._play.allowed.add(mask.sum())
         return random_action(self._actions, mask)
 
-    def _see(self, observation: Mapping[str, tf.Tensor], step: int) -> None:
+    def _see(self, observation: Observation, step: int) -> None:
+        is_faulty = bool(self._env.is_faulty(observation))
         for name, leaf in self._env.leaves.items():
             value = observation[name].numpy()[0]
-            self._check_finite(f"The entry {entry_name(leaf.path)!r}", value, step)
+            if is_faulty and not np.isfinite(value).all():
+                self._refuse(f"The observation key {entry_name(leaf.path)!r}", step)
             self._play.entries[name].add(value)
 
-    def _check_finite(self, what: str, value: Any, step: int) -> None:
-        if not np.isfinite(value).all():
-            when = f"after step {step:,}" if step else "at the start"
-            raise NonFiniteError(
-                f"{what} is NaN or infinite {when} of episode {len(self._play.episodes) + 1}, "
-                "under random actions. Training would stop there: make the environment give "
-                "finite numbers."
-            )
+    def _refuse(self, what: str, step: int) -> None:
+        when = f"after step {step:,}" if step else "at the start"
+        raise NonFiniteError(
+            f"{what} is NaN or infinite {when} of episode {len(self._play.episodes) + 1}, under "
+            "random actions. Training would stop there. An observation may be infinite only "
+            "where its bound is."
+        )

@@ -2,13 +2,13 @@
 
 Inside the library an observation is a dict with one batched tensor per leaf of its space. The
 keys are the names of the exported model's inputs, and their order never depends on the user's.
-Entries that are not arrays of a fixed shape, such as text, are left out.
+A `Sequence` is padded to arrays. Other entries without a fixed shape, such as text, have no leaf.
 """
 
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from tf_hrl.core.errors import UsageError
 ACTION_MASK = "action_mask"  # a mask that the environment gives beside its observation
 ACHIEVED_GOAL = "observation_achieved_goal"
 DESIRED_GOAL = "observation_desired_goal"
+ITEMS, PRESENT = "items", "present"  # the keys of a padded `Sequence`
 
 Path = tuple[str | int, ...]
 
@@ -84,11 +85,12 @@ def leaves(space: spaces.Space) -> dict[str, Leaf]:
 
 def left_out(space: spaces.Space) -> dict[str, str]:
     """The entries that `leaves` leaves out, each with the kind of its space."""
-    return {
-        entry_name(path): type(entry).__name__
-        for path, entry in _walk(space, ())
-        if not isinstance(entry, _ARRAYS)
-    }
+    return {entry_name(path): type(x).__name__ for path, x in unreadable(space).items()}
+
+
+def unreadable(space: spaces.Space) -> dict[Path, spaces.Space]:
+    """Gives the entries that are not arrays, by their paths."""
+    return {path: entry for path, entry in _walk(space, ()) if not isinstance(entry, _ARRAYS)}
 
 
 def entry_name(path: Path) -> str:
@@ -150,6 +152,61 @@ def join(space: spaces.Space, flat: Mapping[str, Any], path: Path = ()) -> Any:
     return build(space, path)
 
 
+def readable_space(
+    space: spaces.Space, max_length: int, ignored: Collection[str] = ()
+) -> spaces.Space:
+    """Gives `space` without the `ignored` keys, and with each `Sequence` padded to `max_length`."""
+    found = set()
+
+    def build(node: Any, path: Path) -> Any:
+        if path and entry_name(path) in ignored:
+            found.add(entry_name(path))
+            return None
+        if isinstance(node, spaces.Sequence) and not left_out(node.feature_space):
+            items = _repeated(node.feature_space, max_length)
+            return spaces.Dict({ITEMS: items, PRESENT: spaces.MultiBinary(max_length)})
+        return _with_children(node, lambda key, child: build(child, (*path, key)))
+
+    readable = build(space, ())
+    if missing := [key for key in ignored if key not in found]:
+        known = [entry_name(path) for path, _ in _walk(space, ()) if path]
+        raise UsageError(
+            f"EnvironmentParameters.ignored_keys names {missing[0]!r}, which the observation does "
+            f"not have. Its keys are {known}."
+        )
+    return readable
+
+
+def pad_sequences(space: spaces.Space | None, observation: Any, path: Path = ()) -> Any:
+    """Pads the sequences of one observation as a `readable_space` has them.
+
+    What is padded already, or does not fit the space, stays as it is.
+    """
+    is_dict = isinstance(observation, Mapping)
+    if isinstance(space, spaces.Dict) and set(space) == {ITEMS, PRESENT}:
+        return observation if is_dict and PRESENT in observation else _pad(space, observation, path)
+    if isinstance(space, spaces.Dict) and is_dict:
+        known = space.spaces
+        return {k: pad_sequences(known.get(k), x, (*path, k)) for k, x in observation.items()}
+    if isinstance(space, spaces.Tuple) and isinstance(observation, tuple | list):
+        parts = enumerate(zip(space, observation, strict=False))
+        return tuple(pad_sequences(child, x, (*path, index)) for index, (child, x) in parts)
+    return observation
+
+
+def centred_space(space: spaces.Space, origins: Mapping[str, np.ndarray]) -> spaces.Space:
+    """Gives the space of observations from which `origins`, by input name, have been subtracted."""
+    by_path = {leaf.path: origins[name] for name, leaf in leaves(space).items() if name in origins}
+
+    def build(node: Any, path: Path) -> Any:
+        if path in by_path:
+            ends = (np.where(np.abs(x) < 1e30, x, np.copysign(np.inf, x)) for x in _ends(node))
+            return box(*(x - by_path[path] for x in ends))
+        return _with_children(node, lambda key, child: build(child, (*path, key)))
+
+    return build(space, ())
+
+
 def bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and highest value of each element of a single-array space, as float32."""
     # Environments often write "unbounded" as the largest float.
@@ -177,6 +234,56 @@ def box(low: Any, high: Any) -> spaces.Box:
     """A float32 box."""
     low, high = np.asarray(low, np.float32), np.asarray(high, np.float32)
     return spaces.Box(low, high, low.shape, np.float32)
+
+
+def _with_children(space: Any, change: Callable[[Any, Any], Any]) -> Any:
+    """Applies `change` to each key and child of a Dict or a Tuple. None removes the child."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return space
+    pairs: list[Any] = list(space.items() if isinstance(space, spaces.Dict) else enumerate(space))
+    changed = [(key, change(key, child)) for key, child in pairs]
+    if all(old is new for (_, old), (_, new) in zip(pairs, changed, strict=True)):
+        return space
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, child) for key, child in changed if child is not None])
+    return spaces.Tuple([spaces.Tuple(()) if child is None else child for _, child in changed])
+
+
+def _repeated(space: Any, count: int) -> spaces.Space:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return _with_children(space, lambda _, child: _repeated(child, count))
+    low, high = (np.repeat(np.asarray(x)[None], count, axis=0) for x in _ends(space))
+    if isinstance(space, spaces.Box):
+        return spaces.Box(low, high, dtype=low.dtype.type)
+    if isinstance(space, spaces.MultiBinary):
+        return spaces.MultiBinary(low.shape)
+    return spaces.MultiDiscrete(high - low + 1, start=low)
+
+
+def _pad(space: Any, sequence: Any, path: Path) -> dict[str, Any]:
+    """The sequence is a tuple of items or, with `stack=True`, an item of stacked arrays."""
+    present = np.zeros(space[PRESENT].shape, np.int8)
+    is_stacked = not isinstance(sequence, tuple | list) or (
+        isinstance(space[ITEMS], spaces.Tuple) and any(isinstance(x, np.ndarray) for x in sequence)
+    )
+
+    def build(node: Any, at: Path) -> Any:
+        if isinstance(node, spaces.Dict):
+            return {key: build(child, (*at, key)) for key, child in node.items()}
+        if isinstance(node, spaces.Tuple):
+            return tuple(build(child, (*at, index)) for index, child in enumerate(node))
+        values = pick(sequence, at) if is_stacked else [pick(item, at) for item in sequence]
+        if len(values) > len(present):
+            raise UsageError(
+                f"The sequence {entry_name(path)!r} has {len(values):,} items, and is read up to "
+                f"{len(present):,}. Train with a larger EnvironmentParameters.max_sequence_length."
+            )
+        padded = np.clip(0, *_ends(node)).astype(node.dtype)
+        padded[: len(values)] = np.reshape(values, (len(values), *node.shape[1:]))
+        present[: len(values)] = 1
+        return padded
+
+    return {ITEMS: build(space[ITEMS], ()), PRESENT: present}
 
 
 def _ends(space: Any) -> tuple[Any, Any]:

@@ -5,9 +5,9 @@ a name that needs it is used, so that a process which steps simulators can do wi
 """
 
 import importlib
-import importlib.util
 from typing import TYPE_CHECKING, Any
 
+from tf_hrl.envs.normalizers import without_normalizers
 from tf_hrl.envs.tasks import register_tasks
 from tf_hrl.envs.wrappers import CartPoleWrapper, GymWrapper, NoTimeLimitMujocoWrapper, get_env
 
@@ -24,6 +24,7 @@ __all__ = [
     "get_env",
     "on_termination",
     "steer_point",
+    "without_normalizers",
 ]
 _WITH_TENSORFLOW = {
     "TensorEnvironment": "tensor",
@@ -35,8 +36,6 @@ _WITH_TENSORFLOW = {
 def __getattr__(name: str) -> Any:
     if name in _WITH_TENSORFLOW:
         return getattr(importlib.import_module(f"{__name__}.{_WITH_TENSORFLOW[name]}"), name)
-    if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):  # or one that moved
-        return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

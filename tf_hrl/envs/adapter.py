@@ -11,7 +11,6 @@ from gymnasium.envs.registration import load_env_creator
 from tf_hrl.core.random import Rng
 from tf_hrl.core.spaces import join, leaf_of, leaves, split
 from tf_hrl.core.tensors import Nest, compiled
-from tf_hrl.envs.making import ENTRY_POINT as ENTRY_POINT
 from tf_hrl.envs.tensor import TensorEnvironment
 
 

@@ -1,22 +1,41 @@
 """The one interface behind which training sees both kinds of environment."""
 
+import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from gymnasium import spaces
 
-from tf_hrl.core.errors import UserEnvironmentError
-from tf_hrl.core.spaces import ACTION_MASK, is_integer_box, join, leaf_of, leaves
-from tf_hrl.core.tensors import Nest, Observation, as_float, spec, specs_of_leaves
+from tf_hrl.core.errors import UsageError, UserEnvironmentError
+from tf_hrl.core.spaces import (
+    ACTION_MASK,
+    bounds,
+    centred_space,
+    is_integer_box,
+    join,
+    leaf_of,
+    leaves,
+)
+from tf_hrl.core.tensors import Nest, Observation, as_float, flatten_rows, spec, specs_of_leaves
 from tf_hrl.core.variables import Stateful
 from tf_hrl.envs.info import SUCCESS_UNKNOWN as SUCCESS_UNKNOWN
 from tf_hrl.envs.making import registration_of
 from tf_hrl.envs.masks import MaskLayout
+from tf_hrl.envs.origins import REWARD
 from tf_hrl.envs.parameters import EnvironmentParameters
 
+_READING_SETTINGS = (
+    "origins",
+    "max_sequence_length",
+    "ignored_keys",
+    "ignore_action_mask",
+    "reading_version",
+    "goal_info_key",
+)
 _EXACT_IN_FLOAT32 = 2**24
 
 
@@ -59,6 +78,7 @@ class EnvStep(NamedTuple):
     next_observation: Observation  # what to act on next
     goal_terms: Nest = ()  # GoalTerms, after `track_goal_terms`
     logged: dict[str, tf.Tensor] = {}  # noqa: RUF012  # by key of `log_info`; NaN where it is absent
+    states: Nest = ()  # a tensor task's: before the action, and after it but before any reset
 
 
 # Given whether to step at all and the command, gives whether it did step and the packed result.
@@ -70,29 +90,45 @@ class BatchedEnvironment(Stateful, ABC):
 
     Attributes:
         model: The first copy or, if that is in another process, its `Description`.
+        parameters: Its settings, with the `origins` that it has found.
+        observation_space: That of the observations which it gives, after centring.
+        uncentred_space: That of the same observations in the environment's own units.
+        origins: What has been subtracted from observations, in float64, by input name.
+        reward_origin: What has been subtracted from every reward.
+        wants_normalization: Whether a `NormalizeObservation` has left its work to the filters.
+        needs_python_loop: Whether a graph must not call its step, which may be tied to the caller's
+            thread or call TensorFlow itself. An XLA program may, under `drive`.
         max_frames: The time limit as the environment states it.
         step_limit: The number of steps after which an episode is sure to be over.
         mask_name: The key of a flat observation that says which actions are allowed, if any.
         mask_source: Where the environment gives that mask, in words.
         stacked_frames: How many frames the observation stacks, if each step surely adds just one.
         size_in_bytes: About what the copies take. It is already taken.
-        notes: What to tell the user.
         export_notes: What to tell whoever uses the export, besides the `python_hooks`.
         why_episodes_restart: If `replay` can never restore an episode, the reason.
     """
 
     in_graph: bool  # whether XLA can compile `step` and `compute_reward`
 
+    needs_python_loop = wants_normalization = False
+
     def __init__(
         self,
         model: Any,
         rows: int,
         max_frames: int | None,
-        parameters: EnvironmentParameters | None = None,
+        parameters: EnvironmentParameters,
+        space: spaces.Space,
+        origins: Mapping[str, np.ndarray],
     ) -> None:
-        self.model, self.parameters = model, parameters or EnvironmentParameters()
+        self.model, self.action_space, self.uncentred_space = model, model.action_space, space
         self.rows, self.max_frames, self.step_limit = rows, max_frames, max_frames
-        self.observation_space, self.action_space = model.observation_space, model.action_space
+        self._has_found_origins = parameters.origins is None and parameters.reading_version > 2
+        listed = {name: x.tolist() for name, x in origins.items()}
+        self.parameters = dataclasses.replace(parameters, origins=listed)
+        self.origins = {name: x for name, x in origins.items() if name != REWARD}
+        self.reward_origin = float(origins.get(REWARD, 0))
+        self.observation_space = centred_space(space, self.origins)
         self.leaves = leaves(self.observation_space)
         self.observation_spec = specs_of_leaves(self.leaves)
         action = leaf_of(self.action_space)
@@ -102,7 +138,6 @@ class BatchedEnvironment(Stateful, ABC):
         self.action_spec = spec(*action.shape, dtype=dtype)
         self.success_fn = self.parameters.success_fn
         self.python_hooks: list[str] = []
-        self.notes: list[str] = []
         self.export_notes: list[str] = []
         self.why_episodes_restart: str | None = None
         self.stacked_frames, self.size_in_bytes = 1, 0
@@ -119,11 +154,10 @@ class BatchedEnvironment(Stateful, ABC):
         """Starts each row's next episode, as after a `borrow`. Not for use inside a graph."""
 
     @abstractmethod
-    def borrow(self, evaluation: bool = False) -> "BatchedEnvironment":
+    def borrow(self) -> "BatchedEnvironment":
         """A batch of one row over the first copy, with episodes of its own and nothing to close.
 
-        Using it breaks into this batch's episode. It cannot take `eval_kwargs`, and for an
-        `evaluation` its notes say so.
+        Using it breaks into this batch's episode.
         """
 
     @abstractmethod
@@ -137,6 +171,10 @@ class BatchedEnvironment(Stateful, ABC):
     def packed_step_from_xla(self) -> StepIf | None:
         """Such a `packed_step`, or None. From then on, `compute_reward` too is traced that way."""
         return None
+
+    def drive(self, program: Callable[[], Any]) -> Any:
+        """Runs an XLA program that calls Python, and gives its result even after Ctrl-C."""
+        return program()
 
     def packed_step(self, command: Command, meanwhile: Callable[[], Any] | None = None) -> Nest:
         """`step` without its `unpack`, which is cheaper inside the XLA program that follows."""
@@ -157,7 +195,44 @@ class BatchedEnvironment(Stateful, ABC):
     def compute_reward(
         self, achieved: tf.Tensor, desired: tf.Tensor, info: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
-        """A goal environment's reward for flat goals, and its termination if it can tell."""
+        """A goal environment's reward for flat goals, and its termination if it can tell.
+
+        If the environment raises inside a graph, rewards are NaN, and `own_errors` raises later.
+        """
+
+    def encode_infos(self, infos: Iterable[Mapping[str, Any]]) -> np.ndarray:
+        """Gives recorded steps' infos as rows of `GoalTerms.info`, after `track_goal_terms`."""
+        return np.zeros((len(list(infos)), 0), np.float32)
+
+    @property
+    def map_rows(self) -> tuple[str, ...] | None:
+        """The rows of a built-in task's map, from whatever file or text they came."""
+        return getattr(self.declared("layout"), "rows", None)
+
+    def chosen_settings(self) -> dict[str, Any]:
+        """Gives the settings that a trial has chosen, which a run has to store."""
+        return {"origins": self.parameters.origins} if self._has_found_origins else {}
+
+    def reading_settings(self) -> dict[str, Any]:
+        """Gives the settings under which another batch has the same observations as this one."""
+        return {name: getattr(self.parameters, name) for name in _READING_SETTINGS}
+
+    def uncentred(self, observation: Observation) -> Observation:
+        """Gives an observation in the environment's own units, as float64 where it was centred."""
+        restored = {n: tf.cast(observation[n], tf.float64) + x for n, x in self.origins.items()}
+        return dict(observation) | restored
+
+    def is_faulty(self, observation: Observation) -> tf.Tensor:
+        """Tells for each row whether it has a NaN, or an infinity outside its bounds."""
+        faulty = tf.zeros([self.rows], tf.bool)
+        for name, leaf in self.leaves.items():
+            if leaf.dtype == "float32":
+                x, (low, high) = flatten_rows(observation[name]), map(np.ravel, bounds(leaf.space))
+                # An infinite bound admits infinity, and NaN fails any comparison.
+                least = np.where(np.isinf(low), low, np.finfo(np.float32).min)
+                most = np.where(np.isinf(high), high, np.finfo(np.float32).max)
+                faulty |= ~tf.reduce_all((x >= least) & (x <= most), axis=1)
+        return faulty
 
     def declared(self, name: str, default: Any = None) -> Any:
         """An attribute that the environment may have."""
@@ -177,8 +252,9 @@ class BatchedEnvironment(Stateful, ABC):
         """The success of each row, should its episode end with this step."""
         if self.success_fn is None:
             return step.success
-        observation = join(self.observation_space, step.observation)
-        return as_float(self.success_fn(observation, step.reward, step.terminated))
+        observation = join(self.observation_space, self.uncentred(step.observation))
+        reward = step.reward + self.reward_origin
+        return as_float(self.success_fn(observation, reward, step.terminated))
 
     def reset_seed(self, row: int, episode: int) -> int | None:
         """The seed of a row's episode, counted from 0 since `reset`, if it has one of its own."""
@@ -211,10 +287,25 @@ class BatchedEnvironment(Stateful, ABC):
             if self.mask_name == ACTION_MASK:
                 self.observation_spec[ACTION_MASK] = spec(self._mask.size, dtype=tf.bool)
 
-    def _notes_on_borrowing(self, evaluation: bool) -> list[str]:
-        if not (evaluation and (names := list(self.evaluation_arguments()))):
-            return []
-        return [f"Evaluation uses the training copy, so without its own {', '.join(names)}."]
+
+def given_origins(
+    parameters: EnvironmentParameters, space: spaces.Space
+) -> dict[str, np.ndarray] | None:
+    """Checks the setting `origins` against a space. Gives None if a trial has to find them."""
+    if parameters.origins is None:
+        return None if parameters.reading_version > 2 else {}
+    shapes = {name: x.shape for name, x in leaves(space).items() if x.dtype == "float32"}
+    shapes[REWARD] = ()
+    try:
+        given = parameters.origins.items()
+        return {
+            name: np.zeros(shapes[name]) + np.broadcast_to(x, shapes[name]) for name, x in given
+        }
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise UsageError(
+            f"EnvironmentParameters.origins is {parameters.origins!r:.200}, but this environment "
+            f"takes a dict of numbers in any of the shapes {shapes}."
+        ) from None
 
 
 def _has_large_integers(space: Any) -> bool:

@@ -1,5 +1,7 @@
 """Makes batches of environments from their parameters."""
 
+import dataclasses
+import logging
 from collections import ChainMap
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
@@ -17,6 +19,7 @@ from tf_hrl.envs.making import (
     ENTRY_POINT,
     Recipe,
     SecondCopyError,
+    SharedSimulatorError,
     call_factory,
     make_copies,
     registration_of,
@@ -25,6 +28,8 @@ from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.envs.tensor import TensorEnvironment
 from tf_hrl.envs.tensor_batch import TensorBatch
 from tf_hrl.envs.wrappers import GymWrapper, get_env
+
+_LOG = logging.getLogger(__name__)
 
 
 def make_batch(
@@ -48,13 +53,52 @@ def make_batch(
     except SecondCopyError as error:
         if like or evaluation:
             raise
-        fix = "If it can exist only once, use --num_envs 1."
-        raise SecondCopyError(f"{error} {fix}") from error.__cause__
+        fix = "If it can exist only once, set num_envs to 1."
+        raise type(error)(f"{error} {fix}") from error.__cause__
     if not (evaluation and batch.evaluation_arguments()):
         return batch
+    parameters = batch.parameters  # with what its trial found
     with closing(batch):  # Only a copy can say with which arguments it wants to be evaluated.
         kwargs = evaluation_kwargs(parameters, batch)
     return _make_batch(parameters, rows, kwargs)
+
+
+def make_or_borrow(
+    parameters: EnvironmentParameters,
+    rows: int,
+    like: BatchedEnvironment | None,
+    evaluation: bool = False,
+) -> tuple[BatchedEnvironment, bool]:
+    """Makes `rows` copies, or else one, or else borrows the first of `like`, and says if it did."""
+    try:
+        return make_batch(parameters, rows, evaluation, like), False
+    except SecondCopyError as error:
+        # A single copy would share with training's, where no trial could show it.
+        if rows > 1 and not (like and isinstance(error, SharedSimulatorError)):
+            return make_or_borrow(parameters, 1, like, evaluation)
+        if like is None:
+            raise
+        if evaluation and (names := ", ".join(like.evaluation_arguments())):
+            raise _cannot_evaluate(parameters, like, names, error) from error.__cause__
+        _LOG.warning("%s So evaluation uses the training copy, between episodes.", error)
+        return like.borrow(), True
+
+
+def _cannot_evaluate(
+    parameters: EnvironmentParameters, like: BatchedEnvironment, names: str, error: Exception
+) -> UsageError:
+    """Explains why no copy with evaluation's own arguments could be made."""
+    try:
+        make_batch(parameters, 1, like=like).close()
+    except SecondCopyError:
+        return UsageError(
+            f"{error} So evaluation cannot have a copy with its own {names}. To evaluate on the "
+            "training task, set EnvironmentParameters.eval_kwargs = {}."
+        )
+    return UsageError(
+        f"Making the environment with evaluation's {names} raised {error.__cause__ or error!r}. "
+        "Correct EnvironmentParameters.eval_kwargs."
+    )
 
 
 def as_batch(env: Any) -> BatchedEnvironment:
@@ -64,12 +108,6 @@ def as_batch(env: Any) -> BatchedEnvironment:
     if isinstance(env, TensorEnvironment):
         return TensorBatch(env, 1)
     return HostBatch([env if isinstance(env, GymWrapper) else get_env(env)])
-
-
-def is_tensor_task(parameters: EnvironmentParameters) -> bool:
-    """Whether the environment is written in TensorFlow. Finding out makes a copy."""
-    with closing(make_batch(parameters, 1)) as probe:
-        return probe.in_graph
 
 
 def evaluation_kwargs(
@@ -100,6 +138,8 @@ def _make_batch(
     like: BatchedEnvironment | None = None,
 ) -> BatchedEnvironment:
     made, size = _registered_task(parameters, kwargs), 0
+    if like is not None:
+        parameters = dataclasses.replace(parameters, origins=like.parameters.origins)
     if made is None:
         made, size = _make_simulators(parameters, rows, kwargs, like)
     if isinstance(made, TensorEnvironment):

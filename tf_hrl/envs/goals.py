@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from tf_hrl.core.errors import UsageError
@@ -17,9 +18,10 @@ class GoalLayout:
 
     Attributes:
         names: For each of the two goals, the observation's arrays that are joined to make it.
+        size: The numbers in a flat goal.
     """
 
-    def __init__(self, space: spaces.Space) -> None:
+    def __init__(self, space: spaces.Space, origins: Mapping[str, np.ndarray]) -> None:
         achieved, desired = (goal_leaves(space, key) for key in GOAL_KEYS)
         if not (is_goal_dict(space) and achieved and _form(achieved) == _form(desired)):
             raise UsageError(
@@ -28,13 +30,22 @@ class GoalLayout:
             )
         self.names, self._leaves = (list(achieved), list(desired)), achieved
         self._nested_names = join(space, {name: name for name in leaves(space)})["achieved_goal"]
+        self.size, self._origins = sum(size for _, size in _form(achieved)), origins
 
-    def nest(self, goals: Any, shaped: Callable[[Any, Leaf], Any]) -> Any:
-        """Flat goals [B, n], nested. `shaped` gives some columns their leaf's shape and type."""
+    def goals_in(self, observation: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Gives a flat observation's achieved and desired goals, each as float32 [B, size]."""
+        achieved, desired = (
+            np.hstack([observation[x].reshape(len(observation[x]), -1) for x in names])
+            for names in self.names
+        )
+        return achieved.astype(np.float32), desired.astype(np.float32)
+
+    def nest(self, goals: Any, shaped: Callable[[Any, Leaf, np.ndarray | None], Any]) -> Any:
+        """Nests flat goals [B, size]. `shaped` restores columns, given their leaf and origin."""
         parts, start = {}, 0
         for name, leaf in self._leaves.items():
             end = start + math.prod(leaf.shape)
-            parts[name], start = shaped(goals[:, start:end], leaf), end
+            parts[name], start = shaped(goals[:, start:end], leaf, self._origins.get(name)), end
         return map_nested(parts.get, self._nested_names)
 
 

@@ -6,15 +6,20 @@ from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 import gymnasium
+import numpy as np
 import psutil
 from gymnasium.spaces import Dict
 
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.resources import check_fits
-from tf_hrl.envs.goal_from_info import GoalFromInfo
+from tf_hrl.envs.normalizers import unnormalize_rewards, without_normalizers
 from tf_hrl.envs.wrappers import GymWrapper, get_env, set_max_frames, using_reading_version
 
 ENTRY_POINT = "tf_hrl.envs.adapter:GymnasiumAdapter"  # of every tensor task's gymnasium id
+SHARING_REMEDY = (
+    "Make a new simulator for each copy. If sharing it is safe, give the environment the attribute "
+    "sharing_is_safe = True."
+)
 
 _LEAST_BYTES_PER_COPY = 4096  # an empty environment with its wrappers and generators
 _MEASURABLE_BYTES = 16 * 2**20  # less growth than this may be the allocator's own
@@ -22,6 +27,35 @@ _MEASURABLE_BYTES = 16 * 2**20  # less growth than this may be the allocator's o
 
 class SecondCopyError(UsageError):
     """The environment exists once, and a further copy cannot be made. The message says why."""
+
+
+class SharedSimulatorError(SecondCopyError):
+    """A further copy would step the simulator of another."""
+
+
+class GoalFromInfo(gymnasium.Wrapper):
+    """Observes {'observation': s, 'desired_goal': g}, where g is `info[key]` of the last reset."""
+
+    def __init__(self, env: gymnasium.Env, key: str) -> None:
+        super().__init__(env)
+        self._key, self._goal = key, None
+        space = env.observation_space
+        self.observation_space = Dict({"observation": space, "desired_goal": space})
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        if self._key not in info or np.shape(info[self._key]) != np.shape(observation):
+            raise UsageError(
+                f"EnvironmentParameters.goal_info_key is {self._key!r}, but the info of reset has "
+                f"no observation under that key; its keys are {list(info)}. Use an environment "
+                "that gives a goal there or as 'desired_goal', or a config without goals."
+            )
+        self._goal = info[self._key]
+        return {"observation": observation, "desired_goal": self._goal}, info
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        observation, *results = self.env.step(action)
+        return {"observation": observation, "desired_goal": self._goal}, *results
 
 
 class Recipe(NamedTuple):
@@ -36,7 +70,15 @@ class Recipe(NamedTuple):
     def make(self) -> Any:
         """A gymnasium environment in its `GymWrapper`, or whatever else the factory returns."""
         made, key = self._wrapped(), self.goal_info_key
-        if key and isinstance(made, GymWrapper) and not isinstance(made.observation_space, Dict):
+        if not isinstance(made, GymWrapper):
+            return made
+        space = made.internal_env.observation_space
+        # An older run's policy takes normalised observations.
+        switch_off = without_normalizers if self.reading_version > 2 else unnormalize_rewards
+        call_factory(self.env, switch_off, {"env": made.internal_env})
+        if made.observation_space is space:
+            made.observation_space = made.internal_env.observation_space
+        if key and not isinstance(made.observation_space, Dict):
             made.internal_env = GoalFromInfo(made.internal_env, key)
             made.observation_space = made.internal_env.observation_space
         return made
@@ -84,7 +126,7 @@ def make_copies(
     is the number of processes that are making as many.
     """
     copies: list[Any] = []
-    in_use = {id(x) for copy in existing for x in _simulators_of(copy)}
+    in_use = {id(x): x for copy in existing for x in _simulators_of(copy)}
     at_start = after_first = _resident_bytes()
     with ExitStack() as on_failure:
         while len(copies) < count:
@@ -126,21 +168,27 @@ def _make_further(recipe: Recipe) -> Any:
         raise second_copy_failed(error) from error.__cause__
 
 
-def _claim(copy: GymWrapper, in_use: set[int]) -> None:
-    for simulator in _simulators_of(copy):
+def _claim(copy: GymWrapper, in_use: dict[int, Any]) -> None:
+    simulators = _simulators_of(copy)
+    for simulator in simulators:
         if id(simulator) in in_use:
-            raise SecondCopyError(
+            is_whole = simulator is simulators[0]
+            raise SharedSimulatorError(
                 f"EnvironmentParameters.env gave the same {type(simulator).__name__} twice, so its "
-                "copies would step one simulator. It has to make a new one on each call."
+                "copies would step one simulator. "
+                + ("It has to make a new one on each call." if is_whole else SHARING_REMEDY)
             )
-    in_use.update(map(id, _simulators_of(copy)))
+    in_use.update({id(x): x for x in simulators})
 
 
-def _simulators_of(copy: GymWrapper) -> list[gymnasium.Env]:
-    """The innermost environment, and any that it holds and so presumably steps."""
-    simulator = copy.internal_env.unwrapped
-    held = (x.unwrapped for x in vars(simulator).values() if isinstance(x, gymnasium.Env))
-    return [simulator, *held]
+def _simulators_of(copy: GymWrapper) -> list[Any]:
+    """Lists the innermost environment, and whatever it holds that can be stepped."""
+    env = copy.internal_env
+    if env.has_wrapper_attr("sharing_is_safe") and env.get_wrapper_attr("sharing_is_safe"):
+        return [env.unwrapped]
+    values = (vars(type(env.unwrapped)) | vars(env.unwrapped)).values()
+    held = [x for x in values if callable(getattr(type(x), "step", None))]
+    return [x.unwrapped if isinstance(x, gymnasium.Env) else x for x in (env, *held)]
 
 
 def _resident_bytes() -> int:

@@ -12,6 +12,7 @@ from tf_hrl.core.spaces import ACTION_MASK, leaves
 FROM_ENTRY = "the entry action_mask"
 FROM_METHOD = "action_masks()"
 FROM_INFO = 'info["action_mask"]'
+HOW_TO_IGNORE = "To train without the mask, set EnvironmentParameters.ignore_action_mask = True."
 
 
 def choice_counts(actions: spaces.Space) -> list[int]:

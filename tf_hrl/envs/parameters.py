@@ -37,8 +37,8 @@ class EnvironmentParameters:
         max_eval_frames: Where evaluation cuts off an episode that has no limit of its own.
         overlap: Whether gymnasium environments step on another thread while the agents learn.
             Learning is then one step behind, and runs still repeat.
-        reading_version: The rules by which time limits, action masks and goal rewards are read. A
-            run stored in format 1 keeps version 1.
+        reading_version: The rules by which the environment is read. A stored run keeps those of
+            the format in which it began.
         log_info: Keys of a step's info whose numbers go into the metrics; 'a/b' when nested.
         processes: With more than 1, gymnasium environments are spread over that many other
             processes, which step at the same time. The results are the same.
@@ -51,6 +51,13 @@ class EnvironmentParameters:
         goal_info_key: The key under which the info of a gymnasium environment's reset has a goal,
             as in OGBench. The observation is then a dict of `observation` and `desired_goal`. One
             that is a dict already stays as it is.
+        ignored_keys: Keys of the observation that no level gets; 'a/b' when nested.
+        max_sequence_length: The length to which a `Sequence` in the observation is padded.
+        ignore_action_mask: Whether to train as if the environment gave no action mask.
+        store_info: Whether replay keeps each step's info for `compute_reward`. By default it does
+            if that function is seen to read it.
+        origins: What is subtracted from observations, by input name, and from the 'reward' before
+            they become float32. By default a trial finds those that float32 cannot resolve.
     """
 
     env: str | Callable[..., Any] | None = None
@@ -72,20 +79,32 @@ class EnvironmentParameters:
     single_copy: bool = False
     seed_once: bool = False
     goal_info_key: str | None = None
+    ignored_keys: Sequence[str] = ()
+    max_sequence_length: int = 32
+    ignore_action_mask: bool = False
+    store_info: bool | None = None
+    origins: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("num_envs", "max_frames", "max_eval_frames", "processes"):
+        for name in (
+            "num_envs",
+            "max_frames",
+            "max_eval_frames",
+            "processes",
+            "max_sequence_length",
+        ):
             if (value := getattr(self, name)) is not None or name != "max_frames":
                 object.__setattr__(self, name, check_count(f"EnvironmentParameters.{name}", value))
         check_positive("EnvironmentParameters.process_timeout", self.process_timeout)
-        keys = self.log_info
-        if not isinstance(keys, list | tuple) or not all(isinstance(x, str) for x in keys):
-            raise UsageError(
-                f"EnvironmentParameters.log_info must be a list of keys such as ['cost'], not "
-                f"{keys!r}."
-            )
+        for name in ("log_info", "ignored_keys"):
+            keys = getattr(self, name)
+            if not isinstance(keys, list | tuple) or not all(isinstance(x, str) for x in keys):
+                raise UsageError(
+                    f"EnvironmentParameters.{name} must be a list of keys such as ['cost'], not "
+                    f"{keys!r}."
+                )
         if self.single_copy and self.num_envs > 1:
             raise UsageError(
                 f"EnvironmentParameters.single_copy allows one copy, but num_envs is "
-                f"{self.num_envs}. Use --num_envs 1."
+                f"{self.num_envs}. Set num_envs to 1."
             )

@@ -1,15 +1,17 @@
 """Runs a tensor environment: holds its state, counts its steps and resets it."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.random import Rng
-from tf_hrl.core.spaces import ACTION_MASK, Leaf, join, split
+from tf_hrl.core.spaces import ACTION_MASK, Leaf, join, leaves, readable_space, split
 from tf_hrl.core.tensors import (
     Nest,
     Observation,
@@ -22,14 +24,17 @@ from tf_hrl.core.tensors import (
 )
 from tf_hrl.core.variables import NestVariable, counter
 from tf_hrl.envs import masks
-from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep, GoalTerms
+from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep, GoalTerms, given_origins
 from tf_hrl.envs.goals import GoalLayout
 from tf_hrl.envs.info import SUCCESS_UNKNOWN, describe_missing
 from tf_hrl.envs.making import check_rows_fit
+from tf_hrl.envs.origins import find_origins
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.envs.tensor import TensorEnvironment
 
+_LOG = logging.getLogger(__name__)
 _MANY_ROWS = 1024
+_TRIAL_ROWS = 64
 _COPIES_IN_A_STEP = 4  # of the state and the observation: before, after, reset and chosen
 _ACTING_BYTES_PER_ROW = 4096  # the levels' own state, and the activations of their networks
 
@@ -46,24 +51,26 @@ class TensorBatch(BatchedEnvironment):
         max_frames: int | None = None,
         parameters: EnvironmentParameters | None = None,
     ) -> None:
-        super().__init__(task, rows, max_frames or task.max_frames, parameters)
+        parameters, self.model = parameters or EnvironmentParameters(), task
+        length, ignored = parameters.max_sequence_length, parameters.ignored_keys
+        space = readable_space(task.observation_space, length, ignored)
+        if (origins := given_origins(parameters, space)) is None:
+            origins = self._find_origins(space, min(rows, _MANY_ROWS))
+        super().__init__(task, rows, max_frames or task.max_frames, parameters, space, origins)
         if rows > _MANY_ROWS:
             self._check_fits()
         self.seed, self.steps, self.clock = counter(), counter(), counter(rows)
         self.state = NestVariable(state := self._call("reset", rows, Rng(0)))
         self.size_in_bytes = self._bytes_for(state, rows)
         self._tracks_goals = False
-        if (
-            self.parameters.reading_version > 1
-            and masks.choice_counts(self.action_space)
-            and masks.has_mask_entry(self.observation_space)
-        ):
-            self._use_mask(masks.FROM_ENTRY)
+        has_entry = masks.choice_counts(self.action_space) and masks.has_mask_entry(space)
+        if parameters.reading_version > 1 and not parameters.ignore_action_mask:
+            self._use_mask(masks.FROM_ENTRY if has_entry else self.declared("mask_source"))
         self._mask_guard = _MaskGuard(self._mask) if self._mask else None
         if self.parameters.log_info:
             self._logged(self._call("info", state))
         if self.parameters.processes > 1:
-            self.notes.append(
+            _LOG.warning(
                 "EnvironmentParameters.processes has no effect: a task in TensorFlow steps inside "
                 "the training program."
             )
@@ -76,16 +83,15 @@ class TensorBatch(BatchedEnvironment):
     def restart(self) -> Observation:
         return self._begin(Rng(self.seed, self.steps.assign_add(1)))
 
-    def borrow(self, evaluation: bool = False) -> "TensorBatch":
-        borrowed = TensorBatch(self.model, 1, self.max_frames, self.parameters)
-        borrowed.notes = self._notes_on_borrowing(evaluation)
-        return borrowed
+    def borrow(self) -> "TensorBatch":
+        return TensorBatch(self.model, 1, self.max_frames, self.parameters)
 
     def step(self, command: Command, meanwhile: Callable[[], Any] | None = None) -> EnvStep:
         if meanwhile is not None:
             meanwhile()
         rng = Rng(self.seed, self.steps.assign_add(1))
-        state, reward, terminated = self._call("step", self.state.read(), command.action, rng)
+        before = self.state.read()
+        state, reward, terminated = self._call("step", before, command.action, rng)
         terminated = tf.broadcast_to(terminated, [self.rows])
         clock = self.clock + 1
         truncated = clock >= self.max_frames if self.max_frames else tf.zeros_like(terminated)
@@ -99,13 +105,14 @@ class TensorBatch(BatchedEnvironment):
         success = as_float(flags.pop("is_success", tf.fill([self.rows], SUCCESS_UNKNOWN)))
         step = EnvStep(
             self._observe(state),
-            tf.broadcast_to(as_float(reward), [self.rows]),
+            tf.broadcast_to(self._centred_reward(reward), [self.rows]),
             terminated,
             truncated,
             success,
             flags,
             self._observe(following),
             logged=logged,
+            states=(before, state),
         )
         if self._mask_guard:
             self._mask_guard.check(step.next_observation, self.clock)
@@ -119,7 +126,7 @@ class TensorBatch(BatchedEnvironment):
         self, achieved: tf.Tensor, desired: tf.Tensor, info: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
         goals = [self._goal_layout.nest(flatten_rows(x), _shaped) for x in (achieved, desired)]
-        reward = as_float(self._call("compute_reward", *goals))
+        reward = self._centred_reward(self._call("compute_reward", *goals))
         if self.declared("compute_terminated") is None:
             return reward, None
         return reward, self._call("compute_terminated", *goals)
@@ -133,7 +140,20 @@ class TensorBatch(BatchedEnvironment):
 
     @cached_property
     def _goal_layout(self) -> GoalLayout:
-        return GoalLayout(self.observation_space)
+        return GoalLayout(self.uncentred_space, self.origins)
+
+    def _find_origins(self, space: Any, rows: int) -> dict[str, np.ndarray]:
+        """Looks at first observations, if the task computes any in more than float32."""
+        boxes = {name: x for name, x in leaves(space).items() if x.dtype == "float32"}
+        if not any(np.dtype(x.space.dtype).itemsize > 4 for x in boxes.values()):
+            return {}
+        starts = (self._call("reset", rows, Rng(seed)) for seed in range(0, _TRIAL_ROWS, rows))
+        seen = [split(space, self._call("observe", state)) for state in starts]
+        return find_origins({name: np.concatenate([x[name] for x in seen]) for name in boxes})
+
+    def _centred_reward(self, reward: Any) -> tf.Tensor:
+        origin = self.reward_origin
+        return as_float(tf.cast(reward, tf.float64) - origin if origin else reward)
 
     def _begin(self, rng: Rng) -> Observation:
         state = self._call("reset", self.rows, rng)
@@ -181,6 +201,7 @@ class TensorBatch(BatchedEnvironment):
                     f"{type(self.model).__name__}.observe gives {name} the shape {x.shape}, but "
                     f"{self.rows} rows of its space are {expected}. Make them agree."
                 )
+        observation |= {n: tf.cast(observation[n], tf.float64) - x for n, x in self.origins.items()}
         observation = {name: tf.cast(x, self.leaves[name].dtype) for name, x in observation.items()}
         if self.mask_name == ACTION_MASK:  # The entry is a tuple, with a mask for each element.
             parts = tf.nest.flatten(join(self.observation_space, observation)["action_mask"])
@@ -224,5 +245,8 @@ class _MaskGuard:
             raise self._layout.empty_error(where)
 
 
-def _shaped(columns: tf.Tensor, leaf: Leaf) -> tf.Tensor:
-    return tf.cast(tf.reshape(columns, [-1, *leaf.shape]), leaf.dtype)
+def _shaped(columns: tf.Tensor, leaf: Leaf, origin: np.ndarray | None) -> tf.Tensor:
+    goals = tf.reshape(columns, [-1, *leaf.shape])
+    if origin is None:
+        return tf.cast(goals, leaf.dtype)
+    return tf.cast(tf.cast(goals, tf.float64) + origin, leaf.space.dtype)

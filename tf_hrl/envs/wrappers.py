@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,6 +13,7 @@ from gymnasium.wrappers import TimeLimit
 
 from tf_hrl.core.checks import check_count
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
+from tf_hrl.envs.isolation import Isolation
 
 _OLD_API = (
     "{name} follows the old gym API: {problem}. In gymnasium, reset(seed=None, options=None) "
@@ -24,6 +25,7 @@ _REGISTERING_MODULES = {
     "minigrid": r"MiniGrid-|BabyAI-",
     "ale_py": r"ALE/|\w+NoFrameskip-",
     "gymnasium_robotics": r"Fetch|FrankaKitchen|Hand[A-Z]|AdroitHand|(Point|Ant)Maze_",
+    "shimmy": r"dm_control/|bsuite/",
     "popgym": r"popgym-",
     "ogbench": r"(visual-)?((point|ant|humanoid)maze|antsoccer|cube|scene|puzzle|powderworld)-",
 }
@@ -49,6 +51,7 @@ class GymWrapper:
     """
 
     _keeps_time_limit = True
+    _isolation: Isolation | None = None  # Training gives one to each copy of unknown code.
     _inner_limit: int | None = None  # a limit that other wrappers enclose, and so may overrule
 
     def __init__(
@@ -82,8 +85,11 @@ class GymWrapper:
         if seed is not None:
             seed = check_count("seed", seed, minimum=0)
             self.action_space.seed(seed)
+            if self._isolation:
+                self._isolation.seed(seed)
         try:
-            result = self.internal_env.reset(seed=seed)
+            with self._isolation or nullcontext():
+                result = self.internal_env.reset(seed=seed)
         except TypeError as error:
             if re.search("unexpected keyword argument '(seed|options)'", str(error)):
                 raise self._old_api("its reset takes no seed or no options") from error
@@ -101,9 +107,9 @@ class GymWrapper:
         over, there or at a time limit. Nothing resets by itself.
         """
         try:
-            observation, reward, terminated, truncated, self.info = self.internal_env.step(
-                normalized_action
-            )
+            with self._isolation or nullcontext():
+                result = self.internal_env.step(normalized_action)
+            observation, reward, terminated, truncated, self.info = result
         except gymnasium.error.ResetNeeded:
             raise UsageError(f"Call reset() before the first step() of {self._name}.") from None
         except ValueError as error:
@@ -246,6 +252,11 @@ def set_max_frames(wrapper: GymWrapper, max_frames: int | None) -> None:
         if isinstance(each, TimeLimit):
             scaled = each._max_episode_steps * wrapper.max_frames / shortest
             each._max_episode_steps = math.ceil(scaled)
+
+
+def isolate(wrapper: GymWrapper) -> None:
+    """Gives a wrapper's environment global random generators of its own, which its resets seed."""
+    wrapper._isolation = Isolation(wrapper.internal_env.unwrapped)
 
 
 def step_limit(wrapper: GymWrapper) -> int | None:

@@ -1,36 +1,48 @@
 """Calls gymnasium environments from inside a TensorFlow graph."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import logging
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from gymnasium.wrappers import NormalizeObservation, TimeLimit
 
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
+from tf_hrl.core.spaces import entry_name, leaves
 from tf_hrl.core.tensors import Nest, Observation, flatten_rows, spec, specs_of
-from tf_hrl.envs.batch import (
-    BatchedEnvironment,
-    Command,
-    EnvStep,
-    GoalTerms,
-    StepIf,
-    StepStalledError,
-)
-from tf_hrl.envs.host import notes
+from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep, GoalTerms, StepIf, given_origins
+from tf_hrl.envs.goals import GoalLayout
+from tf_hrl.envs.host import trials
 from tf_hrl.envs.host.bundle import ArrayBundle
+from tf_hrl.envs.host.caller import CallerThread
 from tf_hrl.envs.host.episodes import EpisodeRunner
-from tf_hrl.envs.host.goal_terms import GoalTracker
+from tf_hrl.envs.host.goal_terms import GoalTracker, can_terminate
 from tf_hrl.envs.host.simulators import Reading, Simulators, WrapperGroup
-from tf_hrl.envs.host.thread import StepThread
-from tf_hrl.envs.info import describe_missing
+from tf_hrl.envs.normalizers import RawObservations
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.envs.wrappers import GymWrapper
+from tf_hrl.filters.reading import has_size_of_picture, may_be_grid
 from tf_hrl.xla.callbacks import XlaCallback, call_python
 
+_LOG = logging.getLogger(__name__)
 _BASIC_RESULTS = 4  # reward, terminated, truncated, success
+_EXPORT_NOTES = (
+    (
+        RawObservations,
+        "The policy does the work of NormalizeObservation itself, so give it observations without "
+        "that wrapper. tf_hrl.envs.without_normalizers(env) switches it off.",
+    ),
+    (
+        NormalizeObservation,
+        "This run began in an older format, behind NormalizeObservation, whose statistics were "
+        "not stored. A new run would export them.",
+    ),
+)
 
 
 class HostBatch(BatchedEnvironment):
@@ -53,62 +65,83 @@ class HostBatch(BatchedEnvironment):
     ) -> None:
         group = WrapperGroup(wrappers) if isinstance(wrappers, Sequence) else wrappers
         self.simulators, about = group, group.description
-        self._is_remote = not isinstance(group, WrapperGroup)
+        self._error: Exception | None = None
+        parameters = parameters or EnvironmentParameters()
+        reading = self._guarded(self._agree_on_reading, parameters, like)
         model = group.members[0] if isinstance(group, WrapperGroup) else about
-        super().__init__(model, group.rows, max_frames or about.max_frames, parameters)
+        space, limit = reading.space_of(about.observation_space), max_frames or about.max_frames
+        super().__init__(model, group.rows, limit, parameters, space, reading.origins)
+        self._use_mask(reading.mask_source)
         self.step_limit, self.python_hooks = max_frames or about.step_limit, about.python_hooks
         self.stacked_frames = about.stacked_frames
-        if about.clipped_actions is not None and self.parameters.reading_version > 1:
+        if about.clipped_actions is not None and parameters.reading_version > 1:
             self.action_space = about.clipped_actions
-        self.notes, self.export_notes = notes.for_training(about), notes.for_export(about)
-        if self.parameters.seed_once:
+        self.wants_normalization = RawObservations in about.wrappers
+        self.export_notes = [note for kind, note in _EXPORT_NOTES if kind in about.wrappers]
+        if parameters.seed_once:
             self.why_episodes_restart = "With seed_once, a simulator's state cannot be rebuilt."
-        # An environment of known code runs on any thread, and never calls TensorFlow.
-        is_known = about.is_free_of_threads
-        takes_any_thread = self.declared("steps_on_any_thread", is_known)
-        self._xla_may_step = self._is_remote or takes_any_thread
-        self._graph_may_step = self._is_remote or (takes_any_thread and is_known)
-        self._thread, self._is_borrowed = StepThread(), False
-        self._error: Exception | None = None
-        self._guarded(self._agree_on_reading, like)
+        is_remote = not isinstance(group, WrapperGroup)
+        self._takes_any_thread = is_remote or self.declared(
+            "steps_on_any_thread", about.is_known_code
+        )
+        # Only known code is sure never to call TensorFlow, which would wait for the graph's thread.
+        self.needs_python_loop = not (is_remote or (self._takes_any_thread and about.is_known_code))
+        # With `overlap` learning scores goals during a step, and a process takes one request.
+        self._turn = threading.Lock() if is_remote else nullcontext()
+        self._thread, self._has_traced_learning = CallerThread(), False
+        self._lender: HostBatch | None = None
+        # The copies' own states: at the first `reset`, to which each returns, and before a loan.
+        self._first_states: list[tuple[str, str]] = []
+        self._lent_states: list[tuple[str, str]] = []
         self._begin_rows()
 
     def declared(self, name: str, default: Any = None) -> Any:
         return self.simulators.declared(name, default)
 
     def reset(self, seed: int) -> Observation:
+        if self.simulators.description.has_own_state:
+            if self._lender is not None and not self._lender._lent_states:
+                self._lender._lent_states = self._guarded(self._episodes.own_states)
+            self._first_states = self._first_states or self._guarded(self._episodes.own_states)
+            self._guarded(self._episodes.set_own_states, self._first_states)
         self._guarded(self._episodes.reset, seed)
         return self._current_observation()
 
     def restart(self) -> Observation:
+        self._guarded(self._episodes.set_own_states, self._lent_states)
+        self._lent_states = []
         self._guarded(self._episodes.restart)
         return self._current_observation()
 
-    def borrow(self, evaluation: bool = False) -> "HostBatch":
+    def borrow(self) -> "HostBatch":
         borrowed = copy.copy(self)
-        borrowed.rows, borrowed.size_in_bytes, borrowed._is_borrowed = 1, 0, True
-        borrowed.notes = self._notes_on_borrowing(evaluation)
+        borrowed.rows, borrowed.size_in_bytes, borrowed._lender = 1, 0, self
+        borrowed._first_states = self._first_states[:1]
         borrowed._begin_rows()
         return borrowed
+
+    def read(self, observation: Any) -> Observation:
+        """Gives the latest observation of `model` as the levels take it, in a batch of one."""
+        arrays = self.simulators.on_first(WrapperGroup.read, observation)
+        return {name: tf.constant(x) for name, x in arrays.items()}
 
     def step(self, command: Command, meanwhile: Callable[[], Any] | None = None) -> EnvStep:
         return self.unpack(self.packed_step(command, meanwhile))
 
     def packed_step(self, command: Command, meanwhile: Callable[[], Any] | None = None) -> Nest:
-        specs, is_eager = self._bundle.piece_specs, tf.executing_eagerly()
-        finish = self._thread.result if is_eager else self._finish_in_graph
+        specs = self._bundle.piece_specs
+        step = partial(self._call_host, self._step, command, specs, self.rows)
         if meanwhile is None:
-
-            def hand_over(*arrays: np.ndarray) -> list[np.ndarray]:
-                self._thread.start(self._step, *arrays)
-                return finish()
-
-            step = self._step if self._graph_may_step else hand_over
-            return self._call_host(step, command, specs, self.rows)
+            return step()
+        if tf.executing_eagerly():
+            return self._step_beside(step, meanwhile, command.action.device)
         with tf.control_dependencies([tf.numpy_function(self._submit, command, tf.bool)]):
             finished = meanwhile()
         with tf.control_dependencies([finished]):
-            return self._call_host(finish, [], specs, self.rows)
+            return self._call_host(lambda: self._submitted.result(), [], specs, self.rows)
+
+    def drive(self, program: Callable[[], Any]) -> Any:
+        return self._thread.drive(program)
 
     def can_be_called_from_xla(self) -> bool:
         return XlaCallback.is_available()
@@ -135,8 +168,9 @@ class HostBatch(BatchedEnvironment):
 
     def track_goal_terms(self) -> GoalTerms:
         if self._goals is None:
-            self._goals = self._guarded(GoalTracker, self.simulators)
-            self.notes += self._goals.contract.notes
+            layout = GoalLayout(self.uncentred_space, self.origins)
+            store_info = self.parameters.store_info
+            self._goals = self._guarded(GoalTracker, self.simulators, layout, store_info)
             self._episodes.more_results = self._goals.terms
             self._lay_out_results()
         return GoalTerms(spec(), spec(dtype=tf.bool), spec(self._goals.info_width))
@@ -147,16 +181,19 @@ class HostBatch(BatchedEnvironment):
         if self._goals:
             can_end = self._goals.contract.can_terminate
         else:
-            can_end = self._guarded(self.simulators.can_terminate)
+            can_end = self._guarded(self.simulators.on_first, can_terminate)
         specs = [spec(), spec(dtype=tf.bool)] if can_end else [spec()]
         inputs = [flatten_rows(achieved), flatten_rows(desired), *([] if info is None else [info])]
         if self._callbacks and not tf.executing_eagerly():
             callback = self._from_xla(self._score, specs_of(inputs), specs, achieved.shape[0])
             returned, answers = callback.call_if(tf.constant(True), *inputs)
-            answers = [tf.where(returned, x, tf.zeros_like(x)) for x in answers]
+            answers = [tf.where(returned, answers[0], np.nan), *(x & returned for x in answers[1:])]
         else:
             answers = self._call_host(self._score, inputs, specs, achieved.shape[0])
         return answers[0], answers[1] if can_end else None
+
+    def encode_infos(self, infos: Iterable[Mapping[str, Any]]) -> np.ndarray:
+        return self._goals.encode(infos) if self._goals else super().encode_infos(infos)
 
     def reset_seed(self, row: int, episode: int) -> int | None:
         return None if self.parameters.seed_once else self._episodes.seed_of(row, episode)
@@ -167,12 +204,21 @@ class HostBatch(BatchedEnvironment):
     def replay(self, record: Mapping[str, np.ndarray]) -> tuple[np.ndarray, Observation] | None:
         if self._goals:
             self._goals.restore(record)
+        about = self.simulators.description
+        is_lost = not (about.is_known_code or (about.has_own_state and "own_states" in record))
+        if is_lost and not self._episodes.observation:
+            _LOG.warning(
+                "The environments are new. Whatever the old ones kept from episode to episode, "
+                "such as a curriculum, starts again. To have it saved, give the environment "
+                "get_checkpoint() and set_checkpoint(state)."
+            )
+        self._lent_states = []
         restarted = self._guarded(self._episodes.replay, record)
         return (restarted, self._current_observation()) if restarted.any() else None
 
     @contextmanager
     def own_errors(self) -> Iterator[None]:
-        self._error, self._steps_finished = None, 0
+        self._error = None
         try:
             yield
         except Exception:
@@ -185,34 +231,41 @@ class HostBatch(BatchedEnvironment):
             raise error
 
     def close(self) -> None:
-        if not self._is_borrowed:
-            self._thread.close()
+        if self._lender is None:
             self.simulators.close()
 
-    def _agree_on_reading(self, like: BatchedEnvironment | None) -> None:
-        group, parameters = self.simulators, self.parameters
-        group.read_as(Reading(seed_once=parameters.seed_once))
-        if parameters.reading_version > 1:
-            source, on_masks = (like.mask_source, []) if like else group.find_mask()
-            self._use_mask(source)
-            self.notes += on_masks
-        group.read_as(Reading(self.mask_source, parameters.log_info, parameters.seed_once))
-        if parameters.log_info and like is None:
-            known = group.find_loggable_keys()
-            self.notes += [
-                describe_missing(key, known, "a first step's info")
-                + " It is logged only from steps that have it."
-                for key in parameters.log_info
-                if key not in known
-            ]
+    def _agree_on_reading(
+        self, parameters: EnvironmentParameters, like: BatchedEnvironment | None
+    ) -> Reading:
+        group, about = self.simulators, self.simulators.description
+        settings = (getattr(parameters, name) for name in Reading._fields[1:-2])
+        reading = Reading(parameters.reading_version, *settings)
+        origins = given_origins(parameters, reading.space_of(about.observation_space))
+        if like is None:
+            reading, notes, first = group.on_first(
+                trials.find_out, reading._replace(origins=origins)
+            )
+            for note in notes:
+                _LOG.warning(note)
+            if reading.version > 2:
+                _check_images(reading.space_of(about.observation_space), first)
+        else:
+            reading = reading._replace(origins=origins or {}, mask_source=like.mask_source)
+        group.on_all(WrapperGroup.read_as, reading)
+        is_untried = like is None or like.rows == 1
+        if is_untried and not (about.is_known_code or self.declared("sharing_is_safe")):
+            group.on_first(trials.check_independence)
+        return reading
 
     def _begin_rows(self) -> None:
         """Sets up all that a borrowed batch does not share."""
         self._episodes = EpisodeRunner(
             self.simulators, self.step_limit, self.rows, self._mask, self.parameters.seed_once
         )
+        self._episodes.reward_origin = self.reward_origin
+        if TimeLimit not in self.simulators.description.wrappers:
+            self._episodes.asked_limit = self.parameters.max_frames or 0
         self._goals, self._callbacks = None, []
-        self._steps_finished = 0
         self._lay_out_results()
 
     def _lay_out_results(self) -> None:
@@ -225,31 +278,43 @@ class HostBatch(BatchedEnvironment):
         return {name: tf.constant(x) for name, x in self._episodes.observation.items()}
 
     def _step(self, *command: np.ndarray) -> list[np.ndarray]:
-        return self._bundle.pack(self._episodes.step(*command))
+        with self._turn:
+            return self._bundle.pack(self._episodes.step(*command))
 
     def _submit(self, *command: np.ndarray) -> bool:
-        self._thread.start(self._step, *map(np.array, command))
+        self._submitted = self._thread.helper.submit(self._step, *map(np.array, command))
         return True
 
-    def _finish_in_graph(self) -> list[np.ndarray]:
-        if not self._thread.finishes_alone():
-            raise StepStalledError(self._steps_finished, self._finish_stalled_step)
-        self._steps_finished += 1
-        return self._thread.result()
+    def _step_beside(self, step: Callable[[], Nest], learn: Callable[[], Any], device: str) -> Nest:
+        """Steps on this thread while another learns."""
+        if not self._has_traced_learning:  # which has to happen within the caller's scopes
+            learn()
+            self._has_traced_learning = True
+            return step()
 
-    def _finish_stalled_step(self) -> Nest:
-        return [tf.constant(x) for x in self._guarded(self._thread.result)]
+        def learn_on_device() -> None:
+            with tf.device(device):
+                learn()
+
+        learning = self._thread.helper.submit(learn_on_device)
+        try:
+            return step()
+        finally:
+            learning.result()
 
     def _score(self, achieved: np.ndarray, desired: np.ndarray, info: Any = None) -> list:
-        # With `overlap` a step is under way. It must not share a process, or see frozen attributes.
-        if self._is_remote or (self._goals and self._goals.contract.has_side_effects):
-            self._thread.finishes_alone()
-        with _functions_run_eagerly():
+        with self._turn, _functions_run_eagerly():
             if self._goals:
-                answers = self._goals.score(achieved, desired, info)
+                rewards, ends = self._goals.score(achieved, desired, info)
             else:
-                answers = self.simulators.score(achieved, desired, [{} for _ in achieved])
-        return [x for x in answers if x is not None]
+                infos: list[Any] = [{} for _ in achieved]
+                rewards, ends = self.simulators.on_first(
+                    WrapperGroup.score, achieved, desired, infos
+                )
+        return [
+            (rewards - self.reward_origin).astype(np.float32),
+            *([] if ends is None else [ends]),
+        ]
 
     def _from_xla(
         self, function: Callable[..., Any], inputs: Any, results: Any, rows: int
@@ -257,7 +322,7 @@ class HostBatch(BatchedEnvironment):
         def call(*arrays: np.ndarray) -> Any:
             if self._error:  # The loop ends only at a step that fails.
                 raise self._error
-            if self._xla_may_step:
+            if self._takes_any_thread:
                 return self._guarded(function, *arrays)
             return self._thread.call(self._guarded, function, *arrays)
 
@@ -277,12 +342,25 @@ class HostBatch(BatchedEnvironment):
     def _guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return function(*arguments)
-        except (UsageError, StepStalledError) as error:
+        except UsageError as error:
             self._error = error
             raise
         except Exception as error:
             self._error = UserEnvironmentError(f"The environment raised {error!r}.")
             raise self._error from error
+
+
+def _check_images(space: Any, observation: Mapping[str, np.ndarray]) -> None:
+    """Refuses floats that would become a blank image when rounded to 256 levels."""
+    for name, leaf in leaves(space).items():
+        if leaf.dtype == "float32" and may_be_grid(leaf.space) and has_size_of_picture(leaf.space):
+            span, declared = np.ptp(observation[name]), np.max(leaf.space.high - leaf.space.low)
+            if 0 < span <= declared / 255 and (observation[name] % 1).any():
+                raise UsageError(
+                    f"The image {entry_name(leaf.path)!r} spans only {span:.3g} of the "
+                    f"{declared:g} that its space declares, and is held in 256 levels of that "
+                    "range. Declare its real bounds."
+                )
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import inspect
 import os
 import pickle
-import random
 import signal
 import traceback
 import warnings
@@ -14,10 +13,9 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import gymnasium
-import numpy as np
 import psutil
 
-from tf_hrl.envs.host.simulators import Arrays, Description, WrapperGroup
+from tf_hrl.envs.host.simulators import Description, WrapperGroup
 from tf_hrl.envs.making import Recipe, make_copies
 from tf_hrl.envs.wrappers import GymWrapper
 
@@ -48,7 +46,6 @@ class _Server:
 
     def __init__(self) -> None:
         self.group: Any = None
-        self._is_seeded = False
 
     def make(
         self, recipe: Recipe, registry: Mapping[str, bytes], count: int, processes: int
@@ -62,13 +59,6 @@ class _Server:
             return None
         self.group = WrapperGroup(copies)
         return self.group.description, psutil.Process().memory_info().rss
-
-    def reset_rows(self, rows: np.ndarray, seeds: np.ndarray) -> list[Arrays]:
-        if not self._is_seeded:  # so that a run repeats even if it draws from these
-            random.seed(int(seeds[0]))
-            np.random.seed(seeds[0])  # noqa: NPY002
-            self._is_seeded = True
-        return self.group.reset_rows(rows, seeds)
 
     def declared(self, name: str) -> list[Any]:
         if (value := self.group.declared(name, self)) is self:

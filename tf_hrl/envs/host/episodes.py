@@ -1,15 +1,21 @@
 """Seeds, clocks and resets of gymnasium environments, and the record that restores them."""
 
+import json
+import logging
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import derive_seed
 from tf_hrl.core.spaces import ACTION_MASK
-from tf_hrl.envs.host.simulators import Arrays, Result, Simulators
+from tf_hrl.envs.host.simulators import Arrays, Result, Simulators, WrapperGroup
 from tf_hrl.envs.masks import MaskLayout
 
 MAX_RECORDED_STEPS = 100_000
+
+_LOG = logging.getLogger(__name__)
 
 
 class EpisodeRunner:
@@ -20,6 +26,8 @@ class EpisodeRunner:
 
     Attributes:
         more_results: If set, gives further columns for a step's results, before any row resets.
+        reward_origin: What is subtracted from every reward.
+        asked_limit: A `max_frames` that a limit of the environment's own may undercut.
     """
 
     def __init__(
@@ -39,6 +47,9 @@ class EpisodeRunner:
         self._actions: list[list[np.ndarray]] = [[] for _ in self._rows]
         self._episode_starts: list[list[int]] = [[] for _ in self._rows]
         self._most_recorded = 0 if seed_once else MAX_RECORDED_STEPS
+        self._returns = [0.0] * len(self._rows)
+        self._lengths: Counter[int] = Counter()  # of the episodes that the environment has ended
+        self.reward_origin, self.asked_limit = 0.0, 0
         self.observation: Arrays = {}
         self.more_results: Callable[[Arrays, list[Result]], np.ndarray] | None = None
 
@@ -68,6 +79,9 @@ class EpisodeRunner:
             if self._clock[row] <= self._most_recorded:
                 self._actions[row].append(taken)
             result = results[row]
+            self._returns[row] += float(result[0])
+            if (result[1] or result[2]) and (self.reward_origin or self.asked_limit):
+                self._check_length(self._clock[row], terminated=result[1])
             if self._max_frames is not None and self._clock[row] >= self._max_frames:
                 result = results[row] = *result[:2], True, *result[3:]
             if result[1] or result[2] or resets:
@@ -79,7 +93,9 @@ class EpisodeRunner:
                 self._go_on_from(reached, row, first)
         if self._mask:
             self._check_masks(self._mask)
-        matrix = np.array(results, np.float32)
+        matrix = np.array(results, np.float64)
+        if self.reward_origin:
+            matrix[:, 0] -= self.reward_origin
         if more is not None:
             matrix = np.concatenate([matrix, more], axis=1)
         return [*reached.values(), matrix, *self.observation.values()]
@@ -88,10 +104,24 @@ class EpisodeRunner:
         """The seed of a row's reset, after that many others."""
         return derive_seed(self._seed, row, resets) % 2**32
 
+    def own_states(self) -> list[tuple[str, str]]:
+        """Gives each row's own state: before its latest reset, and now."""
+        groups = self._group.on_all(WrapperGroup.get_states)
+        return [pair for group in groups for pair in group][: len(self._rows)]
+
+    def set_own_states(self, states: Sequence[tuple[str, str]], at_reset: bool = False) -> None:
+        """Restores one half of what `own_states` gave."""
+        chosen = np.array([pair[0 if at_reset else 1] for pair in states], object)
+        self._group.set_states(self._rows[: len(states)], chosen)
+
     def get_record(self) -> dict[str, np.ndarray]:
         """All that `replay` needs."""
         starts = [(row, at) for row in self._rows for at in self._episode_starts[row]]
-        return {
+        own = {}
+        if self._group.description.has_own_state:
+            own["own_states"] = np.frombuffer(json.dumps(self.own_states()).encode(), np.uint8)
+        return own | {
+            "returns": np.array(self._returns),
             "seed": np.array(self._seed),
             "resets": self._resets.copy(),
             "clock": np.array(self._clock, np.int64),
@@ -109,9 +139,14 @@ class EpisodeRunner:
         self.observation = {name: record[name].copy() for name in names}
         rows = np.flatnonzero(~failed).tolist()
         self._resets[rows] -= 1
+        has_states = "own_states" in record and self._group.description.has_own_state
+        states = json.loads(record["own_states"].tobytes()) if has_states else []
+        self.set_own_states(states, at_reset=True)
         for row, first in zip(rows, self._reset_rows(rows), strict=True):
             self._put(row, first)
         self._replay_actions(record, failed)
+        self.set_own_states(states)
+        failed |= record.get("returns", self._returns) != np.array(self._returns)
         for name, x in self.observation.items():
             failed |= (x != record[name]).reshape(len(x), -1).any(axis=1)
         rows = np.flatnonzero(failed).tolist()
@@ -137,6 +172,7 @@ class EpisodeRunner:
                 self.observation[name][rows] = x
             for row, action, result in zip(rows.tolist(), actions, results, strict=True):
                 self._clock[row] = clock
+                self._returns[row] += float(result[0])
                 self._actions[row].append(action)
                 if result[1] or result[2]:  # It did not end the first time, so it has diverged.
                     failed[row] = True
@@ -147,6 +183,7 @@ class EpisodeRunner:
         seeds = [self.seed_of(row, int(self._resets[row])) for row in rows]
         for row in rows:
             self._resets[row] += 1
+            self._returns[row] = 0.0
             self._clock[row], self._actions[row], self._episode_starts[row] = 0, [], []
         return self._group.reset_rows(np.array(rows, int), np.array(seeds, int))
 
@@ -154,6 +191,23 @@ class EpisodeRunner:
         if self._clock[row] <= self._most_recorded:
             self._episode_starts[row].append(self._clock[row])
         return self._group.new_episode(row)
+
+    def _check_length(self, length: int, terminated: bool) -> None:
+        if self.reward_origin and terminated and set(self._lengths) - {length}:
+            raise UsageError(
+                f"Rewards lie so close to {self.reward_origin:.6g} that float32 cannot tell them "
+                "apart, and subtracting it would change a task whose episodes terminate at "
+                "different steps. Subtract what does not matter in the environment, or set "
+                "EnvironmentParameters.origins without 'reward' to round them."
+            )
+        self._lengths[length] += 1
+        if not terminated and length < self.asked_limit and self._lengths[length] > 1:
+            _LOG.warning(
+                "The environment truncates episodes after %d steps by its own count, so "
+                "EnvironmentParameters.max_frames has no effect. Raise its own limit in kwargs.",
+                length,
+            )
+            self.asked_limit = 0
 
     def _check_masks(self, mask: MaskLayout) -> None:
         empty = mask.is_empty(self.observation[mask.name])

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any
@@ -18,21 +18,13 @@ import cloudpickle
 import gymnasium
 import numpy as np
 
+from tf_hrl.core.children import describe_exit, start_child
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.resources import check_fits
-from tf_hrl.envs.host.child import Failure, Method, PickledEntryPoint, pickled_for
-from tf_hrl.envs.host.goal_contract import GoalContract
-from tf_hrl.envs.host.goal_functions import Scores
-from tf_hrl.envs.host.mask_search import FoundMask
-from tf_hrl.envs.host.simulators import Arrays, Reading, Result, Simulators
-from tf_hrl.envs.info import InfoEntry
+from tf_hrl.envs.host.child import Failure, Method, PickledEntryPoint, pickled_for, serve
+from tf_hrl.envs.host.simulators import Arrays, Result, Simulators
 from tf_hrl.envs.making import Recipe, second_copy_failed
 
-# Not `multiprocessing`: its children would import the main module, and TensorFlow with it.
-_PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[3:]; from tf_hrl.envs.host.child import serve; "
-    "serve(int(sys.argv[1]), int(sys.argv[2]))"
-)
 _LEAST_BYTES_PER_PROCESS = 30 * 2**20
 _SECONDS_TO_START = 120.0  # beyond the timeout, which suits a step rather than imports and loading
 _SECONDS_TO_CLOSE = 10.0
@@ -75,9 +67,6 @@ class ProcessGroup(Simulators):
         self.description, self.size_in_bytes = made[0][0], sum(size for _, size in made)
         self._first = self._children[0]
 
-    def read_as(self, reading: Reading) -> None:
-        self._ask_all("read_as", reading)
-
     def reset_rows(self, rows: np.ndarray, seeds: np.ndarray) -> list[Arrays]:
         return [first for part in self._ask_rows("reset_rows", rows, seeds) for first in part]
 
@@ -96,26 +85,16 @@ class ProcessGroup(Simulators):
             return lambda *given, **named: self._first.ask("call_declared", name, given, named)
         return value
 
-    def find_mask(self) -> FoundMask:
-        return self._first.ask("find_mask")
+    def set_states(self, rows: np.ndarray, states: np.ndarray) -> None:
+        list(self._ask_rows("set_states", rows, states))
 
-    def find_loggable_keys(self) -> list[str]:
-        return self._first.ask("find_loggable_keys")
+    def on_first(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._first.ask("on_first", function, *arguments)
 
-    def check_goals(self) -> GoalContract:
-        return self._first.ask("check_goals")
-
-    def can_terminate(self) -> bool:
-        return self._first.ask("can_terminate")
-
-    def score(self, achieved: np.ndarray, desired: np.ndarray, infos: Sequence[Any]) -> Scores:
-        return self._first.ask("score", achieved, desired, infos)
-
-    def keep_infos(self) -> None:
-        self._ask_all("keep_infos")
-
-    def info_entries(self, largest: float) -> list[list[InfoEntry]]:
-        return [entries for part in self._ask_all("info_entries", largest) for entries in part]
+    def on_all(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        for child in self._children:
+            child.send("on_first", function, *arguments)
+        return [child.receive() for child in self._children]
 
     def close(self) -> None:
         self._finalizer()
@@ -134,11 +113,6 @@ class ProcessGroup(Simulators):
         if None in made:
             raise NoSimulatorError
         return made
-
-    def _ask_all(self, name: str, *arguments: Any) -> list[Any]:
-        for child in self._children:
-            child.send(name, *arguments)
-        return [child.receive() for child in self._children]
 
     def _ask_rows(self, name: str, rows: np.ndarray, values: np.ndarray) -> Iterator[Any]:
         """Gives each process its share of the rows and values, and only then waits for any."""
@@ -159,11 +133,11 @@ class _Child:
         lifeline, self._lifeline = Pipe(duplex=False)
         with theirs, lifeline:
             descriptors = theirs.fileno(), lifeline.fileno()
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, *map(str, (*descriptors, *sys.path))],
+            self._process = start_child(
+                serve,
+                *descriptors,
                 stdin=subprocess.DEVNULL,
                 pass_fds=descriptors,
-                start_new_session=True,  # out of reach of the terminal's Ctrl-C
                 env={"TF_FORCE_GPU_ALLOW_GROWTH": "true", **os.environ},
             )
         self._answers = selectors.DefaultSelector()  # `Connection.poll` would make one each time.
@@ -220,11 +194,7 @@ class _Child:
                     f"it is only slow, raise EnvironmentParameters.process_timeout. {_RESUME}"
                 )
         self.end(time.monotonic() + _SECONDS_TO_CLOSE)
-        status = self._process.returncode
-        how = (
-            f"exit status {status}" if status >= 0 else f"the signal {signal.strsignal(-status)!r}"
-        )
-        raise UsageError(f"{self._name()} died, with {how}. {_RESUME}")
+        raise UsageError(f"{self._name()} {describe_exit(self._process.returncode)}. {_RESUME}")
 
     def _name(self) -> str:
         first, last = self.rows[0], self.rows[-1]
