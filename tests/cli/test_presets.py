@@ -1,6 +1,9 @@
+import subprocess
+import sys
+
 import pytest
 
-from tests.commands import command
+from tests.commands import SCRIPTS, command
 from tf_hrl.config.preset_headers import read_preset, read_presets
 from tf_hrl.core.errors import UsageError
 
@@ -41,3 +44,21 @@ def test_every_preset_is_listed_with_its_purpose_mark_and_time(capsys):
         assert rows[name].endswith(preset.purpose)
         assert preset.time in rows[name]
         assert preset.baseline in (None, *presets)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        (["train", "--help"], "--gin_file"),
+        (["presets"], "hiro_point_maze"),
+    ],
+)
+def test_help_and_presets_load_nothing_heavy(line, words, tmp_path):
+    command = [sys.executable, "-X", "importtime", SCRIPTS / f"{line[0]}.py", *line[1:]]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    imported = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
+    assert done.returncode == 0
+    assert words in done.stdout
+    assert "argparse" in imported
+    assert not imported & {"tensorflow", "keras", "matplotlib"}
+    assert list(tmp_path.iterdir()) == []

@@ -81,7 +81,7 @@ def test_a_users_subclass_takes_its_own_and_its_bases_parameters(build, tmp_path
     )
     use = "import bolder_agents\nlevel_1/AgentParameters.agent = @Bolder\n"
     agent = build(use + "Bolder.repeats = 1e3\nBolder.tau = %SMALL").agents_params[1].agent
-    assert repr(agent.keywords) == "{'repeats': 1000, 'tau': 0.25}"
+    assert repr(dict(agent.keywords)) == "{'repeats': 1000, 'tau': 0.25}"
     with pytest.raises(UsageError, match="Did you mean tau"):
         build(use + "Bolder.tua = 1")
     with pytest.raises(UsageError, match="Decorate it with @gin.configurable in bolder_agents"):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tf_hrl.config import presets, reading
+from tf_hrl.config import presets
 from tf_hrl.config.reading import read_config, replace_environment
 from tf_hrl.config.statements import Macro, Reference, to_gin
 from tf_hrl.core.errors import UsageError
@@ -66,8 +66,7 @@ class TestReplacingTheEnvironment:
             "EnvironmentParameters.env = 'Maze-v0'\nEnvironmentParameters.kwargs = {'size': 4}\n"
             "EnvironmentParameters.num_envs = 8\nPresetValidationParameters.threshold = 0.9"
         )
-        for module in (presets, reading):
-            monkeypatch.setattr(module, "presets_dir", lambda: folder)
+        monkeypatch.setattr(presets, "presets_dir", lambda: folder)
 
     def test_drops_what_the_preset_says_of_its_own_task(self):
         config = read_config(["tuned"])

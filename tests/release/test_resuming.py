@@ -55,9 +55,6 @@ def test_a_kept_run_trains_on_and_reads_its_spaces_as_before(name, tmp_path):
     root, further = copy_of(name, tmp_path), expected(name)["further"]
     weights_before, metrics_before = weights(root), metrics(root)
     flags = ["--root_dir", root, "--max_steps", further, "--eager"]
-    if (DATA / name / "after_preset.gin").exists():  # by the command that began it
-        preset = name.partition("_format_")[0]
-        flags += ["--gin_file", preset, "--gin_file", DATA / name / "after_preset.gin"]
     if name.startswith("two_workers"):
         done = script("train", *flags, cwd=tmp_path)
         assert done.returncode == 0, done.stderr

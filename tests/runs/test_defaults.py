@@ -7,10 +7,11 @@ import pytest
 from tf_hrl.config.building import Builder
 from tf_hrl.config.presets import presets
 from tf_hrl.config.reading import read_config
+from tf_hrl.config.registry import PRIVATE_SETTINGS
 from tf_hrl.config.resolving import plan_config
 from tf_hrl.graph import ScheduleParameters
 from tf_hrl.runs.defaults import implicit_filters
-from tf_hrl.runs.differences import differences
+from tf_hrl.runs.resuming import differences
 from tf_hrl.runs.stored_config import config_text
 
 OWN_CODE = """
@@ -68,7 +69,9 @@ def test_every_field_of_the_parameter_classes_is_recorded_though_nothing_binds_t
         *(graph.preset_validation_params, settings.task_parameters),
     ):
         for field in dataclasses.fields(made):
-            assert f"\n{type(made).__name__}.{field.name} = " in defaults
+            setting = f"{type(made).__name__}.{field.name}"
+            assert (f"\n{setting} = " in defaults) == (setting not in PRIVATE_SETTINGS)
+    assert "\ntrain.reading_version = 3\n" in defaults
 
 
 def test_a_recorded_default_gives_way_to_a_flag():
@@ -95,4 +98,4 @@ def test_the_users_own_defaults_and_the_environments_filters_are_recorded(tmp_pa
     again = planned(text)
     clipping, rescale = Builder(again).build(again.root).graph_manager.agent_params.input_filter
     assert (clipping.low, clipping.high, rescale.factor) == (-0.5, float("inf"), 2)
-    assert differences(again, plan) == []
+    assert [then.name for then, _ in differences(again, plan)] == ["module_paths", "input_filter"]

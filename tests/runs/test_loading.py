@@ -71,4 +71,4 @@ def test_a_run_with_a_frozen_level_outlives_its_source(source, tmp_path):
     assert of_level("level_1", weights(moved)) == of_level("level_1", weights(KEPT_RUN, "best"))
     worker = load_level(moved, "level_1")
     assert dict(worker.agent.keywords) == {"hidden_sizes": [4], "batch_size": 2}
-    assert [x.reading_version for x in (load_level(moved, "level_0"), worker)] == [2, 1]
+    assert [x.reading_version for x in (load_level(moved, "level_0"), worker)] == [3, 1]

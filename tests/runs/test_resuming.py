@@ -1,18 +1,16 @@
 """Which commands may resume a run, and the config that is then in force. Nothing is trained."""
 
-from pathlib import Path
-
 import pytest
 
 from tf_hrl.agents import TD3Agent
 from tf_hrl.config import presets
-from tf_hrl.config.building import Builder
 from tf_hrl.config.reading import read_config
 from tf_hrl.core.errors import UsageError
-from tf_hrl.graph import EnvironmentEpisodes, TrainingSteps
+from tf_hrl.graph import EnvironmentEpisodes, EnvironmentSteps, TrainingSteps
+from tf_hrl.runs.configured import RunConfig
+from tf_hrl.runs.digests import overrides_digest
 from tf_hrl.runs.folder import RunFolder
-from tf_hrl.runs.resuming import Resumption, origins, preset_names
-from tf_hrl.runs.stored_config import plan_run, plan_stored, write_stored
+from tf_hrl.runs.loading import load_settings
 
 PRESET = """
 train.graph_manager = @BasicRLGraphManager()
@@ -23,6 +21,18 @@ DISCOUNT = 0.9
 TD3Agent.discount = %DISCOUNT
 ScheduleParameters.evaluation_steps = @EnvironmentEpisodes()
 EnvironmentEpisodes.num_steps = 3
+"""
+THREE_LEVELS = """
+train.graph_manager = @HRLGraphManager()
+HRLGraphManager.consecutive_steps_to_run_each_level = 2
+HRLGraphManager.agents_params = [@AgentParameters(), @AgentParameters(), @AgentParameters()]
+EnvironmentParameters.env = 'tf_hrl/PointMaze-v0'
+AgentParameters.agent = @TD3Agent
+AgentParameters.memory_size = 10
+TD3Agent.hidden_sizes = [2]
+level_1/AgentParameters.in_action_space = @shared/GoalSpace()
+level_2/AgentParameters.in_action_space = @shared/GoalSpace()
+shared/GoalSpace.relative = True
 """
 
 
@@ -35,27 +45,22 @@ class Run:
         self.preset.write_text(PRESET)
 
     def begin(self, *params):
-        config = read_config([self.preset], params)
-        self.folder.write_record(origins(config, plan_run(config)))
-        write_stored(self.folder, plan_run(config), [])
+        self._store(RunConfig(read_config([self.preset], params)))
 
     def begin_in_format_1(self):
         self.folder.root.mkdir()
         self.folder.record.write_text('{"format_version": 1}')
         self.folder.config.write_text(PRESET)
 
-    def retune(self, *lines):
-        self.preset.write_text(PRESET + "\n".join(lines))
+    def resume(self, *params, alone=False):
+        config = read_config([self.folder.config if alone else self.preset], params)
+        resumed = RunConfig(config, self.folder, self.folder.read_record())
+        self._store(resumed)
+        return resumed.settings
 
-    def resume(self, *params):
-        config = read_config([self.preset], params)
-        wanted, record = plan_run(config), self.folder.read_record()
-        stored = plan_stored(self.folder, wanted)
-        resumption = Resumption(stored, wanted, record, preset_names(config))
-        self.notes, plan = " ".join(resumption.check(self.folder)), resumption.plan()
-        write_stored(self.folder, plan, [])
-        self.folder.write_record(record | resumption.origins())
-        return Builder(plan).build(plan.root).graph_manager
+    def _store(self, config):
+        self.folder.write_record({})
+        self.folder.config.write_text(config.text())
 
 
 @pytest.fixture
@@ -71,66 +76,46 @@ def test_binding_a_default_or_spelling_a_value_otherwise_changes_nothing(run):
         "level_0/TD3Agent.tau = 5e-3",
         "TD3Agent.hidden_sizes = [256, 256.0]",
         "EnvironmentParameters.step_cond_fn = @true_fn",
+        "BasicRLGraphManager.env_params = @EnvironmentParameters()",
         "ScheduleParameters.heatup_steps = @a/EnvironmentSteps()",
         "a/EnvironmentSteps.num_steps = 10",
         "ScheduleParameters.steps_between_evaluation_periods = @b/EnvironmentEpisodes()",
         "b/EnvironmentEpisodes.num_steps = 50",
     )
-    assert run.notes == ""
     assert sorted(run.folder.config.read_text().splitlines()) == sorted(stored.splitlines())
 
 
-def test_an_unbound_setting_takes_the_runs_value_whatever_the_default_is_now(run, monkeypatch):
-    run.begin("TD3Agent.batch_size = 7")
+@pytest.mark.parametrize(
+    ("param", "line"),
+    [
+        ("TD3Agent.batch_size = 7", r"batch_size: 7 in the run, \d+ now \(the default"),
+        ("TD3Agent.discount = 0.5", "discount: 0.5 in the run, 0.9 now"),
+        ("DatasetParameters.path = 'x.npz'", "path: 'x.npz' in the run, None now"),
+        ("EnvironmentParameters.kwargs = {'g': 1}", "kwargs: {'g': 1} in the run, {} now"),
+        ("train.workers = 2", "workers: 2 in the run, 1 now"),
+    ],
+)
+def test_dropping_a_setting_is_a_change(run, param, line):
+    run.begin(param)
+    with pytest.raises(UsageError, match=line):
+        run.resume()
+    run.resume(param)
+    run.resume(alone=True)
+
+
+@pytest.mark.parametrize("text", [PRESET + "DISCOUNT = 0.5", PRESET.replace("TD3Agent.d", "#")])
+def test_after_its_preset_is_retuned_a_run_resumes_from_its_folder_alone(run, text):
+    run.begin()
+    run.preset.write_text(text.replace("DISCOUNT = 0.9", ""))
+    with pytest.raises(UsageError, match="(?s)discount: 0.9 in the run.*root_dir alone"):
+        run.resume()
+    assert run.resume(alone=True).graph_manager.agent_params.agent.keywords["discount"] == 0.9
+
+
+def test_a_run_keeps_a_default_that_has_changed_since(run, monkeypatch):
+    run.begin()
     monkeypatch.setitem(TD3Agent.__init__.__kwdefaults__, "tau", 0.5)
-    agent = run.resume().agent_params.agent
-    assert (agent.keywords["batch_size"], agent.keywords["tau"]) == (7, 0.005)
-    assert "TD3Agent.batch_size = 7" in run.notes
-
-
-def test_a_run_that_is_older_than_an_argument_takes_its_default_and_not_the_presets_value(run):
-    run.begin()
-    line, text = "AgentParameters.updates_per_step = 1.0\n", run.folder.config.read_text()
-    assert line in text
-    run.folder.config.write_text(text.replace(line, ""))
-    with pytest.raises(UsageError, match="updates_per_step: 1.0 in the run, 2 now"):
-        run.resume("AgentParameters.updates_per_step = 2")
-    run.retune("AgentParameters.updates_per_step = 2")
-    assert run.resume().agent_params.updates_per_step == 1
-    assert line in run.folder.config.read_text()
-
-
-@pytest.mark.parametrize("begin", [Run.begin, Run.begin_in_format_1])
-def test_a_run_outlasts_the_retuning_of_its_preset(run, begin):
-    begin(run)
-    run.retune("DISCOUNT = 0.5", "TD3Agent.tau = 0.1", "EnvironmentEpisodes.num_steps = 9")
-    for _ in range(2):
-        graph = run.resume()
-        agent = graph.agent_params.agent.keywords
-        assert (agent["discount"], agent.get("tau", 0.005)) == (0.9, 0.005)
-        assert graph.schedule_params.evaluation_steps == EnvironmentEpisodes(3)
-        assert "preset has changed" in run.notes
-        assert "TD3Agent.tau" in run.notes
-
-
-def test_a_retuned_preset_may_outrank_the_users_own_setting_at_one_level(run):
-    shipped = Path(__file__).parents[2] / "gin/hiro_point_maze.gin"
-    run.preset.write_text(shipped.read_text())
-    own = "TD3Agent.policy_delay = 3"
-    run.begin(own)
-    run.preset.write_text(shipped.read_text() + "level_0/TD3Agent.policy_delay = 5")
-    levels = run.resume(own).agents_params
-    assert [level.agent.keywords["policy_delay"] for level in levels] == [3, 3]
-    assert "preset has changed" in run.notes
-
-
-def test_a_retuned_preset_may_have_other_parts_another_length_and_a_new_include(run):
-    run.begin()
-    run.preset.with_stem("base").write_text("AgentParameters.output_filter = []")
-    run.retune("include 'base.gin'", "ScheduleParameters.improve_steps = 5")
-    graph = run.resume()
-    assert graph.agent_params.output_filter is None
-    assert graph.schedule_params.improve_steps == TrainingSteps(10**10)
+    assert run.resume(alone=True).graph_manager.agent_params.agent.keywords["tau"] == 0.005
 
 
 @pytest.mark.parametrize("begin", [Run.begin, Run.begin_in_format_1])
@@ -139,49 +124,78 @@ def test_a_retuned_preset_may_have_other_parts_another_length_and_a_new_include(
     [
         ("TD3Agent.tau = 0.1", "TD3Agent.tau: 0.005 in the run, 0.1 now"),
         ("DISCOUNT = 0.5", "TD3Agent.discount: 0.9 in the run, 0.5 now"),
-        ("EnvironmentEpisodes.num_steps = 4", "num_steps: 3 in the run, 4 now"),
+        ("EnvironmentEpisodes.num_steps = 4", r"evaluation_steps: .*3.* in the run, .*4.* now"),
         ("ObservationNormalization.clip = 1", "clip: 5.0 in the run, 1 now"),
         ("VisualizationParameters.log_every_steps = 1", "5000 in the run, 1 now"),
+        ("AgentParameters.agent = @SACAgent", "TD3Agent in the run, @level_0/SACAgent now"),
         ("EnvironmentParameters.step_cond_fn = @false_fn", "@true_fn in the run, @false_fn now"),
     ],
 )
-def test_the_users_own_change_is_refused_even_beside_a_retuning(run, begin, param, line):
+@pytest.mark.parametrize("alone", [False, True])
+def test_a_changed_setting_is_refused_with_both_values(run, begin, param, line, alone):
     begin(run)
-    run.retune("TD3Agent.batch_size = 1")
-    with pytest.raises(UsageError, match=line) as refusal:
-        run.resume(param)
-    assert "batch_size" not in str(refusal.value)
-
-
-def test_a_preset_does_not_take_back_what_the_user_set_over_it(run):
-    run.begin("TD3Agent.discount = 0.5")
-    with pytest.raises(UsageError, match="discount: 0.5 in the run, 0.9 now"):
-        run.resume()
-
-
-@pytest.mark.parametrize("begin", [Run.begin, Run.begin_in_format_1])
-def test_another_preset_is_no_retuning(run, begin):
-    begin(run)
-    run.preset = run.preset.with_stem("other")
-    run.retune("EnvironmentParameters.env = 'Other-v0'")
-    with pytest.raises(UsageError, match="'Pendulum-v1' in the run, 'Other-v0' now"):
-        run.resume()
+    with pytest.raises(UsageError, match=line):
+        run.resume(param, alone=alone)
 
 
 def test_the_length_and_the_processes_may_change_and_a_shared_name_follows_neither(run):
-    run.begin()
+    run.begin("train.threads = 2")
     graph = run.resume(
         "EnvironmentParameters.processes = 2",
         "ScheduleParameters.improve_steps = @EnvironmentEpisodes()",
-    )
+    ).graph_manager
     assert graph.env_params.processes == 2
     assert graph.schedule_params.improve_steps == EnvironmentEpisodes(3)
-    assert run.resume().schedule_params.improve_steps == TrainingSteps(10**10)
+    settings = run.resume()
+    assert settings.graph_manager.schedule_params.improve_steps == TrainingSteps(10**10)
+    assert settings.threads == 2
 
 
-def test_a_run_in_format_1_cannot_be_given_the_new_behaviour(run):
+def test_a_length_that_the_user_sets_beats_the_stored_max_steps(run):
+    run.begin("train.max_steps = 5")
+    settings = run.resume("ScheduleParameters.improve_steps = 9", alone=True)
+    assert settings.max_steps is None
+    assert settings.graph_manager.schedule_params.improve_steps == EnvironmentSteps(9)
+
+
+def test_an_old_run_keeps_its_reading_version_and_no_user_binds_it(run):
     run.begin_in_format_1()
-    with pytest.raises(UsageError, match="absorbing_terminals: False in the run, True now"):
-        run.resume("AgentParameters.absorbing_terminals = True")
-    assert run.resume().agent_params.absorbing_terminals is False
-    assert run.notes == ""
+    with pytest.raises(UsageError, match="set only by the run"):
+        run.resume("AgentParameters.reading_version = 3")
+    for _ in range(2):
+        graph = run.resume(alone=True).graph_manager
+        assert (graph.env_params.reading_version, graph.agent_params.reading_version) == (1, 1)
+    assert run.folder.read_record()["format_version"] == 3
+
+
+def test_levels_that_share_a_scope_keep_their_own_estimated_bounds(tmp_path):
+    folder, config = (
+        RunFolder(tmp_path),
+        read_config([], [THREE_LEVELS, "GoalSpace.key = 'observation'"]),
+    )
+    first = RunConfig(config)
+    graph = first.settings.graph_manager.create_graph()
+    graph.close()
+    folder.write_record(first.record())
+    first.write(folder, None)
+    assert "shared/level_2/GoalSpace.low = [" in folder.config.read_text()
+
+    resumed = RunConfig(config, folder, folder.read_record())
+    for settings in (load_settings(tmp_path), resumed.settings):
+        for level, built in zip(
+            settings.graph_manager.agents_params[1:], graph.levels[1:], strict=True
+        ):
+            assert level.in_action_space.high == pytest.approx(built.action_space.high.tolist())
+
+
+def test_overrides_that_change_what_is_learnt_have_their_own_folder_name(tmp_path):
+    def digest(*params, files=()):
+        return overrides_digest(read_config(["td3", *files], params))
+
+    assert digest() == digest("train.max_steps = 5", "train.seed = 1", "train.threads = 2") == ""
+    tau, size = "TD3Agent.tau = 0.1", "TD3Agent.batch_size = 3"
+    (tmp_path / "more.gin").write_text(tau)
+    assert digest(tau, size) == digest(size, tau)
+    assert digest(tau) == digest(files=[tmp_path / "more.gin"])
+    others = [tau, size, "TD3Agent.tau = 0.2", "DatasetParameters.path = 'a.npz'"]
+    assert len({"", *map(digest, others)}) == 5

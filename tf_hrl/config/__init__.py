@@ -1,5 +1,6 @@
 """From gin files to objects: `reading` parses, `resolving` finds the calls, `building` makes them.
 
-Each config is a table of bindings that know their file and line, so that mistakes can be located
-and two runs' configs can be open at once. Gin's own table is only lent to, by `direct_calls`.
+Gin cannot make the objects itself. It has one table of bindings for the whole process, which it
+reads at each call, so a second open config would change the first, and a simulator's process
+would get none. Here each config is a table of its own, whose bindings know their file and line.
 """

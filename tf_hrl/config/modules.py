@@ -1,106 +1,133 @@
-"""The user's modules: importing them, and finding which names their code uses."""
+"""The user's modules: where they are looked for, which files they consist of, and importing."""
 
 import ast
-import functools
+import contextlib
 import importlib
-import inspect
+import importlib.util
+import re
 import sys
-import types
 from collections.abc import Iterable, Iterator
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from typing import Any
 
-from tf_hrl.config.statements import Config, Import, did_you_mean
+from tf_hrl.config.statements import Binding, Config, Import, did_you_mean, leaves_of
+from tf_hrl.config.trust import is_foreign, is_run_config, is_trusting
 
-
-class Modules:
-    """Imports a config's modules, from beside its files, the working folder or `module_paths`."""
-
-    def __init__(self, config: Config):
-        self._folders = module_folders(config)
-        sys.path.extend(folder for folder in self._folders if folder not in sys.path)
-        importlib.invalidate_caches()
-        self.imported = [_import(each, self._folders) for each in config.imports]
-
-    def folders_imported_from(self) -> list[str]:
-        """The config's own folders from which the process has imported a module so far."""
-        ours = ("tf_hrl", "__main__", "__mp_main__")
-        origins = {_origin(name) for name in list(sys.modules) if _package(name) not in ours}
-        return [folder for folder in self._folders if folder in origins]
-
-    def owns(self, dotted_name: str) -> bool:
-        """Whether a name is from the user's own code, rather than ours or a library's."""
-        return _package(dotted_name) in self._packages
-
-    @functools.cached_property
-    def names_in_code(self) -> set[str]:
-        """Every name that the user's own code reads, and every piece of its strings."""
-        modules = [module for name, module in list(sys.modules.items()) if self.owns(name)]
-        return {name for module in modules for name in _names_in(module)}
-
-    @functools.cached_property
-    def _packages(self) -> set[str]:
-        """The script, what the config imports, and what those import from the config's folders."""
-        waiting = [module.__name__ for module in self.imported]
-        found = {"__main__", *waiting}
-        while waiting:
-            values = list(vars(sys.modules[waiting.pop()]).values())
-            new = {name for name in set(map(_home, values)) if _origin(name) in self._folders}
-            waiting += [name for name in new - found if _package(name) != "tf_hrl"]
-            found |= new
-        return set(map(_package, found)) - {"tf_hrl", "gin"}
+_LIBRARIES = {"tf_hrl", "gin", "gymnasium", "keras", "numpy", "tensorflow", "__main__"}
+_LIBRARIES |= sys.stdlib_module_names
+# In any other text, such as an environment's arguments, gymnasium may take `a:b` for `module:Id`.
+_NEVER_AN_ID = (
+    "TaskParameters.device",
+    "DatasetParameters.path",
+    "load_level.root_dir",
+    "train.module_paths",
+)
 
 
-def _package(dotted_name: str) -> str:
-    return dotted_name.partition(".")[0]
+def modules_in(binding: Binding) -> list[str]:
+    """Returns the modules that a binding may name as `module:Id`."""
+    texts = [] if binding.setting in _NEVER_AN_ID else leaves_of(binding.value)
+    return [x.partition(":")[0] for x in texts if isinstance(x, str) and ":" in x]
 
 
-def _home(value: Any) -> str:
-    """The module that a module's global is, or came from."""
-    if issubclass(type(value), types.ModuleType):
-        return vars(value).get("__name__", "")
-    return value.__module__ if issubclass(type(value), type | types.FunctionType) else ""
-
-
-def _origin(module_name: str) -> str | None:
-    """The entry of `sys.path` from which a module was imported."""
-    file = getattr(sys.modules.get(module_name), "__dict__", {}).get("__file__")
-    if not file:
-        return None
-    depth = module_name.count(".") + (Path(file).stem == "__init__")
-    return next(map(str, Path(file).parents[depth : depth + 1]), None)
-
-
-def _names_in(module: Any) -> Iterator[str]:
-    try:
-        tree = ast.parse(inspect.getsource(module))
-    except (OSError, TypeError, SyntaxError):
-        return
-    for node in ast.walk(tree):
-        match node:
-            case ast.Name(id=name) | ast.Attribute(attr=name) | ast.alias(name=name):
-                yield name
-            case ast.Constant(value=str(text)) if " " not in text:  # A selector or a scope
-                yield from text.replace("/", ".").split(".")
+def named_modules(config: Config) -> list[str]:
+    by_id = [name for binding in config.in_force() for name in modules_in(binding)]
+    return [*(each.module for each in config.imports), *by_id]
 
 
 def module_folders(config: Config) -> list[str]:
-    """Where a config's modules are looked for, besides Python's own path."""
-    recorded = config.value("train.module_paths", [])
-    folders = [*(path.parent for path in config.files), Path.cwd()]
-    folders += recorded if isinstance(recorded, list | tuple) else []
+    """Returns where a config's modules are looked for, besides Python's own path.
+
+    A signature covers only config.gin, so a run's own folder is searched only on trust.
+    """
+    runs = [] if is_trusting() else [x.parent for x in config.files if is_run_config(x)]
+    if runs and not named_modules(config):
+        return []
+    own = [x for x in config.bindings if x.setting == "train.module_paths" or not x.parameter]
+    recorded = Config([x for x in own if not is_foreign(x.location.path)]).value(
+        "train.module_paths"
+    )
+    folders = [
+        *(path.parent for path in config.files if path.parent not in runs),
+        *(recorded if isinstance(recorded, list | tuple) else []),
+        *([] if any(map(Path.cwd().is_relative_to, runs)) else [Path.cwd()]),
+    ]
     return list(dict.fromkeys(map(str, folders)))
 
 
-def _import(statement: Import, folders: Iterable[str]) -> Any:
+def find_sources(modules: Iterable[str], folders: list[str]) -> dict[str, Path]:
+    """Finds the files of these modules and of the user's modules that they import, and runs none.
+
+    An installed package counts only if `modules` names it, and then with its whole folder.
+    """
+    named = {package_of(name) for name in modules}
+    sources: dict[str, Path] = {}
+    waiting, seen = list(modules), set()
+    while waiting:
+        if (name := waiting.pop()) in seen or package_of(name) in _LIBRARIES:
+            continue
+        seen.add(name)
+        waiting.append(name.rpartition(".")[0])
+        spec = _find_spec(name, folders)
+        if not (spec and spec.origin and spec.has_location):
+            continue
+        path = Path(spec.origin)
+        if {"site-packages", "dist-packages"}.isdisjoint(path.parts):
+            sources[name] = path
+            waiting += _imported_by(path, spec.parent or "")
+        elif name in named:
+            sources[name] = path.parent if spec.submodule_search_locations else path
+    return sources
+
+
+def package_of(dotted_name: str) -> str:
+    return dotted_name.partition(".")[0]
+
+
+def import_module(statement: Import, folders: Iterable[str]) -> None:
     try:
-        return importlib.import_module(statement.module)
+        importlib.import_module(statement.module)
     except ModuleNotFoundError as error:
         if not f"{statement.module}.".startswith(f"{error.name}."):
             problem = f"{statement.module} needs the module {error.name}. Install it."
         else:
             nearby = (path.stem for folder in folders for path in Path(folder).glob("*.py"))
             advice = "Put it beside the gin file or in the working folder, or install it."
+            if is_run_config(statement.location.path) and not is_trusting():
+                advice += " The run's own folder is searched only with --trust, or trust=True."
             hint = did_you_mean(statement.module, nearby, advice)
             problem = f"There is no module named {statement.module}. {hint}"
         raise statement.location.error(problem) from None
+
+
+def _find_spec(name: str, folders: list[str]) -> ModuleSpec | None:
+    """As `importlib.util.find_spec`, which would import a dotted name's package."""
+    package, _, own = name.rpartition(".")
+    if not own.isidentifier():
+        return None
+    if spec := getattr(sys.modules.get(name), "__spec__", None):
+        return spec
+    if not package:
+        found = name not in sys.modules and importlib.util.find_spec(name)
+        return found or PathFinder.find_spec(name, folders)
+    parent = _find_spec(package, folders)
+    inside = list(parent.submodule_search_locations or ()) if parent else []
+    spec = PathFinder.find_spec(own, inside)
+    if spec:
+        spec.name = name
+    return spec
+
+
+def _imported_by(path: Path, package: str) -> Iterator[str]:
+    """Yields what a file may import: by statements, or through an entry point `module:Class`."""
+    with contextlib.suppress(SyntaxError, ValueError, ImportError):  # Importing it will say why.
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            match node:
+                case ast.Import():
+                    yield from (alias.name for alias in node.names)
+                case ast.ImportFrom():
+                    written = "." * node.level + (node.module or "")
+                    module = importlib.util.resolve_name(written, package)
+                    yield from (f"{module}.{alias.name}" for alias in node.names)
+                case ast.Constant(value=str(text)) if re.fullmatch(r"[\w.]+:[\w./-]+", text):
+                    yield text.partition(":")[0]

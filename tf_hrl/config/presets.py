@@ -1,17 +1,19 @@
 """Where the shipped gin files are."""
 
+import functools
 from pathlib import Path
 
 import tf_hrl
 
 
+@functools.cache
 def presets_dir() -> Path:
-    """`presets/` inside an installed package, or `gin/` of a checkout."""
+    """Returns `presets/` inside an installed package, or `gin/` of a checkout."""
     package = Path(tf_hrl.__file__).resolve().parent
     installed = package / "presets"
-    return installed if any(installed.glob("*.gin")) else package.parent / "gin"
+    return installed if any(installed.rglob("*.gin")) else package.parent / "gin"
 
 
 def presets() -> dict[str, Path]:
-    """Every preset's file by its name, in alphabetical order."""
-    return dict(sorted((path.stem, path) for path in presets_dir().glob("*.gin")))
+    """Returns every preset's file by its name, in alphabetical order, whichever folder it is in."""
+    return dict(sorted((path.stem, path) for path in presets_dir().rglob("*.gin")))

@@ -4,15 +4,16 @@ import io
 import json
 import re
 import tokenize
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from gin import config_parser
 
-from tf_hrl.config.characters import first_stray
-from tf_hrl.config.presets import presets, presets_dir
+from tf_hrl.config.presets import presets
 from tf_hrl.config.statements import (
+    STORED_HEADER,
     UNBOUND,
     Binding,
     Config,
@@ -22,6 +23,7 @@ from tf_hrl.config.statements import (
     Reference,
     did_you_mean,
 )
+from tf_hrl.config.trust import is_foreign, is_run_config
 from tf_hrl.core.errors import UsageError
 
 # What a preset says about its own task, and would be wrong for another.
@@ -30,6 +32,12 @@ _TASK_SETTINGS = re.compile(
     r"|PresetValidationParameters\..*"
 )
 _MACRO = ("macro", "gin.macro")  # `%NAME` is short for `@NAME/gin.macro()`.
+# Comments and strings come first, so that only a character outside them is a stray one.
+_STRAY = re.compile(
+    r"""\#[^\n]* | ('{3}|"{3}) (?:\\.|[^\\])*? \1 | (['"]) (?:\\.|[^\\\n])*? \2
+    | (?P<stray>[^\t\n\f\r -~])""",
+    re.VERBOSE | re.DOTALL,
+)
 
 
 def read_config(gin_files: Iterable[str | Path], gin_params: Iterable[str] = ()) -> Config:
@@ -41,7 +49,7 @@ def read_config(gin_files: Iterable[str | Path], gin_params: Iterable[str] = ())
             raise UsageError(_not_found(str(name), [Path.cwd()]))
         _read_file(config, path, including=())
     for text in gin_params:
-        location = Location(f"--gin_param {text.strip()}")
+        location = Location(f"--gin_param {text.strip()}", is_stored=text.startswith(STORED_HEADER))
         _read_text(config, text.strip(), lambda _, at=location: at, including=())  # type: ignore[misc]
     return config
 
@@ -50,12 +58,8 @@ def replace_environment(config: Config, env: Any, origin: str = "") -> list[str]
     """Applies `--env`. Returns the settings of a preset's own task that this takes back."""
     dropped, origin = [], origin or f"--env {env}"
     if config.value("EnvironmentParameters.env", env) != env:
-        latest = {binding.setting: binding.location.path for binding in config.bindings}
-        dropped = [
-            setting
-            for setting, path in latest.items()
-            if _TASK_SETTINGS.fullmatch(setting) and path and path.is_relative_to(presets_dir())
-        ]
+        of_presets = {each.setting: each for each in config.in_force() if each.location.is_preset}
+        dropped = list(filter(_TASK_SETTINGS.fullmatch, of_presets))
     for setting in dropped:
         config.override(setting, UNBOUND, origin)
     config.override("EnvironmentParameters.env", env, origin)
@@ -65,10 +69,14 @@ def replace_environment(config: Config, env: Any, origin: str = "") -> list[str]
 def _find(name: str, folders: list[Path]) -> Path | None:
     written = Path(name).expanduser()
     candidates = [folder / written for folder in folders]
-    if written.parent in (Path(), Path("gin")):  # A checkout's spelling works when installed too.
-        candidates.append(presets_dir() / f"{written.name.removesuffix('.gin')}.gin")
-    found = (path for path in candidates if path.exists() and not path.is_dir())
-    return next((path.resolve() if path.is_file() else path for path in found), None)
+    # A checkout's spelling works when installed too, with or without the preset's subfolder.
+    preset = presets().get(written.name.removesuffix(".gin"))
+    if preset and {"gin", preset.parent.name}.issuperset(written.parent.parts):
+        candidates.append(preset)
+    path = next((path for path in candidates if path.exists() and not path.is_dir()), None)
+    if path and is_run_config(path):  # It stays the run's even if it is a link.
+        return path.parent.resolve() / path.name
+    return path.resolve() if path and path.is_file() else path
 
 
 def _not_found(name: str, folders: list[Path]) -> str:
@@ -97,10 +105,11 @@ def read_text(path: Path) -> str:
 
 def _read_file(config: Config, path: Path, including: tuple[Path, ...]) -> None:
     lines = io.StringIO(read_text(path)).readlines() or [""]
+    is_stored = lines[0].startswith(STORED_HEADER) or is_run_config(path)
 
     def locate(line: int) -> Location:
         line = min(line, len(lines))
-        return Location(lines[line - 1].strip(), path, line)
+        return Location(lines[line - 1].strip(), path, line, is_stored)
 
     config.files.append(path)
     _read_text(config, "".join(lines), locate, (*including, path))
@@ -110,8 +119,7 @@ def _read_file(config: Config, path: Path, including: tuple[Path, ...]) -> None:
 def _read_text(
     config: Config, text: str, locate: Callable[[int], Location], including: tuple[Path, ...]
 ) -> None:
-    if stray := first_stray(text):
-        raise locate(stray.line).error(stray.problem)
+    _refuse_stray_characters(text, locate)
     for statement in _parse(text, locate):
         location = locate(statement.location.line_num)
         if isinstance(statement, config_parser.BindingStatement):
@@ -131,7 +139,26 @@ def _read_text(
             _include(config, statement.filename, location, including)
 
 
+def _refuse_stray_characters(text: str, locate: Callable[[int], Location]) -> None:
+    """Names what word processors and web pages put in place of plain characters."""
+    for token in _STRAY.finditer(text):
+        character, start = token["stray"], token.start()
+        if not character or (character.isalpha() and unicodedata.is_normalized("NFKC", character)):
+            continue
+        column = start - text.rfind("\n", 0, start)
+        name = unicodedata.name(character, "a control character").lower()
+        raise locate(text.count("\n", 0, start) + 1).error(
+            f"Character {column} of this line is U+{ord(character):04X} ({name}), which gin cannot "
+            "read. Type the line again, with straight quotes, ordinary spaces and a plain -."
+        )
+
+
 def _include(config: Config, name: str, location: Location, including: tuple[Path, ...]) -> None:
+    if is_foreign(location.path):
+        raise location.error(
+            "A run that you did not write includes another file, which may name code. If you "
+            "trust its author, pass --trust, or trust=True in Python."
+        )
     folders = [location.path.parent, Path.cwd()] if location.path else [Path.cwd()]
     path = _find(name, folders)
     if path is None:

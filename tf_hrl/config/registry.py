@@ -4,18 +4,29 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import re
 import sys
 import typing
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import gin.config
 from gin.selector_map import SelectorMap
 
-from tf_hrl.config.messages import no_such_configurable
-from tf_hrl.config.modules import Modules
-from tf_hrl.config.presets import presets_dir
-from tf_hrl.config.statements import Binding, Config, Location, Reference, map_leaves
+from tf_hrl.config import modules
+from tf_hrl.config.statements import (
+    SUPPLIED,
+    Binding,
+    Config,
+    Location,
+    Macro,
+    Reference,
+    did_you_mean,
+    leaves_of,
+    map_leaves,
+)
+from tf_hrl.config.trust import is_foreign
 
 ROOT = "tf_hrl.runs.train"
 SINGLETON = "gin.singleton"
@@ -30,6 +41,13 @@ OTHER_BUILT_INS = {
         for name in ("Polynomial", "Exponential", "Cosine", "PiecewiseConstant")
     },
 }
+# They keep an older run reading its spaces as it did, so only a stored config binds them.
+PRIVATE_SETTINGS = (
+    "train.reading_version",
+    "EnvironmentParameters.reading_version",
+    "AgentParameters.reading_version",
+    "AgentParameters.share_goal_statistics",
+)
 _Parameter = inspect.Parameter
 
 
@@ -41,6 +59,8 @@ class Configurable:
     target: Callable[..., Any] = dataclasses.field(compare=False)
     allowlist: Sequence[str] | None = dataclasses.field(default=None, compare=False)
     denylist: Sequence[str] | None = dataclasses.field(default=None, compare=False)
+    asks_gin: bool = dataclasses.field(default=False, compare=False)
+    """Whether it is a decorated class, whose constructor takes what is in gin's table."""
 
     @property
     def name(self) -> str:
@@ -56,7 +76,7 @@ class Configurable:
         wrapper = getattr(module, getattr(self.target, "__qualname__", ""), None)
         if getattr(wrapper, "__wrapped__", None) is self.target and module.__name__ != "__main__":  # type: ignore[union-attr]
             return _unwrapped, (self.selector, wrapper)
-        return Configurable, (self.selector, self.target)
+        return Configurable, (self.selector, self.target, None, None, self.asks_gin)
 
     @functools.cached_property
     def _signature(self) -> tuple[dict[str, _Parameter], bool]:
@@ -139,26 +159,36 @@ class Registry:
 
     Where several match, the user's own wins, then a built-in, then a library's. So no new built-in
     name can change what a config means.
+
+    Attributes:
+        code: What the config names besides the built-ins.
+        module_names: The modules that it imports.
     """
 
     def __init__(self, config: Config):
         self._names = SelectorMap()
         for configurable in (*built_ins(), Configurable(SINGLETON, _singleton)):
             self._names[configurable.selector] = configurable
-        self._modules = Modules(config)
-        self._importing = {each.location.path for each in config.imports}
+        self.code = self._checked_code(config)
+        self._folders = modules.module_folders(config)
+        sys.path.extend(folder for folder in self._folders if folder not in sys.path)
+        importlib.invalidate_caches()
+        for statement in config.imports:
+            modules.import_module(statement, self._folders)
+        self.module_names = list(dict.fromkeys(each.module for each in config.imports))
+        self._sources = modules.find_sources(modules.named_modules(config), self._folders)
+        self._packages = {"__main__", *map(modules.package_of, self._sources)}
         for selector, entry in gin.config._REGISTRY.items():
             if not selector.startswith("gin."):
-                lists = (entry.allowlist, entry.denylist)
-                self._names[selector] = Configurable(selector, entry.wrapped, *lists)
-
-    @property
-    def module_names(self) -> list[str]:
-        return list(dict.fromkeys(module.__name__ for module in self._modules.imported))
+                lists, asks_gin = (entry.allowlist, entry.denylist), entry.wrapper is entry.wrapped
+                asks_gin &= inspect.isclass(entry.wrapped)
+                self._names[selector] = Configurable(selector, entry.wrapped, *lists, asks_gin)
 
     def folders_imported_from(self) -> list[str]:
-        """The config's own folders from which the process has imported a module so far."""
-        return self._modules.folders_imported_from()
+        """Returns those of the config's folders in which the user's modules lie."""
+        depths = {x: name.count(".") + (x.stem == "__init__") for name, x in self._sources.items()}
+        roots = {path.parents[depth] for path, depth in depths.items()}
+        return [folder for folder in self._folders if Path(folder).absolute() in roots]
 
     def find(self, name: str, location: Location) -> Configurable:
         matches = self._best_matches(name)
@@ -186,8 +216,7 @@ class Registry:
 
     def with_presets_names(self, binding: Binding) -> Binding:
         """A preset's binding, with the built-ins that the user's names hide written in full."""
-        path = binding.location.path
-        if not path or path in self._importing or not path.is_relative_to(presets_dir()):
+        if not binding.location.is_preset:
             return binding
 
         def spelt(name: str) -> str:
@@ -218,26 +247,49 @@ class Registry:
             and hasattr(sys.modules[module], attribute)
         ):
             return {name: getattr(sys.modules[module], attribute)}
-        return {each: table[each] for each in [*filter(self._modules.owns, selectors)] or selectors}
+        return {each: table[each] for each in [*filter(self._owns, selectors)] or selectors}
 
     def may_be_called_directly(self, configurable: Configurable) -> bool:
         """False if only a reference can reach it: it is ours, or no code of the user's names it."""
         if configurable.is_built_in:
             return False
-        module = configurable.target.__module__ or ""
-        if not (self._modules.owns(module) and hasattr(sys.modules.get(module), "__file__")):
-            return True  # A library's or a notebook's, whose callers cannot be seen.
-        names = (configurable.name, getattr(configurable.target, "__name__", ""))
-        return any(map(self.is_named_in_code, names))
+        # The callers of a script's or a library's cannot be seen.
+        source, name = (
+            self._sources.get(configurable.target.__module__),
+            configurable.target.__name__,
+        )
+        return source is None or source.is_dir() or self.mentions(name) > 1
 
-    def is_named_in_code(self, name: str) -> bool:
-        return name in self._modules.names_in_code
+    def mentions(self, name: str) -> int:
+        """Counts how often a name stands in the user's modules and in the running script."""
+        script = getattr(sys.modules["__main__"], "__file__", "")
+        files = filter(Path.is_file, {*self._sources.values(), Path(script)})
+        word = re.compile(rf"\b{re.escape(name)}\b")
+        return sum(len(word.findall(path.read_text("utf-8", "replace"))) for path in files)
 
-    @functools.cached_property
-    def has_direct_calls(self) -> bool:
-        """Whether the user's code may call any configurable of their own."""
-        own = (each for _, each in self._names.items() if self._is_own(each))
-        return any(map(self.may_be_called_directly, own))
+    def _checked_code(self, config: Config) -> set[str]:
+        """Returns the modules and other code that a config names. A foreign run may add none."""
+        macros = {SUPPLIED, *(Macro(each.target) for each in config.bindings if not each.parameter)}
+        named = [(f"the module {each.module}", each.location) for each in config.imports]
+        for binding in config.bindings:
+            leaves = leaves_of(binding.value)
+            names = [x.name for x in leaves if isinstance(x, Reference)]
+            names += [binding.name] if binding.parameter else []
+            code = [f"the module {name}" for name in modules.modules_in(binding)]
+            code += [name for name in names if not self.built_in_named(name)]
+            code += [repr(x) for x in leaves if isinstance(x, Macro) and x not in macros]
+            if binding.setting == "load_level.trust" and binding.value is not False:
+                code.append("the code of another run")
+            named += [(each, binding.location) for each in code]
+        foreign = set(filter(is_foreign, config.files))
+        asked = config.asked_for | {name for name, at in named if at.path not in foreign}
+        for name, location in named:
+            if name not in asked:
+                raise location.error(
+                    f"Opening this run would run {name}, and the run is not signed as your own. "
+                    "If you trust its author, pass --trust, or trust=True in Python."
+                )
+        return asked
 
     def _best_matches(self, name: str) -> list[Configurable]:
         if name == "train":  # Flags bind it too, and many programs have a function of this name.
@@ -252,10 +304,15 @@ class Registry:
 
     def _is_own(self, configurable: Configurable) -> bool:
         homes = (configurable.selector, configurable.target.__module__ or "")
-        return any(map(self._modules.owns, homes))
+        return any(map(self._owns, homes))
+
+    def _owns(self, dotted_name: str) -> bool:
+        return modules.package_of(dotted_name) in self._packages
 
     def _why_unknown(self, name: str) -> str:
-        homes = (x.__name__ for x in self._modules.imported if hasattr(x, name.rpartition(".")[2]))
-        hint = next((f"Decorate it with @gin.configurable in {home}." for home in homes), "")
+        short = name.rpartition(".")[2]
         known = (x.name for _, x in self._names.items() if x.is_built_in or self._is_own(x))
-        return no_such_configurable(name, known, hint)
+        own = "If it is your own, decorate it with @gin.configurable and import its module here."
+        homes = (x for x in self.module_names if hasattr(sys.modules[x], short))
+        hint = next((f"Decorate it with @gin.configurable in {home}." for home in homes), "")
+        return f"There is no configurable named {name}. {hint or did_you_mean(short, known, own)}"

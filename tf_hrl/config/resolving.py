@@ -1,16 +1,15 @@
 """Works out which calls a config asks for, and refuses the bindings that none of them uses."""
 
+import contextlib
+import dataclasses
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import gin
 
-from tf_hrl.config.calls import Call, checked_argument, holds_calls
-from tf_hrl.config.messages import no_such_parameter
-from tf_hrl.config.registry import ROOT, Configurable, Registry, built_ins
+from tf_hrl.config.registry import PRIVATE_SETTINGS, ROOT, Configurable, Registry, built_ins
 from tf_hrl.config.statements import (
-    UNBOUND,
     Binding,
     Config,
     Location,
@@ -18,11 +17,36 @@ from tf_hrl.config.statements import (
     Reference,
     Supplied,
     did_you_mean,
+    encloses,
+    in_force,
+    leaves_of,
     map_leaves,
+    to_gin,
 )
+from tf_hrl.config.type_checks import WrongTypeError, conform, describe
 from tf_hrl.core.errors import UsageError
 
 _ROOT = Reference("", ROOT, called=True)
+
+
+@dataclasses.dataclass(eq=False)
+class Call:
+    """A configurable in a scope, with its arguments, in which references are Calls too."""
+
+    configurable: Configurable
+    scope: str
+    called: bool
+    location: Location
+    arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
+    bindings: dict[str, Binding] = dataclasses.field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return repr(Reference(self.scope, self.configurable.name, self.called))
+
+
+def calls_in(value: Any) -> list[Call]:
+    """Returns the calls in a value, without those in their own arguments."""
+    return [leaf for leaf in leaves_of(value) if isinstance(leaf, Call)]
 
 
 class Plan:
@@ -37,15 +61,10 @@ class Plan:
     def __init__(self, bindings: Sequence[Binding], registry: Registry):
         self.registry = registry
         self.calls: list[Call] = []
-        self._table: dict[tuple[str, str, str], Binding] = {}
-        for binding in bindings:
-            self._table[self._key(binding)] = binding
-        self._table = {key: b for key, b in self._table.items() if b.value is not UNBOUND}
+        self._table = {self._key(binding): binding for binding in bindings}
         self._used: set[Binding] = set()
         self.root = self._resolve(_ROOT, "", Location("the config"), ())
-        in_tree = list(self.calls)
         self.direct = self._direct_calls()
-        self.calls = in_tree
 
     @property
     def used(self) -> list[Binding]:
@@ -54,6 +73,13 @@ class Plan:
     @property
     def unused(self) -> list[Binding]:
         return [binding for binding in self._table.values() if binding not in self._used]
+
+    def call_in(self, scope: str, configurable: Configurable) -> Call:
+        """Returns what a call from the user's own code gets in a scope. It joins no tree."""
+        tree, self.calls = self.calls, []
+        call = self._fill(Call(configurable, scope, False, self.root.location), ())
+        self.calls = tree
+        return call
 
     def _key(self, binding: Binding) -> tuple[str, str, str]:
         if not binding.parameter:
@@ -64,18 +90,17 @@ class Plan:
         return (binding.scope, configurable.selector, binding.parameter)
 
     def _direct_calls(self) -> list[Call]:
-        registry, found = self.registry, {}
+        registry, found = self.registry, []
         scopes = dict.fromkeys(call.scope for call in self.calls)
         for binding in self._table.values():
             configurable = binding.parameter and registry.find(binding.name, binding.location)
             if not (configurable and registry.may_be_called_directly(configurable)):
                 continue
             # An argument's references take the scope of the call, so each scope has its own.
-            inner = [scope for scope in scopes if _encloses(binding.scope, scope)]
-            if inner or registry.is_named_in_code(binding.scope.rpartition("/")[2]):
-                for scope in (binding.scope, *inner):
-                    found[scope, configurable] = Call(configurable, scope, False, binding.location)
-        return [self._fill(call, ()) for call in found.values()]
+            inner = [scope for scope in scopes if encloses(binding.scope, scope)]
+            if inner or registry.mentions(binding.scope.rpartition("/")[2]):
+                found += [(scope, configurable) for scope in (binding.scope, *inner)]
+        return [self.call_in(*each) for each in dict.fromkeys(found)]
 
     def _resolve(self, value: Any, scope: str, at: Location, path: tuple[Any, ...]) -> Any:
         """Replaces the macros and references in a value. `path` holds those being replaced."""
@@ -113,7 +138,7 @@ class Plan:
         return {
             parameter: binding
             for (_, selector, parameter), binding in sorted(self._table.items())
-            if selector == configurable.selector and _encloses(binding.scope, scope)
+            if selector == configurable.selector and encloses(binding.scope, scope)
         }
 
     def _fill(self, call: Call, path: tuple[Any, ...]) -> Call:
@@ -142,7 +167,12 @@ def plan_config(config: Config) -> Plan:
     """Imports what a config names and checks it, short of calling anything."""
     registry = Registry(config)
     bindings = list(map(registry.with_presets_names, config.bindings))
-    plan = Plan(bindings, registry)
+    for binding in bindings:
+        if binding.setting in PRIVATE_SETTINGS and not binding.location.is_stored:
+            raise binding.location.error(
+                f"{binding.setting} is set only by the run that it belongs to. Remove this line."
+            )
+    plan = _plan_in_force(bindings, registry)
     if "graph_manager" not in plan.root.arguments:
         raise UsageError(
             "The config names nothing to train. Include a preset, or add the line "
@@ -151,26 +181,69 @@ def plan_config(config: Config) -> Plan:
     # First, because a name in quotes also leaves that name's bindings unused.
     for call in (*plan.calls, *plan.direct):
         for name, value in call.arguments.items():
-            if not holds_calls(value):
+            if not calls_in(value):
                 checked_argument(call, name, value, registry)
     unused = plan.unused
-    for end in config.file_ends:
-        # What a file used, until something after it overrode a binding, is no mistake.
+    # What a file used, until something overrode a binding, is no mistake.
+    stages = [bindings[:end] for end in config.file_ends]
+    for stage in ([x for x in bindings if x.location.is_preset], *stages):
         if unused:
-            used_then = _used_by(bindings[:end], bindings[end:], registry)
-            unused = [binding for binding in unused if binding not in used_then]
+            macros = [x for x in bindings if not x.parameter and x not in stage]
+            defined = {x.target for x in stage}
+            # It may fail, as with a reference that only the override makes right.
+            with contextlib.suppress(UsageError):
+                earlier = [*(x for x in macros if x.target not in defined), *stage]
+                used_then = _plan_in_force(earlier, registry).used
+                unused = [binding for binding in unused if binding not in used_then]
     if unused:
         binding = unused[0]
         raise binding.location.error(f"Nothing uses {binding.target}. {_why_unused(binding, plan)}")
     return plan
 
 
-def _used_by(bindings: list[Binding], later: list[Binding], registry: Registry) -> list[Binding]:
-    later_macros = [binding for binding in later if not binding.parameter]
+def _plan_in_force(bindings: list[Binding], registry: Registry) -> Plan:
+    def key(binding: Binding) -> tuple[Configurable, str]:
+        return registry.find(binding.name, binding.location), binding.parameter
+
+    return Plan(in_force(bindings, key), registry)
+
+
+def checked_argument(call: Call, name: str, value: Any, registry: Registry | None) -> Any:
+    """The value that was built for a parameter, in that parameter's type. Refuses a wrong one."""
+    parameter = call.configurable.parameters.get(name)
+    if parameter is None or name not in call.bindings or value is parameter.default:
+        return value
+    if parameter.annotation is Any and type(parameter.default) is int:
+        return int(value) if isinstance(value, float) and value.is_integer() else value
     try:
-        return Plan([*later_macros, *bindings], registry).used
-    except UsageError:  # Such as a reference that only the later override makes right.
-        return []
+        return conform(value, parameter.annotation)
+    except WrongTypeError:
+        binding, written = call.bindings[name], call.arguments[name]
+        hint = _hint(written, value, parameter.annotation, registry)
+        raise binding.location.error(
+            f"{binding.target} must be {describe(parameter.annotation)}, "
+            f"not {to_gin(written)}.{hint}"
+        ) from None
+
+
+def _hint(written: Any, value: Any, annotation: Any, registry: Registry | None) -> str:
+    with contextlib.suppress(WrongTypeError):
+        conform([value], annotation)
+        return f" Write [{to_gin(written)}]."
+    called_later = "@Name" in describe(annotation)
+    for item in written if isinstance(written, list | tuple) else [written]:
+        if isinstance(item, Call) and item.called == called_later:
+            return (
+                " Remove the (): it is called later."
+                if item.called
+                else f" To call it, write {item}()."
+            )
+        if isinstance(item, str) and registry:
+            with contextlib.suppress(UsageError):
+                name = item.lstrip("@").removesuffix("()")
+                registry.find(name.rpartition("/")[2], Location(item))
+                return f" Write @{name}{'' if called_later else '()'}, without quotes."
+    return ""
 
 
 def _why_unbindable(binding: Binding, configurable: Configurable, registry: Registry) -> str:
@@ -190,7 +263,9 @@ def _why_unbindable(binding: Binding, configurable: Configurable, registry: Regi
             f"{parameter}. For the built-in one, write {hidden.selector}.{parameter}."
         )
     known = list(filter(configurable.accepts, configurable.parameters))
-    return no_such_parameter(name, parameter, known)
+    known = [each for each in known if f"{name}.{each}" not in PRIVATE_SETTINGS]
+    hint = did_you_mean(parameter, known, f"It has {', '.join(known) or 'none'}.")
+    return f"{name} has no parameter named {parameter}. {hint}"
 
 
 def _why_unused(binding: Binding, plan: Plan) -> str:
@@ -215,7 +290,7 @@ def _why_unused(binding: Binding, plan: Plan) -> str:
         uncalled = "" if configurable.is_built_in else ", and your modules never call it"
         advice = hint or " Add a reference, or remove this line."
         return f"No value in use refers to @{name}{uncalled}.{advice}"
-    reached = [call for call in calls if _encloses(binding.scope, call.scope)]
+    reached = [call for call in calls if encloses(binding.scope, call.scope)]
     if reached:
         winners = dict.fromkeys(call.bindings[binding.parameter].target for call in reached)
         return f"A narrower scope outranks it: bind {' and '.join(winners)} instead."
@@ -228,10 +303,6 @@ def _why_unused(binding: Binding, plan: Plan) -> str:
     )
 
 
-def _encloses(outer: str, scope: str) -> bool:
-    return not outer or f"{scope}/".startswith(f"{outer}/")
-
-
 def _scope_of(parameter: str, outer: str) -> str:
     return "level_0" if parameter == "agent_params" else outer
 
@@ -241,7 +312,5 @@ def parameter_class(annotation: Any) -> Configurable | None:
     options = [each for each in typing.get_args(annotation) if each is not type(None)]
     optional = type(None) in typing.get_args(annotation) and len(options) == 1
     wanted = options.pop() if optional else annotation
-    matches: Iterator[Configurable] = (
-        each for each in built_ins() if each.target is wanted and each.name.endswith("Parameters")
-    )
-    return next(matches, None)
+    classes = (each for each in built_ins() if each.name.endswith("Parameters"))
+    return next((each for each in classes if each.target is wanted), None)

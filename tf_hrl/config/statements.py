@@ -7,7 +7,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from tf_hrl.config import presets
 from tf_hrl.core.errors import UsageError
+
+STORED_HEADER = "# The resolved config of this run."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +20,17 @@ class Location:
     text: str
     path: Path | None = None
     line: int = 0
+    is_stored: bool = False
+    """Whether tf_hrl wrote it for a run, so that it may bind the private settings."""
+
+    @property
+    def is_preset(self) -> bool:
+        return self.path is not None and self.path.is_relative_to(presets.presets_dir())
+
+    @property
+    def rank(self) -> int:
+        """0 for a preset, 1 for the user's files, and 2 for single bindings and flags."""
+        return 2 if self.path is None else int(not self.is_preset)
 
     def __str__(self) -> str:
         return f"{self.path}, line {self.line}: {self.text}" if self.path else self.text
@@ -97,7 +111,7 @@ class Import:
 
 @dataclasses.dataclass
 class Config:
-    """Statements in the order read. Of two bindings with one left side, the later counts."""
+    """Statements in the order read. `in_force` says which of them count."""
 
     bindings: list[Binding] = dataclasses.field(default_factory=list)
     imports: list[Import] = dataclasses.field(default_factory=list)
@@ -105,13 +119,19 @@ class Config:
     """Every file read, each before those it includes."""
     file_ends: list[int] = dataclasses.field(default_factory=list)
     """How many bindings had been read at the end of each file."""
+    asked_for: set[str] = dataclasses.field(default_factory=set)
+    """Code that the user has named in another config, so that any run may name it too."""
+
+    def in_force(self) -> list[Binding]:
+        return in_force(self.bindings)
 
     def value(self, setting: str, default: Any = None) -> Any:
         """The last value written for a setting, unchecked. It needs no import, so it is quick."""
-        values = [each.value for each in self.bindings if each.setting == setting]
+        bindings = sorted(self.bindings, key=lambda each: each.location.rank)
+        values = [each.value for each in bindings if each.setting == setting]
         if not values or values[-1] is UNBOUND:
             return default
-        macros = {Macro(each.target): each.value for each in self.bindings if not each.parameter}
+        macros = {Macro(each.target): each.value for each in bindings if not each.parameter}
         value = values[-1]
         while isinstance(value, Macro) and value in macros:
             value = macros.pop(value)
@@ -126,6 +146,31 @@ class Config:
             self.bindings.append(Binding(scope, name, parameter, value, Location(origin)))
 
 
+def in_force(
+    bindings: Iterable[Binding], key: Callable[[Binding], Any] = lambda each: each.setting
+) -> list[Binding]:
+    """Leaves out the bindings that others override. `key` tells which setting each one binds.
+
+    A binding overrides those of a lower `Location.rank` in its scope and in all narrower ones.
+    Within a rank gin's rules hold: the later of two in one scope counts, and others stay.
+    """
+    settings: dict[Any, dict[str, Binding]] = {}
+    for new in sorted(bindings := list(bindings), key=lambda each: each.location.rank):
+        scopes = settings.setdefault(key(new) if new.parameter else new.target, {})
+        # A Python value that is passed again takes only its own place.
+        if not (new.scope in scopes and SUPPLIED in leaves_of(scopes[new.scope].value)):
+            for scope, old in list(scopes.items()):
+                if old.location.rank < new.location.rank and encloses(new.scope, scope):
+                    del scopes[scope]
+        scopes[new.scope] = new
+    kept = {each for scopes in settings.values() for each in scopes.values()}
+    return [each for each in bindings if each in kept and each.value is not UNBOUND]
+
+
+def encloses(outer: str, scope: str) -> bool:
+    return not outer or f"{scope}/".startswith(f"{outer}/")
+
+
 def scoped(scope: str, name: str) -> str:
     return f"{scope}/{name}" if scope else name
 
@@ -137,6 +182,13 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map_leaves(function, item) for item in value)
     return function(value)
+
+
+def leaves_of(value: Any) -> list[Any]:
+    """Returns all that lies inside a value's lists, tuples and dicts."""
+    leaves: list[Any] = []
+    map_leaves(leaves.append, value)
+    return leaves
 
 
 def to_gin(value: Any) -> str:

@@ -1,24 +1,30 @@
 """A run's config: checked against the one that it resumes, built, and written to its folder."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
 from tf_hrl.config.building import Builder
-from tf_hrl.config.statements import Binding, Config, Location
+from tf_hrl.config.resolving import Plan
+from tf_hrl.config.statements import Binding, Config, Import, Reference, scoped
+from tf_hrl.config.trust import is_trusting, signed
+from tf_hrl.graph.building import level_name
 from tf_hrl.runs.defaults import implicit_filters
+from tf_hrl.runs.digests import map_digest, refuse_changes
+from tf_hrl.runs.files import write_text
 from tf_hrl.runs.folder import RunFolder
-from tf_hrl.runs.resuming import Resumption, origins, preset_names
+from tf_hrl.runs.resuming import resumed_plan
 from tf_hrl.runs.settings import TrainSettings
-from tf_hrl.runs.sources import keep_copies, prefer_copies, with_absolute_sources
+from tf_hrl.runs.sources import keep_copies, loads, prefer_copies, with_absolute_sources
 from tf_hrl.runs.stored_config import (
-    bounds_as_bindings,
+    ADDED,
     config_text,
+    digests_of,
     plan_run,
     plan_stored,
     supplied_settings,
-    write_stored,
 )
 
 _LOG = logging.getLogger(__name__)
@@ -26,6 +32,12 @@ _LOG = logging.getLogger(__name__)
 
 class RunConfig:
     """What a new run is asked for, or what the run in `resumed` goes on with.
+
+    Args:
+        config: What the user gave.
+        resumed: The folder of the run to go on with, whose settings the config must have.
+        record: That run's `run.json`.
+        accept_changes: Whether to go on although the run's code, files or map have changed.
 
     Attributes:
         settings: The objects that the config describes. Its graph is not yet built.
@@ -36,18 +48,17 @@ class RunConfig:
         config: Config,
         resumed: RunFolder | None = None,
         record: Mapping[str, Any] | None = None,
+        accept_changes: bool = False,
     ):
-        self._record = record or {}
+        self._record, self._checked = record or {}, None if accept_changes else resumed
+        self._trusted = is_trusting()
         self.plan = with_absolute_sources(plan_run(config))
         if resumed:
             own = with_absolute_sources(plan_stored(resumed, beside=self.plan))
-            resumption = Resumption(own, self.plan, self._record, preset_names(config))
-            for note in resumption.check(resumed):
-                _LOG.warning(note)
-            self.plan, self._origins = resumption.plan(), resumption.origins()
-        else:
-            self._origins = origins(config, self.plan)
+            self.plan = resumed_plan(own, self.plan, resumed, self._record.get("estimated", ()))
         prefer_copies(self.plan, resumed)
+        self._inputs: dict[str, str] = {}
+        self._check(digests_of(config, self.plan))
         self._builder = Builder(self.plan)
         self.settings: TrainSettings = self._builder.build(self.plan.root)
 
@@ -55,14 +66,36 @@ class RunConfig:
         """Gives the user's code the config's bindings, and points refusals at their lines."""
         return self._builder.locating_errors()
 
+    def check_built(self) -> None:
+        """Refuses a built graph whose map is not the one that the run was trained on."""
+        self._check(map_digest(self.settings.graph_manager.collector.env))
+
     def text(self) -> str:
-        """The resolved config, as a gin file."""
+        """Returns the resolved config, as a gin file."""
         return config_text(self.plan, [])
 
+    def portable(self) -> Config:
+        """Returns a config from which another process builds the same objects."""
+        registry, added = self.plan.registry, []
+        for call in loads(self.plan):
+            trust = self._trusted or call.arguments.get("trust", False)
+            values = {"root_dir": call.arguments["root_dir"], "trust": trust}
+            name = registry.name_of(call.configurable)
+            added += [Binding(call.scope, name, *item, ADDED) for item in values.items()]
+        added.append(Binding("", "train", "module_paths", registry.folders_imported_from(), ADDED))
+        bindings = Plan([*self.plan.used, *added], registry).used
+        return Config(
+            [dataclasses.replace(each, location=ADDED) for each in bindings],
+            [Import(name, ADDED) for name in registry.module_names],
+        )
+
     def record(self) -> dict[str, Any]:
-        """What `run.json` says about the config, once the graph is built."""
+        """Returns what `run.json` says about the config, once the graph is built."""
         estimated = [binding.target for binding in self._estimates()]
-        return {**self._origins, "estimated": self._record.get("estimated", estimated)}
+        return {
+            "estimated": list(dict.fromkeys([*self._record.get("estimated", ()), *estimated])),
+            "inputs": self._record.get("inputs", {}) | self._inputs,
+        }
 
     def write(self, folder: RunFolder, max_steps: int | None) -> None:
         """Writes `config.gin`, and copies of the runs that it loads levels from."""
@@ -70,10 +103,37 @@ class RunConfig:
         graph = self.settings.graph_manager
         added = [*self._estimates(), *implicit_filters(graph, self._builder, self.plan.registry)]
         if max_steps != self.settings.max_steps:
-            added.append(Binding("", "train", "max_steps", max_steps, Location("Model.train")))
-        write_stored(folder, self.plan, added)
-        if supplied := ", ".join(supplied_settings(self.plan.used)):
-            _LOG.warning("config.gin cannot hold %s, so tf_hrl.load needs that again.", supplied)
+            added.append(Binding("", "train", "max_steps", max_steps, ADDED))
+        write_text(folder.config, signed(config_text(self.plan, added)))
+        if targets := ", ".join(supplied_settings(self.plan.used)):
+            _LOG.warning("config.gin cannot hold %s, so tf_hrl.load needs that again.", targets)
+
+    def _check(self, inputs: dict[str, str]) -> None:
+        if self._checked:
+            refuse_changes(self._checked, inputs)
+        self._inputs |= inputs
 
     def _estimates(self) -> list[Binding]:
-        return bounds_as_bindings(self.settings.graph_manager, self._builder, self.plan.registry)
+        """Returns bindings that give each goal space what the graph worked out for it."""
+        graph: Any = self.settings.graph_manager
+        made_by, name_of = self._builder.call_that_made, self.plan.registry.name_of
+        levels = {level_name(i): parameters for i, parameters in enumerate(graph.agents_params)}
+        spaces = {name: made_by(each.in_action_space) for name, each in levels.items()}
+        scopes = [space.scope for space in spaces.values() if space]
+        estimates: dict[str, dict[str, Any]] = {
+            name: {"low": [*map(float, low)], "high": [*map(float, high)]}
+            for name, (low, high) in graph.estimated_bounds.items()
+        } | {name: {"goals": each.goals} for name, each in graph.estimated_goals.items()}
+        bindings = []
+        for name, values in estimates.items():
+            level, space = made_by(levels[name]), spaces[name]
+            if not (level and space and all(map(space.configurable.accepts, values))):
+                continue  # Made by the user's code. The estimate is seeded, and is made again.
+            scope, space_name = space.scope, name_of(space.configurable)
+            if scopes.count(scope) > 1:  # Levels share the scope, so each gets its own within it.
+                scope = scoped(scope, name)
+                reference = Reference(scope, space_name, called=True)
+                owner = name_of(level.configurable)
+                bindings.append(Binding(level.scope, owner, "in_action_space", reference, ADDED))
+            bindings += [Binding(scope, space_name, *item, ADDED) for item in values.items()]
+        return bindings

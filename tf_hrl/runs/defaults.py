@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tf_hrl.config.building import Builder
-from tf_hrl.config.calls import Call
-from tf_hrl.config.registry import SINGLETON, Configurable, Registry, built_ins
-from tf_hrl.config.resolving import Plan, parameter_class
+from tf_hrl.config.registry import PRIVATE_SETTINGS, SINGLETON, Configurable, Registry, built_ins
+from tf_hrl.config.resolving import Call, Plan, calls_in, parameter_class
 from tf_hrl.config.statements import Binding, Location, Reference, map_leaves, scoped
 from tf_hrl.config.type_checks import WrongTypeError, conform
 from tf_hrl.core.steps import EnvironmentSteps, StepUnit
@@ -46,6 +45,9 @@ def default_bindings(plan: Plan) -> list[Binding]:
         if configurable.selector == SINGLETON:
             continue
         for name in _own_parameters(configurable, passed):
+            # `train.reading_version` stands for the other private settings.
+            if f"{configurable.name}.{name}" in PRIVATE_SETTINGS[1:]:
+                continue
             value = default_of(configurable, name)
             if _has_bindings(value, plan) or not _reads_back(value, configurable, name):
                 continue
@@ -70,18 +72,6 @@ def implicit_filters(graph: Any, builder: Builder, registry: Registry) -> list[B
                     call.configurable, name, filters, registry, IMPLICIT_SCOPE, scope
                 )
     return bindings
-
-
-def leaves_of(value: Any) -> list[Any]:
-    """All that lies inside a value's lists, tuples and dicts."""
-    leaves: list[Any] = []
-    map_leaves(leaves.append, value)
-    return leaves
-
-
-def calls_in(value: Any) -> list[Call]:
-    """The calls in a value, without those in their own arguments."""
-    return [leaf for leaf in leaves_of(value) if isinstance(leaf, Call)]
 
 
 def default_of(configurable: Configurable, name: str) -> Any:

@@ -1,10 +1,8 @@
 """The run folder: its layout, its record `run.json`, and its lock."""
 
 import contextlib
-import itertools
 import json
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -46,7 +44,7 @@ class RunFolder:
         """The contents of `run.json`. Refuses a folder that is no run of a format we read."""
         if not self.record.is_file():
             problem = "it has no run.json" if self.root.is_dir() else "there is no such folder"
-            raise UsageError(f"{self.root} is not a run: {problem}. Give the --root_dir of a run.")
+            raise UsageError(f"{self.root} is not a run: {problem}. Give the root_dir of a run.")
         try:
             record = json.loads(self.record.read_bytes())
         except ValueError:
@@ -54,7 +52,7 @@ class RunFolder:
         if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
             raise UsageError(
                 f"{self.record} is damaged, or tf_hrl did not write it. Restore it, or choose "
-                "another --root_dir."
+                "another root_dir."
             )
         refuse_newer_format(record["format_version"], self.record)
         return record
@@ -63,25 +61,6 @@ class RunFolder:
         """Writes `run.json` in today's format, so config.gin must not be in an older one."""
         record = record | {"format_version": FORMAT_VERSION}
         write_text(self.record, json.dumps(record, indent=2) + "\n")
-
-    def fingerprint(self) -> list[tuple[str, int, int]]:
-        """Changes whenever a run is written here."""
-        files = sorted(filter(Path.exists, [self.record, *self.checkpoints.glob("*")]))
-        return [(path.name, path.stat().st_mtime_ns, path.stat().st_size) for path in files]
-
-    def set_aside(self) -> Path:
-        """Moves the run into `replaced/N`. Its exports stay, so that versions go on counting up."""
-        numbered = (self.root / "replaced" / str(number) for number in itertools.count(1))
-        aside = next(path for path in numbered if not path.exists())
-        aside.mkdir(parents=True)
-        # Copied, since the record marks this folder as a run, and a model may read these sources.
-        shutil.copy(self.record, aside)
-        if self.sources.exists():
-            shutil.copytree(self.sources, aside / self.sources.name)
-        moved = [self.checkpoints, self.config, self.metrics, self.tensorboard, self.videos]
-        for path in filter(Path.exists, [*moved, self.root / "report"]):
-            path.rename(aside / path.name)
-        return aside
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[dict[str, Any]]:
@@ -98,11 +77,11 @@ class RunFolder:
         except filelock.Timeout:
             raise UsageError(
                 f"Another process is already training in {self.root}. Wait for it, stop it, or "
-                "choose another --root_dir."
+                "choose another root_dir."
             ) from None
         except OSError as error:
             raise UsageError(
-                f"Cannot write to {self.root}: {error.strerror}. Choose another --root_dir."
+                f"Cannot write to {self.root}: {error.strerror}. Choose another root_dir."
             ) from None
         try:
             yield self.read_record() if self.record.exists() else {}
@@ -123,7 +102,7 @@ class RunFolder:
             if others := sorted(path.name for path in self.root.iterdir() if path.name not in ours):
                 raise UsageError(
                     f"{self.root} is not empty and holds no run (it has {others[0]}, and no "
-                    "run.json), so it is left alone. Choose a new or empty --root_dir."
+                    "run.json), so it is left alone. Choose a new or empty root_dir."
                 )
         elif self.root.exists():
-            raise UsageError(f"{self.root} is a file. Choose a new or empty folder as --root_dir.")
+            raise UsageError(f"{self.root} is a file. Choose a new or empty folder as root_dir.")

@@ -2,70 +2,103 @@
 
 import dataclasses
 import re
+from contextlib import ExitStack
 from pathlib import Path
 
 from tf_hrl.config.building import Builder
 from tf_hrl.config.resolving import Plan
+from tf_hrl.config.trust import trusting
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.manifest import SavedArrays
 from tf_hrl.graph import AgentParameters, EnvironmentParameters, PresetValidationParameters
 from tf_hrl.graph.building import level_name
 from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.runs.checkpoints import Arrays, Checkpoint, Checkpoints
+from tf_hrl.runs.digests import map_digest, refuse_changes
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.migrations import OlderArrays
 from tf_hrl.runs.settings import TrainSettings
 from tf_hrl.runs.sources import prefer_copies
-from tf_hrl.runs.stored_config import plan_stored, plan_task
+from tf_hrl.runs.stored_config import digests_of, plan_stored, plan_task, read_stored
 from tf_hrl.training.device import prepare_devices
 from tf_hrl.training.snapshot import state_variables, weight_variables
 
 
 def load_run(
-    root_dir: str | Path, checkpoint: str | int | None = None, device: str = "auto"
+    root_dir: str | Path,
+    checkpoint: str | int | None = None,
+    device: str = "auto",
+    *,
+    trust: bool = False,
+    accept_changes: bool = False,
 ) -> GraphManager:
-    """A run's graph, built and holding trained weights. Call its `close()` when done.
+    """Builds a run's graph, with trained weights. Call its `close()` when done.
 
     Args:
         root_dir: The run's folder. It is only read, so the run may still be training.
         checkpoint: "best", "last" or a checkpoint's step. None takes what the run exports.
         device: "auto", "cpu", "gpu" or "gpu:N".
+        trust: Whether to import and call the code that the run names, if it is not your own run.
+        accept_changes: Whether to open it although its code, files or map have changed.
     """
     prepare_devices(device)  # before the run's modules, which may start TensorFlow
-    return _build(root_dir, load_settings(root_dir), checkpoint, device)
+    return _build(RunFolder(root_dir), checkpoint, device, trust, accept_changes, to_act=False)
 
 
-def load_to_act(root_dir: str | Path, checkpoint: str | int | None = None) -> GraphManager:
+def load_to_act(
+    root_dir: str | Path,
+    checkpoint: str | int | None = None,
+    *,
+    trust: bool = False,
+    accept_changes: bool = False,
+) -> GraphManager:
     """As `load_run`, but on the CPU, with one environment, no replay and no evaluation."""
-    settings = load_settings(root_dir)
-    graph, replace = settings.graph_manager, dataclasses.replace
-    graph.agents_params = tuple(replace(level, frozen=True) for level in graph.agents_params)
-    graph.env_params = replace(graph.env_params, num_envs=1, processes=1)
-    graph.schedule_params = replace(graph.schedule_params, evaluation_steps=0)
-    return _build(root_dir, settings, checkpoint, "cpu")
+    return _build(RunFolder(root_dir), checkpoint, "cpu", trust, accept_changes, to_act=True)
 
 
 def _build(
-    root_dir: str | Path, settings: TrainSettings, checkpoint: str | int | None, device: str
+    folder: RunFolder,
+    checkpoint: str | int | None,
+    device: str,
+    trust: bool,
+    accept_changes: bool,
+    to_act: bool,
 ) -> GraphManager:
-    weights, _ = load_weights(root_dir, settings.export if checkpoint is None else checkpoint)
-    graph = settings.graph_manager
-    graph.create_graph(settings.task(device))
-    graph.set_weights(weights)
+    with trusting(trust):
+        plan = plan_stored(folder)
+        builder, settings = _open(plan, None if accept_changes else folder)
+    graph, replace = settings.graph_manager, dataclasses.replace
+    if to_act:
+        graph.agents_params = tuple(replace(level, frozen=True) for level in graph.agents_params)
+        graph.env_params = replace(graph.env_params, num_envs=1, processes=1)
+        graph.schedule_params = replace(graph.schedule_params, evaluation_steps=0)
+    weights, _ = load_weights(folder.root, settings.export if checkpoint is None else checkpoint)
+    with builder.in_force(), ExitStack() as on_failure:
+        on_failure.callback(graph.close)
+        graph.create_graph(settings.task(device))
+        if not accept_changes:
+            refuse_changes(folder, map_digest(graph.collector.env))
+        graph.set_weights(weights)
+        on_failure.pop_all()
+    # The user's code must get this run's bindings, whichever run is opened after it.
+    for name in ("evaluate", "improve") if plan.direct else ():
+        setattr(graph, name, builder.in_force()(getattr(graph, name)))
     return graph
 
 
 def load_level(
-    root_dir: str | Path, level: str = "level_0", frozen: bool = True
+    root_dir: str | Path, level: str = "level_0", frozen: bool = True, *, trust: bool = False
 ) -> AgentParameters:
-    """A trained level of another run, with its filters and goal space, as a level or a skill.
+    """Loads a trained level of another run, with its filters and goal space, as a level or a skill.
 
     Args:
         root_dir: That run's folder. The weights are those that it exports.
         level: The level's name there; "level_0" is the top, and a flat agent's only level.
         frozen: Whether the weights stay as they are. If not, the level goes on learning.
+        trust: Whether to import and call the code that the run names, if it is not your own run.
     """
-    settings = load_settings(root_dir)
+    with trusting(trust):
+        settings = load_settings(root_dir)
     levels = {level_name(i): each for i, each in enumerate(settings.graph_manager.agents_params)}
     if level not in levels:
         raise UsageError(f"{root_dir} has no level '{level}'. It has {', '.join(levels)}.")
@@ -77,21 +110,27 @@ def load_level(
 
 
 def load_task(
-    root_dir: str | Path,
+    root_dir: str | Path, *, trust: bool = False, accept_changes: bool = False
 ) -> tuple[EnvironmentParameters, PresetValidationParameters]:
-    """A run's environment and its pass mark. No graph is built."""
-    graph = _settings_of(plan_task(RunFolder(root_dir))).graph_manager
-    return graph.env_params, graph.preset_validation_params
+    """Returns a run's environment and its pass threshold. No graph is built."""
+    folder = RunFolder(root_dir)
+    with trusting(trust):
+        _, settings = _open(plan_task(read_stored(folder)), None if accept_changes else folder)
+    return settings.graph_manager.env_params, settings.graph_manager.preset_validation_params
 
 
 def load_settings(root_dir: str | Path) -> TrainSettings:
-    """What a run's config.gin describes, with a graph manager that is not yet built."""
-    return _settings_of(plan_stored(RunFolder(root_dir)))
+    """Returns what a run's config.gin describes, with a graph manager that is not yet built."""
+    return _open(plan_stored(RunFolder(root_dir)))[1]
 
 
-def _settings_of(plan: Plan) -> TrainSettings:
+def _open(plan: Plan, checked: RunFolder | None = None) -> tuple[Builder, TrainSettings]:
+    """Builds a stored plan, unless the inputs of the run in `checked` have changed."""
     prefer_copies(plan)
-    return Builder(plan).build(plan.root)
+    if checked:
+        refuse_changes(checked, digests_of(read_stored(checked), plan))
+    builder = Builder(plan)
+    return builder, builder.build(plan.root)
 
 
 def load_weights(root_dir: str | Path, checkpoint: str | int) -> tuple[Arrays, int]:
@@ -112,7 +151,7 @@ def restore(graph: GraphManager, checkpoint: Checkpoint) -> tuple[Checkpoint, li
         migrated, notes = state.migrated(variables)
         state = migrated.to_flat()
     best = migrated_weights(graph, checkpoint.best_weights)
-    notes += graph.set_state(state)
+    notes += graph.set_state(state) or []
     return dataclasses.replace(checkpoint, state={}, weights={}, best_weights=best), notes
 
 

@@ -25,10 +25,9 @@ class Migration:
         added_settings: The values that an older run gets for settings which it does not bind.
         dropped_settings: Settings that are gone.
         renamed_settings: Old names to new ones.
-        changed_values: For a setting, an old value and the one that replaces it.
         new_arrays: Patterns of variables that start from their initial values.
         new_columns: Patterns of columns, each with the number that fills it.
-        dropped: Patterns of arrays and columns that are gone.
+        dropped: Patterns of arrays that are gone, and of columns that may be.
         renamed: Text in the names of arrays and columns, and the text that replaces it.
         convert: Makes any other change to the arrays in place, after those above.
     """
@@ -36,7 +35,6 @@ class Migration:
     added_settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     dropped_settings: Collection[str] = ()
     renamed_settings: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    changed_values: Mapping[str, tuple[Any, Any]] = dataclasses.field(default_factory=dict)
     new_arrays: Collection[str] = ()
     new_columns: Mapping[str, float] = dataclasses.field(default_factory=dict)
     dropped: Collection[str] = ()
@@ -47,8 +45,6 @@ class Migration:
         """Drops and renames settings."""
         kept = []
         for each in bindings:
-            if (change := self.changed_values.get(each.setting)) and each.value == change[0]:
-                each = dataclasses.replace(each, value=change[1])
             if renamed := self.renamed_settings.get(each.setting):
                 name, parameter = renamed.split(".")
                 kept.append(dataclasses.replace(each, name=name, parameter=parameter))
@@ -87,7 +83,10 @@ class Migration:
 
     def _repack(self, arrays: SavedArrays, name: str, wanted: Columns) -> None:
         array, old = arrays[name], arrays.columns[name]
-        kept = [x for x in old if not _matches(self.dropped, f"{name}:{x.name}")]
+        claimed = {x.name for x in wanted}
+        kept = [
+            x for x in old if x.name in claimed or not _matches(self.dropped, f"{name}:{x.name}")
+        ]
         fields = [(self.new_name(x.name), x.shape, x.dtype) for x in kept]
         parts = [array[..., x.span] for x in kept]
         for column in wanted:
@@ -264,24 +263,18 @@ def _count_of(items: str) -> str:
 MIGRATIONS = {
     1: Migration(
         added_settings={
-            "EnvironmentParameters.reading_version": 1,
-            "AgentParameters.reading_version": 1,
-            "AgentParameters.share_goal_statistics": False,
+            "train.reading_version": 1,
             "ObservationNormalization.min_std": 0.02,
         },
     ),
     2: Migration(
-        added_settings={
-            "EnvironmentParameters.reading_version": 2,
-            "AgentParameters.reading_version": 2,
-        },
+        added_settings={"train.reading_version": 2},
         dropped_settings=[
             "train.average_gradients",
             "train.confirm_best",
             "AgentParameters.absorbing_terminals",
         ],
-        renamed_settings={},
-        changed_values={"TaskParameters.average_every": (None, "auto")},
+        renamed_settings={"train.behaviour_version": "train.reading_version"},
         new_arrays=[
             r"training/(failures|pools|team_counts)/.*",
             r"training/recorders/\w+/in_flight/parts/steps",
@@ -293,7 +286,7 @@ MIGRATIONS = {
             r"training/.*/(memory/ring/items|in_flight/parts):(steps|failed)": 0,
             r"training/.*:(next_)?observation/action_mask": 1,
         },
-        dropped=[r"training/(pools|team_counts)/.*"],
+        dropped=[r"training/(pools|team_counts)/.*", r"training/.*:.*terms/info"],
         renamed={},
     ),
 }

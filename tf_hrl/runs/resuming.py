@@ -1,151 +1,140 @@
-"""Decides whether a command may resume a run. The run's own config then stays in force."""
+"""Which config is in force when a command resumes a run: the run's own, if the two agree."""
 
-import dataclasses
-from collections.abc import Mapping
-from typing import Any
+import inspect
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
-from tf_hrl.config import presets
+import numpy as np
+
 from tf_hrl.config.building import Builder
-from tf_hrl.config.calls import Call
-from tf_hrl.config.reading import read_config
-from tf_hrl.config.resolving import Plan
-from tf_hrl.config.statements import Binding, Config, Macro, to_gin
+from tf_hrl.config.registry import PRIVATE_SETTINGS
+from tf_hrl.config.resolving import Call, Plan, calls_in, parameter_class
+from tf_hrl.config.statements import Binding, scoped, to_gin
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.steps import StepUnit
-from tf_hrl.runs.defaults import as_bindings, leaves_of
-from tf_hrl.runs.differences import MAY_CHANGE, Difference, differences, is_same
+from tf_hrl.core.steps import EnvironmentSteps, StepUnit
+from tf_hrl.runs.defaults import IMPLICIT_SCOPE, NO_DEFAULT, as_bindings, default_of
+from tf_hrl.runs.digests import INCIDENTAL, LENGTH
 from tf_hrl.runs.folder import RunFolder
-from tf_hrl.runs.migrations import old_settings
 
-_KEPT_UNLESS_GIVEN = ("train.threads", "DatasetParameters.path")
-
-
-def origins(config: Config, plan: Plan) -> dict[str, list[str]]:
-    """For a new run's record: the presets that it began from, and what the user set over them."""
-    own = [binding.target for binding in plan.used if not _is_presets(binding, plan)]
-    return {"presets": preset_names(config), "own_settings": own}
+# A checkpoint knows its episodes, wherever they lie and however they were read.
+_SAME_EPISODES = ("DatasetParameters.path", "DatasetParameters.episode_ends")
+_KEPT_UNLESS_GIVEN = ("train.threads", "train.module_paths", *PRIVATE_SETTINGS)
 
 
-def preset_names(config: Config) -> list[str]:
-    """The presets that the user named, without those that they include, which may change."""
-    paths = [path for path in config.files if path.is_relative_to(presets.presets_dir())]
-    included = {inner for path in paths for inner in read_config([path]).files[1:]}
-    return [path.stem for path in paths if path not in included]
+class Setting(NamedTuple):
+    """One argument of one call. Without a binding, the value is its default."""
+
+    call: Call
+    name: str
+    value: Any
+    binding: Binding | None
+
+    def __str__(self) -> str:
+        if self.value is NO_DEFAULT:
+            return "unset"
+        if isinstance(self.value, Call | StepUnit) and (length := _length(self.value)):
+            return f"{length[0].__name__}({length[1]})"
+        return f"@{self.value.__name__}" if inspect.isfunction(self.value) else to_gin(self.value)
 
 
-@dataclasses.dataclass(frozen=True)
-class Resumption:
-    """A run's stored plan beside a command's, which read the presets in `preset_names`."""
+def resumed_plan(stored: Plan, wanted: Plan, folder: RunFolder, estimated: Collection[str]) -> Plan:
+    """Returns the run's plan, with the settings that may change as `wanted` has them.
 
-    stored: Plan
-    wanted: Plan
-    record: Mapping[str, Any]
-    preset_names: list[str] | None = None
-
-    def check(self, folder: RunFolder) -> list[str]:
-        """Refuses a setting that the user has changed. Returns notes on the others."""
-        refused: list[Difference] = []
-        retuned: list[Difference] = []
-        left_out = []
-        for each in differences(self.stored, self.wanted):
-            is_estimate = each.stored and each.stored.target in self.record.get("estimated", ())
-            if is_estimate and each.now is None:
-                continue
-            # The number of processes cannot be taken over: they have started.
-            if each.wanted is None and each.target != "train.workers":
-                left_out.append(each)
-            else:
-                (retuned if self._is_retuned(each) else refused).append(each)
-        if refused:
-            lines = [f"The config does not fit the checkpoint in {folder.root}:"]
-            lines += [f"  {each}" for each in refused]
-            lines.append(
-                "Undo the change to resume that run, or give another --root_dir for a new one."
-            )
-            raise UsageError("\n".join(lines))
-        retuned += [each for each in self._changes() if self._is_retuned(each)]
-        return _notes(retuned, [each for each in left_out if not _keeps_behaviour(each)])
-
-    def plan(self) -> Plan:
-        """The run's plan, with the command's values for the settings that may change."""
-        changes = [each for each in self._changes() if not self._is_retuned(each)]
-        replaced = {each.stored.setting for each in changes if each.stored}
-        bindings = [each for each in self.stored.used if each.setting not in replaced]
-        for change in changes:
-            if change.wanted:
-                bindings += self._restated(change.wanted, change.now)
-        return Plan(bindings, self.stored.registry)
-
-    def origins(self) -> dict[str, list[str]]:
-        """For the run's record: what the user has set, now that this command has had its say."""
-        now = [x.wanted.setting for x in self._changes() if x.wanted and not self._is_retuned(x)]
-        return {"own_settings": list(dict.fromkeys([*self.record.get("own_settings", ()), *now]))}
-
-    def _changes(self) -> list[Difference]:
-        """The settings of `MAY_CHANGE` that do. Threads and folders stay unless they are given."""
-        changes = []
-        for setting in MAY_CHANGE:
-            (then, stored), (now, wanted) = (_bound(x, setting) for x in (self.stored, self.wanted))
-            stays = wanted is None and (stored is None or setting in _KEPT_UNLESS_GIVEN)
-            is_equal = stored and wanted and is_same(then, now)
-            if not (stays or is_equal or setting == "train.module_paths"):
-                changes.append(Difference(then, now, stored, wanted))
-        return changes
-
-    def _restated(self, binding: Binding, value: Any) -> list[Binding]:
-        """Bindings for the value that depend on none of the command's macros or other bindings."""
-        registry = self.stored.registry
-        if not isinstance(value, Call | StepUnit):
-            return [dataclasses.replace(binding, scope="", value=value)]
-        made = Builder(self.wanted).build(value)
-        owner = self.wanted.registry.find(binding.name, binding.location)
-        return as_bindings(owner, binding.parameter, made, registry, "resumed")
-
-    def _is_retuned(self, difference: Difference) -> bool:
-        """Whether it arises only because the run's preset has changed since the run began."""
-        stored, wanted = difference.stored, difference.wanted
-        if wanted is None or not _is_presets(wanted, self.wanted):
-            return False
-        if "presets" not in self.record:  # Format 1 did not say: take any with this task and parts.
-            is_tuning = wanted.setting not in ("EnvironmentParameters.env", *MAY_CHANGE)
-            return is_tuning and not difference.changes_parts
-        # A preset's new binding in a narrower scope may outrank one that the user still gives.
-        is_comparable = stored is not None and len(stored.scope) >= len(wanted.scope)
-        was_own = is_comparable and stored and stored.target in self.record["own_settings"]
-        return not was_own and self.preset_names == self.record["presets"]
-
-
-def _bound(plan: Plan, setting: str) -> tuple[Any, Binding | None]:
-    name, _, parameter = setting.partition(".")
-    for call in plan.calls:
-        if call.configurable.name == name and parameter in call.bindings:
-            return call.arguments[parameter], call.bindings[parameter]
-    return None, None
-
-
-def _is_presets(binding: Binding, plan: Plan) -> bool:
-    """Whether a preset wrote the binding, and every macro that it uses."""
-    leaves = leaves_of(binding.value)
-    macros = [each for each in plan.used if not each.parameter and Macro(each.target) in leaves]
-    path = binding.location.path
-    in_preset = path is not None and path.is_relative_to(presets.presets_dir())
-    return in_preset and all(_is_presets(macro, plan) for macro in macros)
-
-
-def _keeps_behaviour(difference: Difference) -> bool:
-    """Whether a migration made the binding."""
-    return difference.target in ("train.behaviour_version", *old_settings(1))
-
-
-def _notes(retuned: list[Difference], left_out: list[Difference]) -> list[str]:
-    notes = []
-    if retuned:
-        targets = ", ".join(dict.fromkeys(each.target for each in retuned))
-        notes.append(
-            f"The preset has changed since the run began ({targets}). The run keeps the values in "
-            "its own config.gin."
+    Refuses any other difference. `estimated` holds the left sides of what the run worked out.
+    """
+    bindings, refused = stored.used, []
+    for then, now in differences(stored, wanted):
+        setting = f"{now.call.configurable.name}.{now.name}"
+        is_worked_out = (then.binding and then.binding.target in estimated) or any(
+            call.scope.startswith(f"{IMPLICIT_SCOPE}/") for call in calls_in(then.value)
         )
-    if left_out:
-        kept = "; ".join(f"{each.target} = {to_gin(each.then)}" for each in left_out)
-        notes.append(f"The run keeps what this command leaves unset: {kept}.")
-    return notes
+        is_open = now.binding is None or now.value is None
+        if is_open and (is_worked_out or setting in _KEPT_UNLESS_GIVEN):
+            continue
+        has_moved = setting in _SAME_EPISODES and then.value and now.value
+        if has_moved or setting in (*LENGTH, *INCIDENTAL):
+            made = Builder(wanted).build(now.value)
+            bindings = [each for each in bindings if each.setting != setting]
+            bindings += as_bindings(
+                now.call.configurable, now.name, made, stored.registry, "resumed"
+            )
+        else:
+            target = scoped(x.scope, setting) if (x := now.binding or then.binding) else setting
+            where = now.binding.location if now.binding else "the default"
+            refused.append(f"\n  {target}: {then} in the run, {now} now ({where})")
+    if refused:
+        raise UsageError(
+            f"The config does not fit the checkpoint in {folder.root}:"
+            f"{''.join(dict.fromkeys(refused))}\nTo resume that run, give its root_dir alone, with "
+            "no gin file and no such change. For a new run, give another root_dir."
+        )
+    return Plan(bindings, stored.registry)
+
+
+def differences(stored: Plan, wanted: Plan) -> list[tuple[Setting, Setting]]:
+    """Returns the settings in which two plans differ.
+
+    Defaults, macros, scopes, brackets and the spelling of numbers make no difference.
+    """
+    old, new = (_calls_by_place(x, [*stored.direct, *wanted.direct]) for x in (stored, wanted))
+    pairs = [
+        (_setting(old[place], name), _setting(call, name))
+        for place, call in new.items()
+        if place in old  # Otherwise the setting that holds the call differs.
+        for name in call.bindings | old[place].bindings
+        if not _holds_parameters(call, name) or not _holds_parameters(old[place], name)
+    ]
+    return [(then, now) for then, now in pairs if _outline(then.value) != _outline(now.value)]
+
+
+def _calls_by_place(plan: Plan, direct: list[Call]) -> dict[tuple, Call]:
+    """Flattens a plan. A call's place is the way to it from the root, or from a direct call."""
+    found: dict[tuple, Call] = {}
+
+    def visit(call: Call, place: tuple) -> None:
+        found[place := (*place, call.configurable)] = call
+        for name, parameter in call.configurable.parameters.items():
+            if name not in call.arguments and (implied := parameter_class(parameter.annotation)):
+                visit(Call(implied, call.scope, True, call.location), (*place, name, 0))
+        for name, value in call.arguments.items():
+            for index, inner in enumerate([] if _length(value) else calls_in(value)):
+                visit(inner, (*place, name, index))
+
+    visit(plan.root, ())
+    for scope, configurable in dict.fromkeys((x.scope, x.configurable) for x in direct):
+        visit(plan.call_in(scope, configurable), (scope,))
+    return found
+
+
+def _setting(call: Call, name: str) -> Setting:
+    value = call.arguments[name] if name in call.arguments else default_of(call.configurable, name)
+    return Setting(call, name, value, call.bindings.get(name))
+
+
+def _holds_parameters(call: Call, name: str) -> bool:
+    """Tells whether an argument is a built-in parameter class, whether or not it is referred to."""
+    parameter, value = call.configurable.parameters.get(name), call.arguments.get(name)
+    implied = parameter and parameter_class(parameter.annotation)
+    return bool(implied) and getattr(value, "configurable", value or implied) == implied
+
+
+def _outline(value: Any) -> Any:
+    """Returns a value without the arguments of its calls, in a form that == compares."""
+    if length := _length(value):
+        return length
+    if isinstance(value, Call):
+        return value.configurable.target, value.called
+    if isinstance(value, dict):
+        return {key: _outline(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return list(map(_outline, value.tolist() if isinstance(value, np.ndarray) else value))
+    return (value, False) if callable(value) else value
+
+
+def _length(value: Any) -> tuple[type, Any] | None:
+    """Returns the unit and the count, if it can be the length of a phase."""
+    if isinstance(value, StepUnit):
+        return type(value), value.num_steps
+    if isinstance(value, Call) and inspect.isclass(unit := value.configurable.target):
+        return (unit, value.arguments.get("num_steps")) if issubclass(unit, StepUnit) else None
+    return (EnvironmentSteps, value) if isinstance(value, int | float) else None

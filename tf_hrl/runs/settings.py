@@ -10,7 +10,6 @@ from tf_hrl.core.process import DEFAULT_THREADS
 from tf_hrl.graph import AgentParameters, TaskParameters
 from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.hierarchy.skills import LevelSkill, Skills
-from tf_hrl.runs.migrations import old_settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,12 +26,7 @@ class TrainSettings:
         report: Whether to write the run's report when training ends.
         module_paths: Further folders in which to look for imported modules.
         task_parameters: The device, eager execution, and whether to stop at the pass mark.
-        behaviour_version: With 1, every level and the environment behave as in a run of format 1,
-            whatever their own parameters say. Such a run gets it if Python code makes those.
-        confirm_best: Whether an evaluation becomes the best only if the best weights so far do no
-            better on the same episodes. If not, the highest figure wins, however lucky.
-        average_gradients: Whether several processes average the gradient of every update, which is
-            slow, instead of their parameters now and then. `TaskParameters.average_every` wins.
+        reading_version: The format in which the run began. Only the run's own config binds it.
     """
 
     graph_manager: GraphManager
@@ -44,9 +38,7 @@ class TrainSettings:
     report: bool = True
     module_paths: Sequence[str] = ()
     task_parameters: TaskParameters = dataclasses.field(default_factory=TaskParameters)
-    behaviour_version: Literal[1, 2, 3] = 3
-    confirm_best: bool = True
-    average_gradients: bool = False
+    reading_version: Literal[1, 2, 3] = 3
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**31:
@@ -57,8 +49,8 @@ class TrainSettings:
                 raise UsageError(f"train.{name} must be at least 1, not {value}.")
         if self.task_parameters.seed not in (TaskParameters().seed, self.seed):
             raise UsageError("A run has one seed: bind train.seed, not TaskParameters.seed.")
-        if old_settings(self.behaviour_version):
-            graph = _graph_with(self.graph_manager, self.behaviour_version)
+        if self.reading_version < TrainSettings.reading_version:
+            graph = _graph_with(self.graph_manager, self.reading_version)
             object.__setattr__(self, "graph_manager", graph)
 
     def task(self, device: str | None = None, eager: bool = False) -> TaskParameters:
@@ -69,7 +61,7 @@ class TrainSettings:
             seed=self.seed,
             device=device or bound.device,
             eager=eager or bound.eager,
-            average_every=bound.average_every or (None if self.average_gradients else "auto"),
+            average_every=bound.average_every or "auto",
         )
 
 
@@ -91,13 +83,11 @@ def _level_with(level: AgentParameters, version: int) -> AgentParameters:
         for skill in space.skills:
             if isinstance(skill, LevelSkill):
                 skill.parameters = _level_with(skill.parameters, version)
-    return _as_in_format(dataclasses.replace(level, in_action_space=space), version)
+    shares = level.share_goal_statistics and version > 1
+    level = dataclasses.replace(level, in_action_space=space, share_goal_statistics=shares)
+    return _as_in_format(level, version)
 
 
 def _as_in_format(parameters: Any, version: int) -> Any:
-    if parameters.reading_version < version:
-        return parameters
-    fields = {name.partition(".")[2]: value for name, value in old_settings(version).items()}
-    return dataclasses.replace(
-        parameters, **{k: v for k, v in fields.items() if k in vars(parameters)}
-    )
+    """A level that was loaded from a still older run keeps its own version."""
+    return dataclasses.replace(parameters, reading_version=min(version, parameters.reading_version))

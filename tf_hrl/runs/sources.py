@@ -5,8 +5,9 @@ import hashlib
 import os
 import shutil
 
-from tf_hrl.config.calls import Call
-from tf_hrl.config.resolving import Plan
+from tf_hrl.config.reading import read_text
+from tf_hrl.config.resolving import Call, Plan
+from tf_hrl.config.trust import is_foreign, signed
 from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.runs.checkpoints import Checkpoints
 from tf_hrl.runs.files import write_text
@@ -20,7 +21,7 @@ def with_absolute_sources(plan: Plan) -> Plan:
             call.bindings["root_dir"],
             value=str(RunFolder(call.arguments["root_dir"]).root.resolve()),
         )
-        for call in _loads(plan)
+        for call in loads(plan)
     ]
     for call in plan.calls:
         given = (
@@ -34,7 +35,7 @@ def with_absolute_sources(plan: Plan) -> Plan:
 
 def prefer_copies(plan: Plan, resumed: RunFolder | None = None) -> None:
     """Reads loaded levels from the copies of the run being resumed, or of a config.gin's run."""
-    for call in _loads(plan):
+    for call in loads(plan):
         written_in = call.bindings["root_dir"].location.path
         folder = resumed or (RunFolder(written_in.parent) if written_in else None)
         if folder and (copy := _copy_in(folder, call)).record.exists():
@@ -43,7 +44,7 @@ def prefer_copies(plan: Plan, resumed: RunFolder | None = None) -> None:
 
 def keep_copies(plan: Plan, folder: RunFolder) -> None:
     """Copies the config and the weights of each source run, but not its checkpoints."""
-    for call in _loads(plan):
+    for call in loads(plan):
         source, copy = RunFolder(call.arguments["root_dir"]), _copy_in(folder, call)
         if source.root.resolve() == copy.root.resolve():
             continue
@@ -56,9 +57,14 @@ def keep_copies(plan: Plan, folder: RunFolder) -> None:
             shutil.copytree(source.sources, copy.sources, dirs_exist_ok=True)
         shutil.copy(source.config, copy.config)
         write_text(copy.record, record)
+    # What the user has vouched for in this run stays open to them.
+    for config in folder.sources.rglob("config.gin"):
+        if not is_foreign(config):
+            write_text(config, signed(read_text(config)))
 
 
-def _loads(plan: Plan) -> list[Call]:
+def loads(plan: Plan) -> list[Call]:
+    """Returns the calls of `load_level`."""
     return [
         call
         for call in plan.calls

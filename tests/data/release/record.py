@@ -194,8 +194,6 @@ def record(name):
     Path(f"{name}.gin").write_text(bindings)
     command("train", *flags, "--root_dir", root, "--max_steps", steps, "--device", "cpu")
     keep(root, kept / "run")
-    if preset:
-        (kept / "after_preset.gin").write_text(bindings.lstrip())
     arrays = answers(root)
     evaluation = json.loads(command("evaluate", "--root_dir", root, "--episodes", 3)[-1])
     resumed = shutil.copytree(root, Path(f"{name}_resumed"))
