@@ -39,6 +39,10 @@ def test_every_preset_is_listed_with_its_purpose_mark_and_time(capsys):
     rows = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if line}
     assert "success_rate >= 0.9" in rows["hiro_point_maze"]
     presets = read_presets()
+    general = [name for name, preset in presets.items() if preset.is_general]
+    assert list(rows)[1 : len(general) + 1] == general
+    assert {"hiro", "td3"} <= set(general)
+    assert "hiro_point_maze" not in general
     for name, preset in presets.items():
         assert preset.purpose
         assert rows[name].endswith(preset.purpose)

@@ -35,6 +35,11 @@ def test_a_kept_run_opens_with_all_its_weights_replay_and_counters(name):
     assert graph.env_steps == expected(name)["steps"]
     kept = [x for x in stored if x.startswith(("level_", "training/"))]
     assert len(kept) > 5
+    for old in (x for x in kept if "/skills/" in x):  # They were numbered, and now have names.
+        assert any(np.array_equal(stored[old], y) for x, y in opened.items() if "/skills/" in x), (
+            old
+        )
+    kept = [x for x in kept if "/skills/" not in x]
     for old in (x for x in kept if not _matches(migration.dropped, x)):
         new = migration.new_name(old)
         if old in stored.columns:

@@ -11,6 +11,7 @@ from tf_hrl.config.reading import read_config, read_text
 from tf_hrl.config.statements import Config
 from tf_hrl.core.errors import UsageError
 
+GROUPS = ("general", "tasks", "baselines", "benchmarks")
 QUICK_SECONDS = 180
 _SECONDS_IN = {"s": 1, "min": 60, "h": 3600}
 
@@ -44,6 +45,18 @@ class Preset:
     time: str = ""
     seconds: float | None = None
     baseline: str | None = None
+
+    @property
+    def group(self) -> str:
+        """The folder that it is in: one of `GROUPS`."""
+        if (folder := self.path.parent.name) in GROUPS:
+            return folder
+        return "general" if "--env" in self.purpose else "tasks"
+
+    @property
+    def is_general(self) -> bool:
+        """Whether it is meant for any environment or dataset of the right kind."""
+        return self.group == "general"
 
     @property
     def is_tuned(self) -> bool:

@@ -91,6 +91,7 @@ class RunConfig:
 
     def record(self) -> dict[str, Any]:
         """Returns what `run.json` says about the config, once the graph is built."""
+        self.check_built()
         estimated = [binding.target for binding in self._estimates()]
         return {
             "estimated": list(dict.fromkeys([*self._record.get("estimated", ()), *estimated])),
@@ -114,17 +115,23 @@ class RunConfig:
         self._inputs |= inputs
 
     def _estimates(self) -> list[Binding]:
-        """Returns bindings that give each goal space what the graph worked out for it."""
+        """Returns bindings that give the environment and the goal spaces what was worked out."""
         graph: Any = self.settings.graph_manager
         made_by, name_of = self._builder.call_that_made, self.plan.registry.name_of
         levels = {level_name(i): parameters for i, parameters in enumerate(graph.agents_params)}
         spaces = {name: made_by(each.in_action_space) for name, each in levels.items()}
         scopes = [space.scope for space in spaces.values() if space]
-        estimates: dict[str, dict[str, Any]] = {
+        estimates: dict[str, dict[str, Any]] = getattr(graph, "estimates", None) or {
             name: {"low": [*map(float, low)], "high": [*map(float, high)]}
-            for name, (low, high) in graph.estimated_bounds.items()
-        } | {name: {"goals": each.goals} for name, each in graph.estimated_goals.items()}
+            for name, (low, high) in getattr(graph, "estimated_bounds", {}).items()
+        } | {
+            name: {"goals": each.goals}
+            for name, each in getattr(graph, "estimated_goals", {}).items()
+        }
         bindings = []
+        if (task := made_by(graph.env_params)) and task.configurable.accepts("origins"):
+            chosen, owner = graph.collector.env.chosen_settings(), name_of(task.configurable)
+            bindings += [Binding(task.scope, owner, key, x, ADDED) for key, x in chosen.items()]
         for name, values in estimates.items():
             level, space = made_by(levels[name]), spaces[name]
             if not (level and space and all(map(space.configurable.accepts, values))):

@@ -100,8 +100,7 @@ def input_digests(
 
 def map_digest(env: Any) -> dict[str, str]:
     """Digests the map of a batch of environments, however its task came by it."""
-    rows = getattr(env.declared("layout"), "rows", None)
-    return {"the map": _digest(rows)} if isinstance(rows, tuple) else {}
+    return {"the map": _digest(env.map_rows)} if env.map_rows else {}
 
 
 def refuse_changes(folder: RunFolder, now: Mapping[str, str]) -> None:

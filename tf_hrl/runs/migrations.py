@@ -2,7 +2,8 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,6 @@ class Migration:
         new_columns: Patterns of columns, each with the number that fills it.
         dropped: Patterns of arrays that are gone, and of columns that may be.
         renamed: Text in the names of arrays and columns, and the text that replaces it.
-        convert: Makes any other change to the arrays in place, after those above.
     """
 
     added_settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
@@ -39,7 +39,6 @@ class Migration:
     new_columns: Mapping[str, float] = dataclasses.field(default_factory=dict)
     dropped: Collection[str] = ()
     renamed: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    convert: Callable[[SavedArrays, Variables], None] | None = None
 
     def bindings(self, bindings: Iterable[Binding]) -> list[Binding]:
         """Drops and renames settings."""
@@ -61,8 +60,6 @@ class Migration:
                 self._repack(arrays, name, columns_of(variable) or ())
             elif name not in arrays and _matches(self.new_arrays, name):
                 arrays[name] = variable.numpy()
-        if self.convert:
-            self.convert(arrays, variables)
         return arrays
 
     def new_name(self, name: str) -> str:
@@ -109,8 +106,10 @@ class OlderArrays(SavedArrays):
 
     def migrated(self, variables: Variables) -> tuple[SavedArrays, list[str]]:
         arrays, notes = SavedArrays(self, self.columns), list[str]()
+        if self.version <= 2:
+            arrays = _with_named_skills(arrays, variables)
         if self.version == 1:
-            arrays, notes = _from_format_1(self, variables)
+            arrays, notes = _from_format_1(arrays, variables)
         for migration in since(self.version):
             arrays = migration.arrays(arrays, variables)
         return arrays, notes
@@ -135,6 +134,18 @@ def _matches(patterns: Iterable[str], name: str) -> str | None:
 def _own(name: str) -> str:
     """The name within one process's state."""
     return re.sub(r"^worker_\d+/", "", name)
+
+
+def _with_named_skills(saved: SavedArrays, variables: Variables) -> SavedArrays:
+    """Names the variables of each level that is a skill, which formats 1 and 2 numbered."""
+    names, counts = {name: name for name in saved}, Counter[str]()
+    for name in variables:
+        found = re.fullmatch(r"((?:.*?/)?skills/\d+/)(\D.*)", name)
+        if found and not _matches(MIGRATIONS[2].new_arrays, found[2]):
+            if (numbered := f"{found[1]}{counts[found[1]]}") in names:
+                names[numbered] = name
+            counts[found[1]] += 1
+    return saved.renamed(names)
 
 
 # What follows describes format 1. It is frozen, whatever becomes of the tuples that it lists.
@@ -278,7 +289,7 @@ MIGRATIONS = {
         new_arrays=[
             r"training/(failures|pools|team_counts)/.*",
             r"training/recorders/\w+/in_flight/parts/steps",
-            r"level_\d+/goals/endings/.*",
+            r".*goals/(endings|task_reward)/.*",
             r".*input/rewards/\d+/2",
             r".*input/late/.+/\d+/3",
         ],

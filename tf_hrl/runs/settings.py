@@ -9,7 +9,6 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.process import DEFAULT_THREADS
 from tf_hrl.graph import AgentParameters, TaskParameters
 from tf_hrl.graph.graph_manager import GraphManager
-from tf_hrl.hierarchy.skills import LevelSkill, Skills
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,13 +75,9 @@ def _graph_with(graph: GraphManager, version: int) -> GraphManager:
 
 
 def _level_with(level: AgentParameters, version: int) -> AgentParameters:
-    space = level.in_action_space
-    if isinstance(space, Skills):
-        space = copy.copy(space)
-        space.skills = list(map(copy.copy, space.skills))
-        for skill in space.skills:
-            if isinstance(skill, LevelSkill):
-                skill.parameters = _level_with(skill.parameters, version)
+    space = level.in_action_space and level.in_action_space.with_levels(
+        lambda inner: _level_with(inner, version)
+    )
     shares = level.share_goal_statistics and version > 1
     level = dataclasses.replace(level, in_action_space=space, share_goal_statistics=shares)
     return _as_in_format(level, version)

@@ -4,8 +4,8 @@ Put a checkout of the release and this folder on PYTHONPATH. A run in format N g
 NAME_format_N, and one in format 1, which 071b02d wrote, to NAME. Never record a released format
 again with later code.
 
-For each run, `expected.npz` and `expected.json` hold its export's answers to fixed observations,
-its evaluation, and the weights and metrics after a few further steps.
+For each run, `expected.npz` and `expected.json` hold its export's answers to fixed observations
+and its evaluation.
 """
 
 import contextlib
@@ -23,7 +23,6 @@ import numpy as np
 from tf_hrl.core.spaces import leaves
 from tf_hrl.runs.checkpoints import Checkpoints
 from tf_hrl.runs.folder import FORMAT_VERSION
-from tf_hrl.runs.metrics import read_metrics
 from tf_hrl.serving import load_policy
 
 HERE = Path(__file__).resolve().parent
@@ -134,6 +133,45 @@ EnvironmentParameters.max_frames = 5
 AgentParameters.agent = @TD3Agent
 AgentParameters.input_filter = [@ObservationNormalization()]
 """
+SHORT = """
+EnvironmentParameters.num_envs = 2
+EnvironmentParameters.max_frames = 9
+level_0/AgentParameters.memory_size = 40
+"""
+PLANNER = f"""{SMALL}{TD3}{SHORT}
+HRLGraphManager.consecutive_steps_to_run_each_level = [1, 3]
+Planner.max_nodes = 16
+"""
+RECURRENT = f"""{SMALL}
+EnvironmentParameters.num_envs = 2
+AgentParameters.updates_per_step = 0.5
+AgentParameters.memory_size = 200
+DQNAgent.hidden_sizes = [4]
+DQNAgent.batch_size = 16
+Recurrence.size = 4
+Recurrence.sequence_length = 4
+Recurrence.burn_in = 2
+"""
+LEARNED = f"""{SMALL}{TD3}
+HRLGraphManager.consecutive_steps_to_run_each_level = [1, 3]
+EnvironmentParameters.num_envs = 2
+EnvironmentParameters.max_frames = 9
+level_1/AgentParameters.updates_per_step = 0.5
+LearnedGoalSpace.hidden_sizes = [4]
+LearnedGoalSpace.batch_size = 8
+LearnedGoalSpace.updates_per_step = 0.5
+"""
+OFFLINE = """
+train.report = False
+DatasetParameters.path = 'episodes.npz'
+EnvironmentParameters.env = 'tf_hrl/PointMaze-v0'
+EnvironmentParameters.max_frames = 9
+HIQLAgent.hidden_sizes = [4]
+HIQLAgent.batch_size = 8
+SampledGoals.subgoal_steps = 3
+EnvironmentEpisodes.num_steps = 1
+VisualizationParameters.tensorboard = False
+"""
 # The preset, the bindings, the steps that are kept, and the steps after resuming.
 RUNS = {
     "hac": ("hac", HAC, 88, 96),
@@ -145,6 +183,10 @@ RUNS = {
     "loaded_level": (None, LOADED, 60, 72),
     "own_function": (None, OWN_FUNCTION, 51, 55),
     "two_workers": (None, WORKERS, 34, 38),
+    "planner": ("planner", PLANNER, 88, 96),
+    "recurrent_dqn": ("recurrent_dqn", RECURRENT, 60, 68),
+    "learned_goals": ("hiro_learned_goals", LEARNED, 88, 96),
+    "offline": ("hiql", OFFLINE, 6, 9),
 }
 
 
@@ -181,7 +223,10 @@ def keep(root, kept):
     for older in list(Checkpoints(kept / "checkpoints").paths().values())[1:]:
         older.unlink()
     config = kept / "config.gin"
-    config.write_text(config.read_text().replace(str(Path.cwd()), "/runs"))
+    text = config.read_text()
+    config.write_text(
+        text.replace(f"{Path.cwd()}/episodes", "episodes").replace(str(Path.cwd()), "/runs")
+    )
     for source in kept.glob("sources/*"):
         source.rename(source.with_name(hashlib.sha256(b"/runs/hac").hexdigest()[:12]))
 
@@ -192,20 +237,12 @@ def record(name):
     kept = HERE / (name if FORMAT_VERSION == 1 else f"{name}_format_{FORMAT_VERSION}")
     flags = [*(["--gin_file", preset] if preset else []), "--gin_file", f"{name}.gin"]
     Path(f"{name}.gin").write_text(bindings)
-    command("train", *flags, "--root_dir", root, "--max_steps", steps, "--device", "cpu")
+    command("train", *flags, "--root_dir", root, "--max_steps", steps, "--device", "cpu", "--eager")
     keep(root, kept / "run")
     arrays = answers(root)
     evaluation = json.loads(command("evaluate", "--root_dir", root, "--episodes", 3)[-1])
-    resumed = shutil.copytree(root, Path(f"{name}_resumed"))
-    command("train", "--root_dir", resumed, "--max_steps", further, "--eager")
-    weights, _ = Checkpoints(resumed / "checkpoints").weights("last")
-    np.savez_compressed(
-        kept / "expected.npz", **arrays, **{f"weights/{key}": x for key, x in weights.items()}
-    )
-    lines = read_metrics(resumed / "metrics.jsonl")
-    for line in lines:
-        del line["wall_seconds"]
-    expected = {"steps": steps, "further": further, "evaluation": evaluation, "metrics": lines}
+    np.savez_compressed(kept / "expected.npz", **arrays)
+    expected = {"steps": steps, "further": further, "evaluation": evaluation}
     (kept / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 
@@ -213,6 +250,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(os.path.realpath(scratch)):
         if (HERE / "hac").exists() and "hac" not in (sys.argv[1:] or RUNS):
             shutil.copytree(HERE / "hac/run", "hac")
+        shutil.copy(HERE / "episodes.npz", ".")
         for name in sys.argv[1:] or RUNS:
             record(name)
             print("Recorded", name, flush=True)
