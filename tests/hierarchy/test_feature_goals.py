@@ -96,7 +96,13 @@ def test_experience_under_one_goal_teaches_the_values_of_all():
     outcomes = GoalOutcomes(tf.cast(reached, tf.float32), reached)
     actions = tf.constant([0, 1] * 3, tf.int64)
     batch = Transition(
-        features([0, 0, 1, 1, 2, 2], 0), actions, (), features(after, 0), (), outcomes
+        features([0, 0, 1, 1, 2, 2], 0),
+        actions,
+        (),
+        features(after, 0),
+        (),
+        outcomes,
+        tf.fill([6], 0.5),
     )
     learn = tf.function(lambda: agent.learn_from_batch(batch, Rng(0)))
     for _ in range(400):

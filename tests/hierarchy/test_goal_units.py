@@ -13,9 +13,10 @@ from tests import toys
 from tests.cases.field_cases import Turret
 from tests.hierarchy.test_feature_goals import chosen
 from tf_hrl.agents import Agent
+from tf_hrl.envs.batch import EnvStep
 from tf_hrl.envs.factory import as_batch
 from tf_hrl.graph import AgentParameters
-from tf_hrl.hierarchy import GoalSpace, Move, Planner
+from tf_hrl.hierarchy import FeatureGoals, GoalSpace, Move, Planner
 from tf_hrl.hierarchy.directives import Evidence, Steps
 from tf_hrl.hierarchy.estimates import find_periods
 
@@ -136,3 +137,36 @@ def test_a_planner_crosses_the_seam_and_goes_round_the_stop(graph):
     built.train_and_act(4000)
     assert built.evaluate(1000)["return_mean"] > 0.9
     assert np.abs(built.levels[0].path([0.5], [-0.5])).max() > 2.8
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1e6, 0), (1000, -5000)])
+def test_the_task_goal_pays_alike_for_rewards_in_any_units(scale, offset):
+    goals = FeatureGoals([("observation", 0, 1, 1)]).fitted(as_batch(toys.Counter()))
+    reward, no = tf.constant([offset, offset + scale], tf.float32), tf.zeros([2], tf.bool)
+    goals.read_step(EnvStep({}, reward, no, no, (), {}, {}))
+    move = Move(tf.zeros([2, 2]), tf.zeros([2, 2]), tf.one_hot([1, 1], 2))
+    assert np.diff(goals.score(move, reward, no)[0]) == pytest.approx(1, abs=1e-3)
+
+
+class FarAway(toys.GymCounter):
+    """A counter in float64, where float32 could not tell its steps apart."""
+
+    observation_space = spaces.Box(1e9, 1e9 + 128, (2,), np.float64)
+
+    def reset(self, **options):
+        return 1e9 + np.float64(super().reset(**options)[0]), {}
+
+    def step(self, action):
+        state, *rest = super().step(action)
+        return 1e9 + np.float64(state), *rest
+
+
+def test_settings_and_reported_goals_are_in_real_units_where_readings_are_centred():
+    env = as_batch(FarAway())
+    seen = env.reset(0)["observation"] + [3, 0]
+    goals = GoalSpace([0], 1e9 + 1, 1e9 + 5).fitted(env)
+    assert goals.describe(goals.achieved(seen)).numpy().tolist() == [[1e9 + 3]]
+    assert goals.encode(goals.achieved(seen), None)[0].numpy().tolist() == [[0]]
+    listed = FeatureGoals([("observation", 0, 1e9 + x, 1e9 + x) for x in (2, 3)], task_goal=False)
+    assert listed.fitted(env).achieved(seen).numpy().tolist() == [[0, 1]]
+    env.close()

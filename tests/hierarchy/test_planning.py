@@ -10,13 +10,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import toys
-from tf_hrl.agents import Agent
+from tf_hrl.agents import Agent, RandomAgent
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import compiled, select
 from tf_hrl.envs import TensorEnvironment
 from tf_hrl.graph import AgentParameters
-from tf_hrl.hierarchy import GoalList, GoalSpace, HindsightActions, Planner, Window
+from tf_hrl.hierarchy import (
+    CountBonus,
+    GoalList,
+    GoalSpace,
+    HindsightActions,
+    LearnedGoalSpace,
+    Planner,
+    Window,
+)
 from tf_hrl.hierarchy.planning.graph import shortest_paths
 from tf_hrl.hierarchy.relabellers.base import LowerRun
 from tf_hrl.memory.memory import Experience
@@ -232,3 +240,38 @@ def test_a_scaled_reward_is_the_same_in_any_units():
         goals = GoalSpace(low=-2 * unit, high=2 * unit, reward="progress", scale_reward=True)
         fitted = goals.fitted(toys.build([toys.level(Straight)], Rooms).collector.env)
         assert fitted.goal_reward(*(unit * tf.constant([[x, 0.0]]) for x in (0, 1, 2))) == 0.5
+
+
+@pytest.mark.slow
+def test_nodes_follow_the_encoder_of_a_learned_goal_space():
+    goals = LearnedGoalSpace(key="achieved_goal", hidden_sizes=[8], batch_size=8)
+    levels = [
+        toys.level(None, planner=Planner(max_nodes=32)),
+        toys.level(RandomAgent, in_action_space=goals),
+    ]
+    built = toys.build(levels, Rooms, [1, 2], eager=False, num_envs=8)
+    graph, worker = built.levels[0].graph, built.levels[1]
+    built.train_and_act(400)
+    used, first = graph.visits.numpy() > 0, graph.anchor_points.numpy()
+    places = dict.fromkeys(built.collector.env.leaves, *graph.anchors.read().values())
+    before = worker.achieved(places).numpy()
+    assert np.abs(first - before)[used].max() < 0.02  # Training has kept them up to date.
+
+    graph.follow_anchors()
+    nodes = graph.nodes.numpy()
+    weights = worker.variables()["goals/network/weights"]
+    weights.assign(-5 * weights)
+    graph.follow_anchors()
+    moved = (worker.achieved(places).numpy() - before)[used]
+    assert used.sum() > 1
+    assert np.abs(moved).max() > 0.25
+    np.testing.assert_allclose((graph.nodes.numpy() - nodes)[used], moved, atol=1e-4)
+
+
+def test_a_count_bonus_over_a_space_that_is_being_learned_is_refused():
+    levels = [
+        toys.level("td3", learners=[CountBonus()]),
+        toys.level("td3", in_action_space=LearnedGoalSpace()),
+    ]
+    with pytest.raises(UsageError, match="CountBonus cannot count places while"):
+        toys.build(levels, Rooms, [1, 2]).train_and_act(2)

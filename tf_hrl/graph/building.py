@@ -11,7 +11,7 @@ from typing import Any
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.envs.batch import BatchedEnvironment
-from tf_hrl.envs.borrowing import make_or_borrow
+from tf_hrl.envs.factory import make_or_borrow
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.hierarchy.checks import check_type, naming_level
 from tf_hrl.hierarchy.directives import DirectiveSpace, Evidence, Steps

@@ -260,8 +260,9 @@ def joined(observation: Nest, leaves: Iterable[Leaf]) -> tf.Tensor:
 
 def origins_of(leaves: dict[str, Leaf], env: BatchedEnvironment) -> np.ndarray:
     """Returns what the environment subtracts from the numbers that `joined` gives: float64 [n]."""
-    origins = getattr(env, "origins", {})  # TEMP
-    each = [np.broadcast_to(origins.get(name, 0.0), leaf.shape) for name, leaf in leaves.items()]
+    each = [
+        np.broadcast_to(env.origins.get(name, 0.0), leaf.shape) for name, leaf in leaves.items()
+    ]
     return np.concatenate(each, axis=None)
 
 

@@ -14,8 +14,9 @@ from tf_hrl.core.checks import check_count
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import Leaf, entry_name, find_leaf, useful_bounds
 from tf_hrl.core.tensors import Nest, as_float
-from tf_hrl.envs.batch import BatchedEnvironment
+from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
 from tf_hrl.filters.reading import has_size_of_picture, may_be_grid
+from tf_hrl.filters.reward import RewardNormalization
 from tf_hrl.hierarchy.directives import (
     DirectiveSpace,
     Evidence,
@@ -58,8 +59,8 @@ class FeatureGoals(DirectiveSpace):
             element, or for each eighth of its range, as declared or seen in random play.
         max_goals: If that gives more, those that random play meets least often are kept.
         key: The one entry to make goals of. By default all but images, masks and `desired_goal`.
-        task_goal: Whether one more goal has the level earn the task's reward, clipped to [-1, 1],
-            for its whole turn.
+        task_goal: Whether one more goal has the level earn the task's reward for its whole turn,
+            normalised and clipped to [-1, 1] so that it compares with the other goals' 1.
     """
 
     has_goal = stop_at_goal = True
@@ -75,6 +76,7 @@ class FeatureGoals(DirectiveSpace):
     ) -> None:
         self.goals, self.key, self.task_goal = goals, key, task_goal
         self.max_goals = check_count("FeatureGoals.max_goals", max_goals)
+        self.task_reward = RewardNormalization()
 
     def fitted(self, env: BatchedEnvironment) -> Self:
         fitted = super().fitted(env)
@@ -154,8 +156,15 @@ class FeatureGoals(DirectiveSpace):
 
     def score(self, move: Move, reward: tf.Tensor, terminal: tf.Tensor) -> Score:
         reached = self.reached(move.end, move.target)
-        paid = move.target[:, -1] * tf.clip_by_value(reward, -1.0, 1.0) if self.task_goal else 0.0
-        return as_float(reached) + paid, terminal | reached
+        paid = tf.clip_by_value(self.task_reward(reward, _discount(terminal)), -1.0, 1.0)
+        return as_float(reached) + float(self.task_goal) * move.target[
+            :, -1
+        ] * paid, terminal | reached
+
+    def read_step(self, step: EnvStep) -> EnvStep:
+        ended = step.terminated
+        self.task_reward.observe(step.reward, _discount(ended), tf.ones_like(ended))
+        return step
 
     def _candidates(self, env: BatchedEnvironment) -> dict[str, Leaf]:
         if self.key is not None:
@@ -198,6 +207,11 @@ class FeatureGoals(DirectiveSpace):
         if goal.low is None or goal.high is None:
             return f"{name} <= {high:g}" if goal.low is None else f"{name} >= {low:g}"
         return f"{name} from {low:g} to {high:g}"
+
+
+def _discount(terminal: tf.Tensor) -> tf.Tensor:
+    """That of a short turn. It says how much an ending is worth beside a constant reward."""
+    return tf.where(terminal, 0.0, 0.9)
 
 
 def _ranges(

@@ -29,7 +29,7 @@ from tf_hrl.core.variables import named_variables
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
 from tf_hrl.envs.factory import as_batch
 from tf_hrl.filters.output_pipeline import OutputPipeline
-from tf_hrl.filters.pipelines import InputPipeline, default_filters
+from tf_hrl.filters.pipelines import InputPipeline, default_filters, with_normalization
 from tf_hrl.hierarchy.checks import check_limit, check_n_step, check_type, naming_level, only_agent
 from tf_hrl.hierarchy.directives import (
     DirectiveSpace,
@@ -362,6 +362,8 @@ class LevelManager(Level):
         if inputs is None:
             learns = getattr(parameters.agent, "learns", True)
             inputs = env.declared("default_input_filter", default_filters(version, learns))
+        if env.wants_normalization:
+            inputs = with_normalization(inputs)
         if outputs is None:
             outputs = [] if self.below else env.declared("default_output_filter", [])
         # A level with directives of its own does not see the task's goal.
@@ -376,7 +378,7 @@ class LevelManager(Level):
             version,
             parameters.share_goal_statistics,
             frames,
-            centred=getattr(env, "origins", {}),
+            centred=env.origins,
         )
         self.output = OutputPipeline(
             action_space, outputs, version, self.mask_name is not None, is_bottom=self.below is None

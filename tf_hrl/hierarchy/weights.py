@@ -77,9 +77,9 @@ def load_weights_into(level: Level, weights: Mapping[str, Any], frozen: bool) ->
     if change := _changed_space(level, saved):
         if frozen:
             raise UsageError(
-                f"The loaded level does not fit here: {change}. Restore that, with a wrapper such "
-                "as gymnasium's RescaleAction or with GoalSpace.low and high, or set "
-                "load_level.frozen = False so that it learns anew."
+                f"The loaded level does not fit here: {change}. Restore that (gymnasium's "
+                "RescaleAction and RescaleObservation can), or set load_level.frozen = False so "
+                "that the level adapts."
             )
         _logger.warning(f"{level.name}: The loaded level has to adapt, since {change}.")
 
@@ -94,6 +94,15 @@ def _changed_space(level: Level, saved: SavedArrays) -> str | None:
         }
         for each in (saved, level.variables())
     )
+    env = level.real_environment
+    for name in level.input.feature_entries:
+        # A run that recorded nothing is older than origins.
+        then = old[name][2] if name in old else 0.0
+        if np.any(origins_of({name: env.leaves[name]}, env) != then):
+            return (
+                f"its {name} is measured from another origin. EnvironmentParameters.origins must "
+                f"give it {np.asarray(then).tolist()}, as in training"
+            )
     if not (old and new):
         return None
     if old.keys() != new.keys():
@@ -117,9 +126,7 @@ def _has_other_units(then: np.ndarray, now: np.ndarray) -> bool:
     known = np.isfinite([then, now]).all(axis=(0, 1)) & (then[1] > then[0]) & (now[1] > now[0])
     (low, high, _), (new_low, new_high, _) = then[:, known], now[:, known]
     is_scaled = np.abs(np.log((new_high - new_low) / (high - low))) >= np.log(_OTHER_UNITS)
-    return bool(
-        (is_scaled | (new_low >= high) | (new_high <= low)).any() or (then[2] != now[2]).any()
-    )
+    return bool((is_scaled | (new_low >= high) | (new_high <= low)).any())
 
 
 def _short(x: np.ndarray) -> str:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_hrl.agents.agent import AgentSpaces
 from tf_hrl.core.checks import check_choice, check_count, check_positive, check_range
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.tensors import Observation, as_float, batch_size_of, spec, zeros
+from tf_hrl.core.tensors import Observation, batch_size_of, spec, zeros
 from tf_hrl.core.transitions import Features
 from tf_hrl.filters.output_pipeline import OutputPipeline
 from tf_hrl.filters.pipelines import InputPipeline
@@ -106,18 +106,21 @@ class PlannerLevel(LevelManager):
         )
         edges, failed_edges = np.argwhere(successes), np.argwhere(failures > successes)
         nodes, visits = graph.nodes.numpy()[used], graph.visits.numpy()[used]
-        return GraphDescription(nodes, visits, edges, failed_edges)
+        return GraphDescription(
+            np.asarray(self.in_action_space.describe(nodes)), visits, edges, failed_edges
+        )
 
     def path(self, start: Any, goal: Any) -> np.ndarray:
         """Returns the points of the present plan, [k, size]: `start`, some nodes, and `goal`."""
-        ends = as_float(np.array([start, goal]))
+        goals = self.in_action_space
+        ends = tf.stack([goals.as_target("A path's end", x) for x in (start, goal)])
         nothing = tf.zeros([1, 1, 2, ends.shape[1]]), tf.constant([[False]])
         route = self.graph.route(ends[:1], ends[1:], *nothing)
         successor, nodes = route.successor.numpy()[0], [int(route.start[0])]
         while successor[nodes[-1]] not in nodes:
             nodes.append(successor[nodes[-1]])
         points = self.graph.nodes.numpy()[nodes][self.graph.visits.numpy()[nodes] > 0]
-        return np.concatenate([ends[:1], points, ends[1:]])
+        return np.asarray(goals.describe(np.concatenate([ends[:1], points, ends[1:]])))
 
     def fit_directives(self) -> DirectiveSpace:
         check_type("AgentParameters.planner", self.parameters.planner, Planner)
