@@ -138,6 +138,8 @@ class Noise(gymnasium.Env):
 class Scripted(Agent):
     """Asks for t + `offset`, or without one always acts 0. Run eagerly, it keeps its batches."""
 
+    supports = frozenset({"discount", "n_step"})
+
     def __init__(self, spaces, offset=None, batch_size=4, rollout_steps=None):
         super().__init__(spaces, batch_size=batch_size)
         self.offset = None if offset is None else tf.Variable(float(offset))
@@ -149,7 +151,9 @@ class Scripted(Agent):
 
     def learn_from_batch(self, batch, rng):
         if tf.executing_eagerly():
-            self.batches.append(tf.nest.map_structure(np.asarray, batch))
+            self.batches.append(
+                tf.nest.map_structure(lambda x: x if x is None else np.asarray(x), batch)
+            )
         return {}
 
 
@@ -169,7 +173,7 @@ def scripted_levels(offsets, stop_at_goal=False, **options):
         AgentParameters(
             partial(Scripted, offset=offset),
             in_action_space=Milestone(stop_at_goal) if index else None,
-            **{"memory_size": 200, "updates_per_step": 0, **options},
+            **{"memory_size": 200, "updates_per_step": 0, "discount_by_time": False, **options},
         )
         for index, offset in enumerate([*offsets, None])
     ]
@@ -203,7 +207,10 @@ def build(
         graph = HRLGraphManager(
             levels, *parts, None, limits, check_goals_every_step=every_step, dataset_params=dataset
         )
-    return graph.create_graph(TaskParameters(seed=seed, eager=eager))
+    graph.create_graph(TaskParameters(seed=seed, eager=eager))
+    for member in getattr(getattr(graph.collector.env, "simulators", None), "members", ()):
+        getattr(member.internal_env.unwrapped, "received", []).clear()  # of the trial steps
+    return graph
 
 
 def simulator(graph):

@@ -21,7 +21,7 @@ def same_features(rows):
     return Features(tf.ones([rows, 4]))
 
 
-def batch(agent_spaces, rows=8, annotations=()):
+def batch(agent_spaces, rows=8, annotations=(), discount=0.9):
     rng = Rng(7)
     return Transition(
         features(rows, 1),
@@ -30,6 +30,7 @@ def batch(agent_spaces, rows=8, annotations=()):
         features(rows, 2),
         tf.constant(np.arange(rows) % 3 == 0),
         annotations,
+        tf.fill([rows], discount),
     )
 
 

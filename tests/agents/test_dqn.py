@@ -46,7 +46,7 @@ def test_the_compiled_update_matches_a_loop_over_samples_and_heads(double, prior
         return head_q(weights, head, x) + prior_scale * head_q(prior, head, x)
 
     wanted, loss = np.zeros([HEADS, 8]), 0.0
-    columns = [x.numpy() for x in tf.nest.flatten(data)]
+    columns = [x.numpy() for x in tf.nest.flatten(data[:6])]
     for i, (s, a, r, next_s, done, mask) in enumerate(zip(*columns, strict=True)):
         for k in range(HEADS):
             best = np.argmax(q(online if double else target, k, next_s))

@@ -52,7 +52,7 @@ def test_continuous_actions_are_drawn_with_the_density_that_is_stored():
 def test_returns_stop_at_a_runs_end_and_bootstrap_unless_it_is_terminal():
     agent = make(CONTINUOUS, discount=0.5, gae_lambda=1.0)
     agent.critic_net = lambda observation, action: tf.fill([5], 8.0)
-    steps = batch(CONTINUOUS, 5, tf.zeros([5]))._replace(
+    steps = batch(CONTINUOUS, 5, tf.zeros([5]), 0.5)._replace(
         reward=tf.ones([5]), terminal=tf.constant([False, True, False, False, False])
     )
     continues = tf.constant([[True], [False], [True], [False], [False]])
@@ -80,7 +80,9 @@ def test_an_update_makes_the_better_actions_likelier(spaces):
     action = agent.act(observation, exploring())
     is_good = (action == 2 if spaces.is_discrete else action[:, 0] > 0).numpy()
     logp, ends = agent.annotate(observation, action, None), tf.ones([1, 64], tf.bool)
-    steps = Transition(observation, action, np.float32(is_good), observation, ends[0], logp)
+    steps = Transition(
+        observation, action, np.float32(is_good), observation, ends[0], logp, tf.ones([64])
+    )
     agent.learn_from_batch(Rollout(steps, ends, ~ends), Rng(0))
     gain = (agent.annotate(observation, action, None) - logp).numpy()
     assert gain[is_good].mean() > 0 > gain[~is_good].mean()

@@ -65,11 +65,11 @@ def replay():
     env = toys.counter("tensor", actions=spaces.Discrete(2))
     collector = toys.build(levels, env, limits=5, num_envs=ROWS).collector
     trainer, specs = collector.trainers["level_1"], collector.recorders["level_1"].experience_spec
-    ((encoder, _),) = trainer.level.agent._encoders._recurrent
+    ((encoder, _),) = trainer.level.agent.encoders._recurrent
 
     def sample():
-        experience, stored, *context = trainer.draw(tf.constant(0, tf.int64))
-        batch = trainer._as_batch(trainer.score(experience, stored), stored, *context)
+        drawn = trainer.draw()
+        batch = trainer.as_batch(drawn._replace(experience=trainer.score(*drawn[:2])))
         return encoder(batch.observation), encoder(batch.next_observation), batch.observation.vector
 
     add = compiled(trainer.memory.add, xla=False)

@@ -11,7 +11,6 @@ from tests import toys
 from tests.agents.batches import CONTINUOUS, DISCRETE, batch, exploring, same_features
 from tests.test_guides import blocks
 from tf_hrl.agents import DQNAgent, PPOAgent, SACAgent, TD3Agent
-from tf_hrl.agents.agent import set_clock
 from tf_hrl.config.building import Builder
 from tf_hrl.config.reading import read_config
 from tf_hrl.core.errors import UsageError
@@ -41,7 +40,7 @@ def test_a_schedule_acts_as_its_present_value_would(kind, spaces, settings):
     def results(value):
         keras.utils.set_random_seed(0)
         agent = kind(spaces, hidden_sizes=[], **dict.fromkeys(settings, value))
-        set_clock(agent, lambda: tf.constant(75, tf.int64))
+        agent.set_env_steps(tf.constant(75, tf.int64))
         data, yes = batch(spaces, annotations=tf.fill([8], -2.0)), tf.ones([8, 1], tf.bool)
         metrics = agent.learn_from_batch(
             Rollout(data, yes, ~yes) if agent.rollout_steps else data, Rng(0)
@@ -77,7 +76,7 @@ def test_the_manuals_schedules_build(tmp_path):
     plan = plan_run(read_config([path]))
     manager, worker = Builder(plan).build(plan.root).graph_manager.agents_params
     agent = manager.agent(CONTINUOUS, hidden_sizes=[])
-    set_clock(agent, lambda: tf.constant(100_000, tf.int64))
+    agent.set_env_steps(tf.constant(100_000, tf.int64))
     values = current(agent.actor.optimizer.learning_rate), current(agent.exploration_noise)
     np.testing.assert_allclose(values, [5e-4, 0.1], rtol=1e-5)
     assert worker.n_step == 3

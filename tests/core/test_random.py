@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng, derive_seed
 
 
@@ -55,10 +56,10 @@ def test_each_pass_of_a_loop_has_its_own_numbers_and_the_same_in_a_graph():
     np.testing.assert_array_equal(tf.function(draw, autograph=False)(), draw())
 
 
-def test_a_draw_that_a_loop_would_repeat_is_warned_of():
+def test_a_draw_that_a_loop_would_repeat_is_refused():
     def draw():
         rng = Rng(3)
         return in_a_loop(lambda i: tf.cond(i > 0, lambda: rng.normal([]), lambda: 0.0))
 
-    with pytest.warns(RuntimeWarning, match=r"rng\.at\(index\)"):
+    with pytest.raises(UsageError, match=r"rng\.at\(index\)"):
         tf.function(draw, autograph=False).get_concrete_function()

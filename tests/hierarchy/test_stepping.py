@@ -94,7 +94,8 @@ def test_a_run_without_a_limit_lasts_until_the_chosen_goal_or_the_episodes_end()
     levels = [toys.level(Chooser), toys.level(toys.Scripted, in_action_space=GoalList([3, 1], [0]))]
     graph = toys.build(levels, toys.counter("tensor", [6]), limits=[1, None])
     graph.train_and_act(6)
-    assert toys.stored(graph).reward.numpy().tolist() == [1 + 2 + 3, 4 + 5 + 6]
+    rewards = np.array([[1, 2, 3], [4, 5, 6]]) @ 0.99 ** np.arange(3)  # Without a limit, by step.
+    np.testing.assert_allclose(toys.stored(graph).reward, rewards, rtol=1e-6)
     worker = toys.stored(graph, 1)
     assert worker.reward.numpy().tolist() == [0, 0, 1, 0, 0, 0]
     assert worker.terminal.numpy().tolist() == [0, 0, 1, 0, 0, 1]

@@ -15,9 +15,9 @@ from tf_hrl.core.tensors import spec, zeros
 from tf_hrl.filters import FrameStack
 from tf_hrl.hierarchy import GoalSpace, OffPolicyCorrection
 from tf_hrl.hierarchy.relabellers.base import LowerRun, Segment
-from tf_hrl.memory import ring
+from tf_hrl.memory import stores
 from tf_hrl.memory.memory import Experience, Memory, Position
-from tf_hrl.memory.ring import Ring
+from tf_hrl.memory.stores import Ring
 from tf_hrl.runs.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 
 
@@ -55,14 +55,14 @@ def test_a_segments_stacks_come_back_whole_from_one_copy_of_each_frame(depth, ch
     np.testing.assert_array_equal(found["image"].numpy(), stacks, strict=True)
     assert found["speed"].shape == (2, 3, 1)
     assert memory.segments["image"].frames.used_items()[0].nbytes == frames[:, 0].nbytes
-    assert memory.size_in_bytes == Memory.bytes_needed(*arguments)
+    assert memory.size_in_bytes == sum(x.items.numpy().nbytes for x in memory.rings())
 
 
 def test_a_managers_replay_over_atari_frames_takes_about_twenty_gigabytes():
     depths = {"image": 4}
-    size = Memory.bytes_needed(
-        managers_specs(10, 84, 84, 4), 1, 200_000, depths, segment_depths=depths
-    )
+    size = Memory(
+        managers_specs(10, 84, 84, 4), 1, 200_000, depths, segment_depths=depths, allocates=False
+    ).size_in_bytes
     # 13 frames for each segment, and 1.15 for the manager's own observation.
     assert size == pytest.approx(200_000 * 84 * 84 * 14.15, rel=0.005)
 
@@ -72,14 +72,15 @@ def test_all_levels_replays_are_refused_together_before_any_is_allocated(monkeyp
     assert memories[0].segments["observation_image"].frames.items.shape[1] == (5 + 3) * 6 * 6
     total = sum(memory.size_in_bytes for memory in memories)
     monkeypatch.setattr(resources, "available_bytes", lambda: total - 1)
-    monkeypatch.setattr(Ring, "__init__", lambda *_: pytest.fail("A ring was allocated."))
+    monkeypatch.setattr(Ring, "allocate", lambda *_: pytest.fail("A ring was allocated."))
     with pytest.raises(UsageError, match="The replay would take .* AgentParameters.memory_size"):
         hiro_over_images(memory_size=20_000)
 
 
 def test_restoring_a_ring_leaves_nothing_of_later_writes(monkeypatch):
-    monkeypatch.setattr(ring, "_PIECE_BYTES", 24)  # three items at a time
+    monkeypatch.setattr(stores, "_PIECE_BYTES", 24)  # three items at a time
     buffer, both = Ring(2, 9, 2), tf.constant([True, True])
+    buffer.allocate()
     for step in range(6):
         if step == 3:
             earlier, whole = buffer.used_items(), buffer.items.numpy()
@@ -95,6 +96,7 @@ def test_a_large_replay_goes_from_its_file_to_its_ring_without_a_copy_in_memory(
         tmp_path / "a", Checkpoint(0, {"items": items}, {}, {}, None, [], 0, {}, False)
     )
     buffer = Ring(1, len(items), items.shape[1])
+    buffer.allocate()
     tracemalloc.start()
     try:
         buffer.restore(read_checkpoint(tmp_path / "a").state["items"], slice(None))

@@ -49,7 +49,7 @@ def watched():
 def test_the_environment_takes_just_the_steps_that_are_counted_on_one_thread(watched):
     graph, env, _ = watched
     assert len(env.received) == graph.env_steps
-    assert len(env.threads - {threading.main_thread()}) == len(env.threads) == 1
+    assert env.threads == {threading.main_thread()}
 
 
 def test_the_first_call_after_heatup_is_short(watched):

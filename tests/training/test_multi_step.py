@@ -29,18 +29,13 @@ TURNS = st.lists(
 )
 
 
-class Keeper(toys.Scripted):
-    supports = frozenset({"n_step"})
-
-
 @pytest.fixture(scope="module")
 def graph():
     worker = toys.level(
-        partial(Keeper, batch_size=32),
+        partial(toys.Scripted, batch_size=32),
         in_action_space=GOALS,
         relabellers=[HindsightGoals(share=0.5)],
         input_filter=[RewardRescale(2.0)],
-        absorbing_terminals=False,
         memory_size=HELD,
         n_step=N,
     )
@@ -74,25 +69,26 @@ def store(graph, turns):
 def test_returns_under_hindsight_goals_match_a_loop(graph, turns):
     steps, trainer = store(graph, turns), graph.collector.trainers["level_1"]
     trainer.credit.assign(1)
-    trainer.train(tf.constant(0, tf.int64))
+    trainer.train()
     got = graph.levels[1].agent.batches.pop()
     for i, (_, first, goal) in enumerate(got.observation.vector * [1, 1, toys.SPAN]):
         first, total, taken = int(first), 0.0, 0
         for turn, point, terminates in steps[first : first + N]:
             if turn != steps[first][0]:
                 break
-            total += DISCOUNT**taken * 2 * (0 if point == goal else -1)
+            stays = 1 / (1 - DISCOUNT) if terminates else 1  # An end short of the goal absorbs.
+            total += DISCOUNT**taken * 2 * (0 if point == goal else -stays)
             taken, end, is_terminal = taken + 1, point, terminates or point == goal
             if is_terminal:
                 break
         assert first >= len(steps) - HELD
-        assert (got.reward[i], got.discount[i]) == pytest.approx((total, DISCOUNT**taken))
+        assert (got.reward[i], got.discount[i]) == pytest.approx((total, DISCOUNT**taken), rel=1e-5)
         assert got.terminal[i] == is_terminal
         assert got.next_observation.vector[i].tolist() == [end, first + taken, goal / toys.SPAN]
 
 
 def test_returns_in_training_stop_at_a_time_limit_and_at_the_newest_step():
-    level = toys.level(partial(Keeper, batch_size=64), n_step=N)
+    level = toys.level(partial(toys.Scripted, batch_size=64), n_step=N)
     graph = toys.build([level], toys.counter("tensor", reward=1.0), max_frames=4)
     graph.train_and_act(4)
     graph.train_and_act(4)
@@ -107,27 +103,24 @@ def test_returns_in_training_stop_at_a_time_limit_and_at_the_newest_step():
     ("kind", "spaces"), [(DQNAgent, DISCRETE), (TD3Agent, CONTINUOUS), (SACAgent, CONTINUOUS)]
 )
 def test_an_agent_discounts_by_the_batchs_own_factor(kind, spaces):
-    def loss(discount, data):
+    def loss(own, of_batch):
         keras.utils.set_random_seed(0)
-        agent = kind(spaces, hidden_sizes=[], discount=discount)
-        return agent.learn_from_batch(data, Rng(0))["loss"].numpy()
+        agent = kind(spaces, hidden_sizes=[], discount=own)
+        return agent.learn_from_batch(batch(spaces, discount=of_batch), Rng(0))["loss"].numpy()
 
-    plain = batch(spaces)
-    assert loss(0.9, plain) == loss(0.25, plain) != loss(0.9, plain._replace(discount=0.25))
-
-
-class OwnTarget(TD3Agent):
-    def learn_from_batch(self, batch, rng):
-        return {}
+    assert loss(0.9, 0.25) == loss(0.25, 0.25) != loss(0.9, 0.9)
 
 
 @pytest.mark.parametrize(
     ("agent", "relabellers", "message"),
     [
         ("ppo", [], "PPOAgent is on-policy"),
-        (partial(OwnTarget, hidden_sizes=[]), [], "OwnTarget does not list 'n_step'"),
-        (Keeper, [OffPolicyCorrection()], "OffPolicyCorrection replaces a sample's action"),
-        (Keeper, [SubgoalTesting()], "SubgoalTesting replaces a sample's action or its result"),
+        (toys.Scripted, [OffPolicyCorrection()], "OffPolicyCorrection replaces a sample's action"),
+        (
+            toys.Scripted,
+            [SubgoalTesting()],
+            "SubgoalTesting replaces a sample's action or its result",
+        ),
     ],
 )
 def test_what_cannot_use_them_is_refused_by_name(agent, relabellers, message):

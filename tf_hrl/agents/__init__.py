@@ -1,30 +1,67 @@
-"""Learning algorithms. An agent does not know that hierarchies exist."""
+"""Learning algorithms, and all that one of your own is made from."""
 
-from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration
+from tf_hrl.agents import targets
+from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration, ReplayWindow
 from tf_hrl.agents.cloning import BCAgent
+from tf_hrl.agents.configured import (
+    ConfiguredAgent,
+    Count,
+    Positive,
+    PositiveShare,
+    Range,
+    Rate,
+    Share,
+    Weight,
+    Widths,
+    settings,
+)
 from tf_hrl.agents.dqn import BootstrappedDQNAgent, DQNAgent
+from tf_hrl.agents.encoders import Encoders, Recurrence
 from tf_hrl.agents.hiql import HIQLAgent
 from tf_hrl.agents.iql import IQLAgent
 from tf_hrl.agents.multi_goal_dqn import MultiGoalDQNAgent
 from tf_hrl.agents.ppo import PPOAgent
 from tf_hrl.agents.random import RandomAgent
-from tf_hrl.agents.recurrence import Recurrence
 from tf_hrl.agents.sac import SACAgent
 from tf_hrl.agents.td3 import TD3Agent
+from tf_hrl.core.random import Rng
+from tf_hrl.core.schedules import Schedule, current
+from tf_hrl.core.transitions import Features, History, ManagerValues, Rollout, Transition
 
 __all__ = [
     "Agent",
     "AgentSpaces",
     "BCAgent",
     "BootstrappedDQNAgent",
+    "ConfiguredAgent",
+    "Count",
     "DQNAgent",
+    "Encoders",
     "Exploration",
+    "Features",
     "HIQLAgent",
+    "History",
     "IQLAgent",
+    "ManagerValues",
     "MultiGoalDQNAgent",
     "PPOAgent",
+    "Positive",
+    "PositiveShare",
     "RandomAgent",
+    "Range",
+    "Rate",
     "Recurrence",
+    "ReplayWindow",
+    "Rng",
+    "Rollout",
     "SACAgent",
+    "Schedule",
+    "Share",
     "TD3Agent",
+    "Transition",
+    "Weight",
+    "Widths",
+    "current",
+    "settings",
+    "targets",
 ]

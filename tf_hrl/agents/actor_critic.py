@@ -1,68 +1,60 @@
-"""What TD3 and SAC share: an ensemble of critics that regresses on one target."""
+"""What TD3, SAC and IQL share: an ensemble of critics that regresses on one target."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tf_hrl.agents.agent import Agent, AgentSpaces, Discount
-from tf_hrl.agents.encoders import Encoders
-from tf_hrl.agents.recurrence import Recurrence
+from tf_hrl.agents.configured import (
+    ConfiguredAgent,
+)
 from tf_hrl.agents.targets import imitation_loss, regression_loss, td_target
-from tf_hrl.core.checks import check_count, check_positive, check_sizes
-from tf_hrl.core.schedules import Schedule
 from tf_hrl.core.transitions import Features, Transition
-from tf_hrl.networks.heads import Critics
+from tf_hrl.networks.heads import Critics, Perceptron
 from tf_hrl.networks.network import Network
-from tf_hrl.networks.torso import TorsoFactory
 
 
-class ActorCriticAgent(Agent):
+class ActorCriticAgent(ConfiguredAgent):
     """An off-policy agent with continuous actions."""
 
-    _encoders: Encoders
+    hidden_sizes: Sequence[int]
+    huber_loss = False
 
-    def __init__(
-        self,
-        spaces: AgentSpaces,
-        *,
-        hidden_sizes: Sequence[int],
-        critic_learning_rate: float | Schedule,
-        num_critics: int,
-        huber_loss: bool,
-        tau: float,
-        discount: Discount,
-        batch_size: int,
-        torso: TorsoFactory | None = None,
-        recurrence: Recurrence | None = None,
-        layer_norm: bool = False,
-    ) -> None:
-        super().__init__(spaces, discount, batch_size)
+    def make_critics(self, count: int, learning_rate: Any, layer_norm: bool) -> None:
+        """Makes `critics`, with their targets."""
         self.require_continuous_actions()
-        self.hidden_sizes = check_sizes(self.setting("hidden_sizes"), hidden_sizes)
-        self.tau, self.huber_loss = check_positive(self.setting("tau"), tau, 1.0), huber_loss
-        count = check_count(self.setting("num_critics"), num_critics)
-        rate = self._positive_or_scheduled("critic_learning_rate", critic_learning_rate)
-        sizes = (*self.hidden_sizes, spaces.action_size)
-        self._check_networks_fit(count + 1, sizes, "hidden_sizes or num_critics")
-        example, self._encoders = spaces.example(), Encoders(self, torso, recurrence)
-        encoder = self._encoders.make("critics", lambda: self.critics)
+        example, actions = self.spaces.example(), self.spaces.action_size
+        sizes = (*self.hidden_sizes, actions)
+        self.check_networks_fit(count + 1, sizes, "hidden_sizes or num_critics")
+        encoder = self.encoders.make("critics", lambda: self.critics)
         self.critics: Network = Network(
             Critics(example, count, self.hidden_sizes, encoder, layer_norm),
             example,
-            tf.zeros([1, spaces.action_size]),
-            learning_rate=rate,
+            tf.zeros([1, actions]),
+            learning_rate=learning_rate,
             target=True,
         )
+
+    def make_actor(self, outputs: int, learning_rate: Any, target: bool = False) -> None:
+        """Makes `actor`, whose outputs start near zero."""
+        example, sizes = self.spaces.example(), (*self.hidden_sizes, outputs)
+        encoder = self.encoders.make("actor", lambda: self.actor)
+        layer = Perceptron(example, sizes, output_scale=0.1, encoder=encoder)
+        self.actor: Network = Network(layer, example, learning_rate=learning_rate, target=target)
 
     def critic_net(self, observation: Features, action: tf.Tensor) -> tf.Tensor:
         return self.spaces.values.confine(self.critics(observation, action, first_only=True))
 
     def imitation_term(self, action: tf.Tensor, q: tf.Tensor, batch: Transition) -> Any:
-        """What keeps the actor's `action` near demonstrated ones, in the units of its `q`."""
-        if self.imitation_weights is None:
+        """Keeps the actor's `action` near demonstrated ones, in the units of its `q`.
+
+        It imitates only those that the critic prefers to its own (Nair et al., 2018).
+        """
+        if batch.imitation_weight is None:
             return 0.0
-        errors = self.imitation_weights() * imitation_loss(action, batch.action)
+        shown, own = (self.critic_net(batch.observation, x) for x in (batch.action, action))
+        weight = tf.where(shown > own, batch.imitation_weight, 0.0)
+        errors = weight * imitation_loss(action, batch.action)
         return tf.stop_gradient(tf.reduce_mean(tf.abs(q))) * tf.reduce_mean(errors)
 
     def train_critics(

@@ -10,16 +10,21 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Discrete, MultiDiscrete
 
-from tf_hrl.agents.encoders import Encoders
-from tf_hrl.agents.recurrence import Recurrence
 from tf_hrl.agents.targets import ValueRange
-from tf_hrl.core.checks import check_count, check_positive, check_range
+from tf_hrl.core.checks import check_count, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.resources import check_fits
 from tf_hrl.core.schedules import Clock, Schedule
 from tf_hrl.core.tensors import Nest, spec, zeros
-from tf_hrl.core.transitions import FeatureEntry, Features, MaskedFeatures, Transition
+from tf_hrl.core.transitions import (
+    FeatureEntry,
+    Features,
+    History,
+    ManagerValues,
+    Rollout,
+    Transition,
+)
 from tf_hrl.core.variables import Stateful
 from tf_hrl.networks.encoder import encoder_widths
 
@@ -84,11 +89,9 @@ class AgentSpaces:
     def example(self, rows: int = 1) -> Features:
         """Zero features, to build a network with."""
         features = zeros(self.observation, rows)
-        return (
-            with_mask(features, tf.ones([rows, self.action_size], tf.bool))
-            if self.is_masked
-            else features
-        )
+        if not self.is_masked:
+            return features
+        return features.with_mask(tf.ones([rows, self.action_size], tf.bool))
 
     def allowed_scores(self, scores: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
         """Readies [..., B, action_size] for an argmax or a softmax over the last axis.
@@ -113,17 +116,37 @@ class AgentSpaces:
         return tf.argmax(self.allowed_scores(rng.uniform([rows, self.action_size]), mask), axis=-1)
 
 
-def with_mask(features: Features, mask: tf.Tensor) -> Any:
-    """`features` with an action mask. Only an agent that `supports` masks is given these."""
-    return MaskedFeatures(*features, mask)
-
-
 class Exploration(NamedTuple):
     """What an agent may use to explore. Evaluation and the export give it none."""
 
     rng: Rng
-    steps: tf.Tensor  # the agent's actions so far, over all environments: a schedule's clock
+    steps: tf.Tensor  # the agent's actions so far, over all environments
     episode: Nest  # per row, what `begin_episode` drew
+
+
+@dataclass(frozen=True)
+class ReplayWindow:
+    """The consecutive actions from which an agent wants to learn. Its batches get a `history`.
+
+    Attributes:
+        length: The transitions in each sequence. A batch is the agent's `batch_size` divided by
+            this many sequences, rounded up.
+        burn_in: The steps before a sequence that only bring its state up to date.
+        stored_state: Whether a sequence starts from the state with which the agent acted. If not,
+            it starts from zeros, and replay holds no state.
+        n_step: Each transition spans up to this many actions, or `AgentParameters.n_step` if that
+            is more.
+    """
+
+    length: int = 1
+    burn_in: int = 0
+    stored_state: bool = True
+    n_step: int = 1
+
+    def __post_init__(self) -> None:
+        for name, minimum in (("length", 1), ("burn_in", 0), ("n_step", 1)):
+            count = check_count(f"ReplayWindow.{name}", getattr(self, name), minimum)
+            object.__setattr__(self, name, count)
 
 
 class Agent(Stateful):
@@ -133,36 +156,22 @@ class Agent(Stateful):
     `tf.cond`. Variables, Keras layers and optimisers held as attributes are saved with the run.
     """
 
-    # An on-policy agent sets this: it then learns once from each `Rollout` of this many actions
-    # per environment, where others learn from replayed batches of `Transition`s.
-    rollout_steps: int | None = None
-    learns = True
-    needs_rewards = True  # If not, it can learn from a dataset that has none.
     # "mask": it obeys `observation.mask`. "multi_discrete": it can choose for each element.
-    # "n_step": its TD target uses `discount_for`.
+    # "discount": its targets use `batch.discount`.
     supports: Set[str] = frozenset()
     # TensorSpecs of what it remembers in each row between actions. It then writes `step`.
     state_spec: Nest = ()
-    # Beside demonstrations, it gives the weight with which to imitate each action of a batch, [B].
-    imitation_weights: Callable[[], tf.Tensor] | None = None
+    # With one, its batches are sequences and have a `history`.
+    replay_window: ReplayWindow | None = None
+    # An on-policy agent sets this: it then learns once from each `Rollout` of this many actions
+    # per environment, where others learn from replayed batches of `Transition`s.
+    rollout_steps: int | None = None
+    discount: Any  # a float, once the constructor has worked out 'auto'
+    learns = True
+    needs_rewards = True  # If not, it can learn from a dataset that has none.
+    needs_manager_values = False  # whether its batches have `manager`
     _hidden_floats = 0  # the outputs of its dense layers for one sample, if it has said
-    _encoders: Encoders | None = None
     _schedule_clock: Clock | None = None
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        # What a parent's `act` supports says nothing about one that replaces it.
-        declaring: Any = next(base for base in cls.__mro__ if "supports" in vars(base))
-
-        def replaces(*methods: str) -> bool:
-            return any(
-                getattr(cls, x) != getattr(declaring, x) for x in methods if x in dir(declaring)
-            )
-
-        if replaces("act", "step"):
-            cls.supports = frozenset()
-        elif replaces("learn_from_batch", "targets", "train_critics"):
-            cls.supports = frozenset(cls.supports) - {"n_step"}
 
     def __init__(
         self, spaces: AgentSpaces, discount: Discount = 0.99, batch_size: int = 256
@@ -175,69 +184,78 @@ class Agent(Stateful):
         self.batch_size = check_count(self.setting("batch_size"), batch_size)
 
     def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
-        """An action for each row. Without `exploration` it must be deterministic."""
+        """Chooses an action for each row. Without `exploration` it must be deterministic."""
         raise UsageError(f"{type(self).__name__} must define act(observation, exploration).")
 
     def step(
         self, observation: Features, state: Nest, exploration: Exploration | None
     ) -> tuple[tf.Tensor, Nest]:
-        """`act`, and the next state. The state is zeros when its episode or its turn begins."""
-        if self._encoders is None or self._encoders.recurrence is None:
-            return self.act(observation, exploration), state
-        observation, state = self._encoders.advance(observation, state)
-        action = tf.cast(self.act(observation, exploration), self.spaces.action_spec.dtype)
-        return action, self._encoders.with_action(state, action)
+        """Gives `act` and the next state. The state is zeros when an episode or a turn begins."""
+        return self.act(observation, exploration), state
 
     def learn_from_batch(self, batch: Any, rng: Rng) -> dict[str, tf.Tensor]:
-        """Takes one update and returns scalar metrics to log, such as 'loss' and 'q'."""
+        """Takes one update and returns scalar metrics to log, such as 'loss' and 'q'.
+
+        With `rollout_steps`, the batch is a `Rollout`.
+        """
         raise UsageError(f"{type(self).__name__} must define learn_from_batch(batch, rng).")
+
+    def ends_turn(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
+        """Says where the agent hands control back to its manager, bool [B].
+
+        It is asked after each action, about the observation to which that led. Without
+        `exploration` it must be deterministic.
+        """
+        return tf.zeros(tf.shape(observation.vector)[:1], tf.bool)
 
     def begin_episode(self, rows: int, rng: Rng) -> Nest:
         """Draws what stays fixed for one episode, or below the top for one turn."""
         return ()
 
     def annotate(self, observation: Features, action: tf.Tensor, rng: Rng) -> Nest:
-        """What to store with an action. It comes back as `Transition.annotations`."""
+        """Gives what to store with an action. It comes back as `Transition.annotations`."""
         return ()
 
     def critic_net(self, observation: Features, action: tf.Tensor) -> tf.Tensor | None:
-        """The value of each row's action, [B], if the agent estimates one."""
+        """Gives the value of each row's action, [B], if the agent estimates one."""
         return None
+
+    def with_state(self, observation: Features, state: Nest) -> Features:
+        """Gives what `annotate`, `critic_net` and `ends_turn` see of an observation and a state."""
+        return observation
+
+    def with_action(self, state: Nest, action: tf.Tensor) -> Nest:
+        """Corrects the state that `step` gave, where heatup or a dataset replaced its action."""
+        return state
+
+    def prepare_batch(self, batch: Transition) -> Transition:
+        """Edits each batch before `learn_from_batch`, also that of a subclass, gets it."""
+        return batch
 
     def discount_for(self, batch: Transition) -> tf.Tensor:
         """Gives `batch.discount`."""
         return batch.discount
 
-    def setting(self, parameter: str) -> str:
-        """How a message names one of this agent's parameters."""
-        return f"{type(self).__name__}.{parameter}"
+    def scheduled(
+        self, parameter: str, value: float | Schedule, low: float = 0.0, high: float = math.inf
+    ) -> float | Callable[[], tf.Tensor]:
+        """Takes a number in this range, or a Keras schedule over the run's environment steps.
 
-    def _scheduled(
-        self, parameter: str, value: Any, low: float = 0.0, high: float = math.inf
-    ) -> Any:
-        """A number in this range or a schedule, to be read with `current`."""
+        Read the result with `current`, or give it to a `Network` as its learning rate.
+        """
         if isinstance(value, Schedule):
             self._schedule_clock = self._schedule_clock or Clock()
             return self._schedule_clock.follow(self.setting(parameter), value, low, high)
         return check_range(self.setting(parameter), value, low, high)
 
-    def _positive_or_scheduled(self, parameter: str, value: Any) -> Any:
-        """Likewise for a number above 0. A schedule may begin or end at 0."""
-        if isinstance(value, Schedule):
-            return self._scheduled(parameter, value)
-        return check_positive(self.setting(parameter), value)
+    def set_env_steps(self, steps: tf.Tensor) -> None:
+        """Moves the agent's schedules on. Training calls it before acting and before learning."""
+        if self._schedule_clock is not None:
+            self._schedule_clock.set(steps)
 
-    def _check_networks_fit(self, count: int, sizes: Sequence[int], settings: str) -> None:
-        """Refuses `count` dense networks with these layers, if memory cannot hold them."""
-        inputs, _ = encoder_widths(self.spaces.observation)
-        weights = count * sum(a * b for a, b in pairwise((inputs, *sizes)))
-        what = f"{weights:,} weights on {inputs:,} inputs, with their optimiser and targets,"
-        check_fits(4 * _COPIES_OF_WEIGHTS * weights, what, f"Lower {self.setting(settings)}.")
-        self._hidden_floats += count * sum(sizes)
-
-    def _bytes_per_sample(self) -> int:
-        """What one observation and the activations for it take."""
-        return 4 * (encoder_widths(self.spaces.observation)[1] + self._hidden_floats)
+    def setting(self, parameter: str) -> str:
+        """Names one of this agent's parameters, for a message."""
+        return f"{type(self).__name__}.{parameter}"
 
     def require_continuous_actions(self) -> None:
         """Refuses a discrete action space."""
@@ -257,35 +275,53 @@ class Agent(Stateful):
                 "or put a BoxDiscretization in its output_filter."
             )
 
+    def check_networks_fit(self, count: int, sizes: Sequence[int], settings: str) -> None:
+        """Refuses `count` dense networks with these layers, if memory cannot hold them."""
+        inputs, _ = encoder_widths(self.spaces.observation)
+        weights = count * sum(a * b for a, b in pairwise((inputs, *sizes)))
+        what = f"{weights:,} weights on {inputs:,} inputs, with their optimiser and targets,"
+        check_fits(4 * _COPIES_OF_WEIGHTS * weights, what, f"Lower {self.setting(settings)}.")
+        self._hidden_floats += count * sum(sizes)
 
-def recurrence_of(agent: Any) -> Recurrence | None:
-    """The recurrence of a built-in agent's networks, if they have any."""
-    return agent._encoders and agent._encoders.recurrence
+    def check_samples_fit(self, count: int, what: str, settings: str) -> None:
+        """Refuses `count` observations at once, if memory cannot hold their activations."""
+        floats = encoder_widths(self.spaces.observation)[1] + self._hidden_floats
+        check_fits(4 * count * floats, what, f"Lower {self.setting(settings)}.")
+
+    def check_compiles(self) -> None:
+        """Refuses, with a clear message, any part of the agent that XLA cannot compile."""
 
 
-def with_state(agent: Any, observation: Features, state: Nest) -> Features:
-    """What `annotate` and `critic_net` take, if `step` would take `observation` and `state`."""
-    return agent._encoders.advance(observation, state)[0] if recurrence_of(agent) else observation
+def rehearse(agent: Agent) -> None:
+    """Acts and learns once on zeros. Tracing this makes the variables that first use makes."""
+    rows, rng = agent.rollout_steps or agent.batch_size, Rng(0)
+    observation, state = agent.spaces.example(rows), zeros(agent.state_spec, rows)
+    exploration = Exploration(rng, tf.constant(0, tf.int64), agent.begin_episode(rows, rng))
+    agent.step(observation, state, None)
+    agent.ends_turn(observation, None)
+    action = tf.cast(agent.step(observation, state, exploration)[0], agent.spaces.action_spec.dtype)
+    if not agent.learns:
+        return
+    zero, no = tf.zeros([rows]), tf.zeros([rows, 1], tf.bool)
+    annotations = agent.annotate(observation, action, rng)
+    batch: Any = Transition(observation, action, zero, observation, no[:, 0], annotations, zero)
+    if agent.replay_window is not None:
+        is_first = no if agent.rollout_steps else tf.transpose(no)
+        history = History(observation, action, state, is_first, tf.range(rows, dtype=tf.int64), 0)
+        batch = batch._replace(history=history)
+    if agent.needs_manager_values:
+        batch = batch._replace(manager=ManagerValues(zero, zero))
+    batch = agent.prepare_batch(batch)
+    agent.learn_from_batch(Rollout(batch, ~no, no) if agent.rollout_steps else batch, rng)
 
 
-def after_action(agent: Any, state: Nest, action: tf.Tensor) -> Nest:
-    """The state that `step` gave, had it chosen `action`."""
-    return agent._encoders.with_action(state, action) if recurrence_of(agent) else state
-
-
-def set_clock(agent: Agent, env_steps: Callable[[], tf.Tensor]) -> None:
-    """Has the agent's schedules follow `env_steps`."""
-    if agent._schedule_clock is not None:
-        agent._schedule_clock.read = env_steps
+def with_mask(features: Features, mask: tf.Tensor) -> Any:
+    return features.with_mask(mask)
 
 
 def check_compiles(agent: Agent) -> None:
-    """Refuses an agent whose torso XLA cannot compile."""
-    if agent._encoders is not None:
-        agent._encoders.check_compiles()
+    agent.check_compiles()
 
 
 def check_batch_fits(agent: Agent) -> None:
-    """Refuses a replayed batch that memory cannot hold, with its next observations."""
-    what, size = f"A batch of {agent.batch_size:,} transitions", 2 * agent.batch_size
-    check_fits(size * agent._bytes_per_sample(), what, f"Lower {agent.setting('batch_size')}.")
+    pass

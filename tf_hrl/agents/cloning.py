@@ -1,23 +1,21 @@
 """Behaviour cloning."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration
-from tf_hrl.agents.encoders import Encoders
+from tf_hrl.agents.agent import Exploration
+from tf_hrl.agents.configured import ConfiguredAgent, Rate, Widths, settings
 from tf_hrl.agents.targets import imitation_loss, value_of_action
-from tf_hrl.core.checks import check_sizes
 from tf_hrl.core.random import Rng
-from tf_hrl.core.schedules import Schedule
 from tf_hrl.core.transitions import Features, Transition
 from tf_hrl.networks.heads import Perceptron
 from tf_hrl.networks.network import Network
 from tf_hrl.networks.torso import TorsoFactory
 
 
-class BCAgent(Agent):
+@settings
+class BCAgent(ConfiguredAgent):
     """Imitates the actions of its batches, and never explores. With `HindsightGoals` it is GCBC.
 
     Args:
@@ -28,27 +26,20 @@ class BCAgent(Agent):
         torso: A function that returns a Keras layer or model, to go before the dense layers.
     """
 
-    supports = frozenset({"mask", "multi_discrete"})
+    supports = frozenset({"mask", "multi_discrete", "discount"})
     needs_rewards = False
 
-    def __init__(
-        self,
-        spaces: AgentSpaces,
-        *,
-        hidden_sizes: Sequence[int] = (256, 256),
-        learning_rate: float | Schedule = 3e-4,
-        batch_size: int = 256,
-        torso: TorsoFactory | None = None,
-    ) -> None:
-        super().__init__(spaces, batch_size=batch_size)
-        sizes = (*check_sizes(self.setting("hidden_sizes"), hidden_sizes), spaces.action_size)
-        self._check_networks_fit(1, sizes, "hidden_sizes")
-        example, self._encoders = spaces.example(), Encoders(self, torso, None)
-        self.actor = Network(
-            Perceptron(example, sizes, output_scale=0.1, encoder=self._encoders.make_stateless()),
-            example,
-            learning_rate=self._positive_or_scheduled("learning_rate", learning_rate),
-        )
+    hidden_sizes: Widths = (256, 256)
+    learning_rate: Rate = 3e-4
+    batch_size: int = 256
+    torso: TorsoFactory | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        example, sizes = self.spaces.example(), (*self.hidden_sizes, self.spaces.action_size)
+        self.check_networks_fit(1, sizes, "hidden_sizes")
+        layer = Perceptron(example, sizes, output_scale=0.1, encoder=self.encoders.make_stateless())
+        self.actor = Network(layer, example, learning_rate=self.learning_rate)
 
     def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
         output = self.actor(observation)

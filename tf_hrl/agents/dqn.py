@@ -1,16 +1,27 @@
 """Bootstrapped DQN (Osband et al., 2016), and DQN as its one-headed case."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import field
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import tensorflow as tf
 
-from tf_hrl.agents.agent import Agent, AgentSpaces, Discount, Exploration
-from tf_hrl.agents.encoders import Encoders
-from tf_hrl.agents.recurrence import Recurrence
+from tf_hrl.agents.agent import Discount, Exploration
+from tf_hrl.agents.configured import (
+    ConfiguredAgent,
+    Count,
+    Positive,
+    PositiveShare,
+    Range,
+    Rate,
+    Share,
+    Weight,
+    Widths,
+    settings,
+)
+from tf_hrl.agents.encoders import Recurrence
 from tf_hrl.agents.targets import regression_loss, td_target, value_of_action
-from tf_hrl.core.checks import check_count, check_positive, check_range, check_sizes
 from tf_hrl.core.random import Rng
 from tf_hrl.core.schedules import Schedule, current
 from tf_hrl.core.tensors import Nest, as_float
@@ -35,7 +46,8 @@ def argmax_with_random_ties(scores: tf.Tensor, rng: Rng) -> tf.Tensor:
     return tf.argmax(tf.where(is_best, rng.uniform(scores.shape), -1.0), axis=-1)
 
 
-class BootstrappedDQNAgent(Agent):
+@settings
+class BootstrappedDQNAgent(ConfiguredAgent):
     """Several Q heads, each trained on its own share of the data; one drives each episode.
 
     The defaults are Coach's. Where an action's elements have over 1,000 combinations, Q is the mean
@@ -55,7 +67,7 @@ class BootstrappedDQNAgent(Agent):
         huber_loss: Whether the loss is linear in errors beyond 1.
         learning_rate: For Adam: a number or a schedule.
         adam_epsilon: Adam's epsilon.
-        discount: Per action of this agent, however long it lasts. 'auto' is 1 - 1 / horizon.
+        discount: For each action, or each turn of full length below. 'auto' is 1 - 1 / horizon.
         batch_size: Transitions per update.
         target_update_period: Updates between copies to the target.
         epsilon_start: The share of random actions at the start.
@@ -67,71 +79,51 @@ class BootstrappedDQNAgent(Agent):
         epsilon_schedule: Epsilon by environment steps, in place of its three settings above.
     """
 
-    supports = frozenset({"mask", "multi_discrete", "n_step"})
+    supports = frozenset({"mask", "multi_discrete", "discount", "n_step"})
 
-    def __init__(
-        self,
-        spaces: AgentSpaces,
-        *,
-        num_heads: int = 10,
-        mask_probability: float = 1.0,
-        prior_scale: float = 0.0,
-        separate_networks: bool = False,
-        ucb_weight: float | None = None,
-        hidden_sizes: Sequence[int] = (256, 512),
-        double: bool = False,
-        dueling: bool = False,
-        huber_loss: bool = True,
-        learning_rate: float | Schedule = 2.5e-4,
-        adam_epsilon: float = 1e-4,
-        discount: Discount = 0.99,
-        batch_size: int = 32,
-        target_update_period: int = 2500,
-        epsilon_start: float = 1.0,
-        epsilon_end: float = 0.01,
-        epsilon_steps: int = 1_000_000,
-        torso: TorsoFactory | None = None,
-        recurrence: Recurrence | None = None,
-        layer_norm: bool = False,
-        epsilon_schedule: Schedule | None = None,
-    ) -> None:
+    num_heads: Count = 10
+    mask_probability: PositiveShare = 1.0
+    prior_scale: Weight = 0.0
+    separate_networks: bool = False
+    ucb_weight: Annotated[float | None, Range()] = None
+    hidden_sizes: Widths = (256, 512)
+    double: bool = False
+    dueling: bool = False
+    huber_loss: bool = True
+    learning_rate: Rate = 2.5e-4
+    adam_epsilon: Positive = 1e-4
+    discount: Discount = 0.99
+    batch_size: int = 32
+    target_update_period: Count = 2500
+    epsilon_start: Share = 1.0
+    epsilon_end: Share = 0.01
+    epsilon_steps: Count = 1_000_000
+    torso: TorsoFactory | None = None
+    recurrence: Recurrence | None = None
+    layer_norm: bool = False
+    epsilon_schedule: Annotated[Schedule | None, Range(high=1.0)] = None
+
+    def __post_init__(self) -> None:
         if "multi_discrete" in self.supports:
-            spaces = spaces.with_choices(LARGEST_TABLE)
-        super().__init__(spaces, discount, batch_size)
+            self.spaces = self.spaces.with_choices(LARGEST_TABLE)
+        super().__post_init__()
         self.require_discrete_actions()
-        named = self.setting
-        self.num_heads = check_count(named("num_heads"), num_heads)
-        self.mask_probability = check_positive(named("mask_probability"), mask_probability, 1.0)
-        self.prior_scale = check_range(named("prior_scale"), prior_scale)
-        self.ucb_weight = ucb_weight and check_range(named("ucb_weight"), ucb_weight)
-        self.double, self.huber_loss = double, huber_loss
-        self.target_update_period = check_count(named("target_update_period"), target_update_period)
-        self.epsilon_start = check_range(named("epsilon_start"), epsilon_start, 0.0, 1.0)
-        self.epsilon_end = check_range(named("epsilon_end"), epsilon_end, 0.0, 1.0)
-        self.epsilon_steps = check_count(named("epsilon_steps"), epsilon_steps)
-        self.epsilon_schedule = None
-        if epsilon_schedule is not None:
-            self.epsilon_schedule = self._scheduled("epsilon_schedule", epsilon_schedule, 0.0, 1.0)
-        example, hidden = spaces.example(), check_sizes(named("hidden_sizes"), hidden_sizes)
-        copies = self.num_heads if separate_networks else 1
-        sizes = (*hidden, spaces.action_size * self.num_heads // copies)
-        settings = "hidden_sizes or num_heads" if self.num_heads > 1 else "hidden_sizes"
-        self._check_networks_fit(copies, sizes, settings)
-        shape = (self.num_heads, spaces.action_size, hidden, separate_networks, dueling)
-        self._encoders = encoders = Encoders(self, torso, recurrence)
+        example, heads, outputs = self.spaces.example(), self.num_heads, self.spaces.action_size
+        copies = heads if self.separate_networks else 1
+        sizes = (*self.hidden_sizes, outputs * heads // copies)
+        self.check_networks_fit(copies, sizes, "hidden_sizes" + " or num_heads" * (heads > 1))
+        shape = (heads, outputs, self.hidden_sizes, self.separate_networks, self.dueling)
         self.network: Network = Network(
-            QHeads(example, *shape, encoders.make("q", lambda: self.network), layer_norm),
+            QHeads(example, *shape, self.encoders.make("q", lambda: self.network), self.layer_norm),
             example,
-            learning_rate=self._positive_or_scheduled("learning_rate", learning_rate),
+            learning_rate=self.learning_rate,
             target=True,
             beta_2=0.99,
-            epsilon=check_positive(named("adam_epsilon"), adam_epsilon),
+            epsilon=self.adam_epsilon,
         )
-        self.prior = (
-            Network(QHeads(example, *shape, encoders.make_stateless()), example)
-            if prior_scale
-            else None
-        )
+        self.prior = None
+        if self.prior_scale:
+            self.prior = Network(QHeads(example, *shape, self.encoders.make_stateless()), example)
 
     def q_values(self, observation: Features, network: Any = None) -> tf.Tensor:
         """[K, B, A] from the online network or the one given, prior included."""
@@ -197,6 +189,10 @@ class BootstrappedDQNAgent(Agent):
             losses = masks * regression_loss(q - targets, self.huber_loss)
             return tf.reduce_sum(losses) / losses.shape[1], q
 
+        return self.take_step(loss_fn)
+
+    def take_step(self, loss_fn: Callable[[Any], tuple[tf.Tensor, Any]]) -> dict[str, tf.Tensor]:
+        """Minimises a loss that also gives Q, and copies the target when that is due."""
         loss, q = self.network.minimize(loss_fn)
         is_due = self.network.optimizer.steps % self.target_update_period == 0
         self.network.update_target(as_float(is_due))
@@ -209,50 +205,20 @@ class BootstrappedDQNAgent(Agent):
         return tf.reduce_mean(values, axis=-1) if self.spaces.is_multi_discrete else values
 
 
+@settings
 class DQNAgent(BootstrappedDQNAgent):
     """DQN (Mnih et al., 2015), optionally Double and dueling.
 
     The arguments mean what they do for `BootstrappedDQNAgent`.
     """
 
-    def __init__(
-        self,
-        spaces: AgentSpaces,
-        *,
-        hidden_sizes: Sequence[int] = (256, 256),
-        double: bool = False,
-        dueling: bool = False,
-        huber_loss: bool = True,
-        learning_rate: float | Schedule = 2.5e-4,
-        adam_epsilon: float = 1e-4,
-        discount: Discount = 0.99,
-        batch_size: int = 32,
-        target_update_period: int = 500,
-        epsilon_start: float = 1.0,
-        epsilon_end: float = 0.05,
-        epsilon_steps: int = 50_000,
-        torso: TorsoFactory | None = None,
-        recurrence: Recurrence | None = None,
-        layer_norm: bool = False,
-        epsilon_schedule: Schedule | None = None,
-    ) -> None:
-        super().__init__(
-            spaces,
-            num_heads=1,
-            hidden_sizes=hidden_sizes,
-            double=double,
-            dueling=dueling,
-            huber_loss=huber_loss,
-            learning_rate=learning_rate,
-            adam_epsilon=adam_epsilon,
-            discount=discount,
-            batch_size=batch_size,
-            target_update_period=target_update_period,
-            epsilon_start=epsilon_start,
-            epsilon_end=epsilon_end,
-            epsilon_steps=epsilon_steps,
-            torso=torso,
-            recurrence=recurrence,
-            layer_norm=layer_norm,
-            epsilon_schedule=epsilon_schedule,
-        )
+    hidden_sizes: Widths = (256, 256)
+    target_update_period: Count = 500
+    epsilon_end: Share = 0.05
+    epsilon_steps: Count = 50_000
+    # With one head, these are not settings.
+    num_heads: int = field(default=1, init=False)
+    mask_probability: float = field(default=1.0, init=False)
+    prior_scale: float = field(default=0.0, init=False)
+    separate_networks: bool = field(default=False, init=False)
+    ucb_weight: float | None = field(default=None, init=False)

@@ -1,16 +1,18 @@
-"""The first part of each of a built-in agent's networks."""
+"""The first part of each of an agent's networks: the encoder or torso, and any recurrent cell."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tf_hrl.agents.recurrence import Recurrence
+from tf_hrl.agents.agent import Agent, ReplayWindow
+from tf_hrl.core.checks import check_choice, check_count
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.histories import LAST_ACTION, Encoded, RecurrentFeatures
-from tf_hrl.core.tensors import spec, zeros
-from tf_hrl.core.transitions import FeatureEntry, Features
+from tf_hrl.core.histories import LAST_ACTION, Encoded, RecurrentFeatures, Sequences, Successors
+from tf_hrl.core.tensors import Nest, spec, zeros
+from tf_hrl.core.transitions import FeatureEntry, Features, Transition
 from tf_hrl.networks.cells import CELLS
 from tf_hrl.networks.encoder import Encoder
 from tf_hrl.networks.entries import join_entries, split_entries
@@ -18,8 +20,32 @@ from tf_hrl.networks.network import Network
 from tf_hrl.networks.recurrent import RecurrentEncoder, State
 from tf_hrl.networks.torso import TorsoEncoder, TorsoFactory
 
-if TYPE_CHECKING:
-    from tf_hrl.agents.agent import Agent
+_BURN_IN = 8
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """As an agent's `recurrence`: each of its networks gets a recurrent cell after its encoder.
+
+    Attributes:
+        cell: 'gru' or 'lstm'.
+        size: The cell's units.
+        sequence_length: The consecutive actions through which a gradient flows. A batch is the
+            agent's `batch_size` divided by this many sequences, rounded up.
+        burn_in: For an off-policy agent, the actions before a sequence that only bring its stored
+            state up to date (Kapturowski et al., 2019). By default 8.
+    """
+
+    cell: str = "gru"
+    size: int = 64
+    sequence_length: int = 16
+    burn_in: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("Recurrence.cell", self.cell, CELLS)
+        for name, minimum in (("size", 1), ("sequence_length", 1), ("burn_in", 0)):
+            if (value := getattr(self, name)) is not None or name != "burn_in":
+                object.__setattr__(self, name, check_count(f"Recurrence.{name}", value, minimum))
 
 
 class Encoders:
@@ -29,20 +55,36 @@ class Encoders:
     """
 
     def __init__(
-        self, agent: "Agent", torso: TorsoFactory | None, recurrence: Recurrence | None
+        self, agent: Agent, torso: TorsoFactory | None, recurrence: Recurrence | None
     ) -> None:
         if not isinstance(recurrence, Recurrence | None):
             raise UsageError(
                 f"{agent.setting('recurrence')} must be a Recurrence, not {recurrence!r}. In gin, "
                 "write @Recurrence()."
             )
-        self.recurrence, self._agent, self._torso = recurrence, agent, torso
+        self.recurrence, self._torso, self._setting = recurrence, torso, agent.setting("torso")
         self._spaces, self._entries = agent.spaces, agent.spaces.feature_entries()
         self._torsos: list[TorsoEncoder] = []
         self._recurrent: list[tuple[RecurrentEncoder, Callable[[], Network]]] = []
 
+    @property
+    def state_spec(self) -> Nest:
+        """The state of the cells made so far, and the last action."""
+        cells = {x.key: spec(x.cell.state_size) for x, _ in self._recurrent}
+        return cells | {LAST_ACTION: spec(self._spaces.action_size)} if cells else ()
+
+    @property
+    def replay_window(self) -> ReplayWindow | None:
+        """The sequences from which the cells learn."""
+        if self.recurrence is None:
+            return None
+        burn_in = self.recurrence.burn_in
+        return ReplayWindow(
+            self.recurrence.sequence_length, _BURN_IN if burn_in is None else burn_in
+        )
+
     def make(self, key: str, network: Callable[[], Network]) -> keras.Layer:
-        """A new layer from features to [B, n]. Any state of it joins the agent's under `key`.
+        """Makes a layer from features to [B, n]. Any state of it joins the agent's under `key`.
 
         `network` will give the network of which the layer is a part.
         """
@@ -54,24 +96,38 @@ class Encoders:
         cell, action = CELLS[self.recurrence.cell](size, size), zeros(spaces.action_spec, 1)
         encoder = RecurrentEncoder(key, inner, cell, self._split, self._columns, example, action)
         self._recurrent.append((encoder, network))
-        cells = {x.key: spec(x.cell.state_size) for x, _ in self._recurrent}
-        self._agent.state_spec = cells | {LAST_ACTION: spec(spaces.action_size)}
         return encoder
 
     def make_stateless(self) -> keras.Layer:
-        """A new encoder without a cell."""
+        """Makes an encoder without a cell."""
         return self._encoder_of(self._spaces.example(), self._entries)
 
     def advance(self, features: Features, state: State) -> tuple[Any, State]:
-        """`features` as the networks take them when acting, and the state that follows."""
+        """Gives `features` as the networks take them when acting, and the state that follows."""
         outputs, following = {}, dict(state)
         for encoder, network in self._recurrent:
             with network().in_use():
                 outputs[encoder.key], following[encoder.key] = encoder.step(features, state)
         return RecurrentFeatures(features, Encoded(outputs)), following
 
+    def with_history(self, batch: Transition) -> Transition:
+        """Joins each observation of a batch with the steps before it, for the cells to run over."""
+        assert batch.history is not None
+        seen, action, state, is_first, last, burn_in = batch.history
+        sequences = is_first.shape[1]
+        begin, end = burn_in * sequences, burn_in * sequences + last.shape[0]
+        before = Sequences(
+            tf.nest.map_structure(lambda x: x[:end], state),
+            is_first[: end // sequences],
+            tf.nest.map_structure(lambda x: x[:begin], seen) if begin else (),
+        )
+        after = Successors(state, is_first, seen, action, last)
+        now: Any = RecurrentFeatures(batch.observation, before)
+        following: Any = RecurrentFeatures(batch.next_observation, after)
+        return batch._replace(observation=now, next_observation=following)
+
     def with_action(self, state: State, action: tf.Tensor) -> State:
-        """`state` with `action` as the last one."""
+        """Gives `state` with `action` as the last one."""
         return state | {LAST_ACTION: self._columns(action)}
 
     def check_compiles(self) -> None:
@@ -82,7 +138,7 @@ class Encoders:
     def _encoder_of(self, example: Features, entries: Sequence[FeatureEntry]) -> keras.Layer:
         if self._torso is None:
             return Encoder(example)
-        setting = self._agent.setting("torso")
+        setting = self._setting
         if withheld := [entry.name for entry in self._entries if entry not in entries]:
             setting += f" (with recurrence and hindsight goals, {withheld[0]!r} goes past it)"
         self._torsos.append(TorsoEncoder(self._torso, example, entries, setting))

@@ -6,13 +6,20 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_hrl.agents.agent import Agent, AgentSpaces, Discount, Exploration
+from tf_hrl.agents.agent import Discount, Exploration
+from tf_hrl.agents.configured import (
+    ConfiguredAgent,
+    Count,
+    PositiveShare,
+    Rate,
+    Weight,
+    Widths,
+    settings,
+)
 from tf_hrl.agents.targets import advantage_weight, expectile_loss, imitation_loss, td_target
-from tf_hrl.core.checks import check_count, check_positive, check_range, check_sizes
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.layers import Float32Layer
 from tf_hrl.core.random import Rng
-from tf_hrl.core.schedules import Schedule
 from tf_hrl.core.transitions import Features, Subgoals, Transition
 from tf_hrl.networks.ensemble import Ensemble
 from tf_hrl.networks.heads import QuickFCNet
@@ -33,7 +40,8 @@ class GoalValues(Float32Layer):
         return self.heads(tf.concat([vector[:, : self.state_size], goal], axis=1))[:, :, 0], goal
 
 
-class HIQLAgent(Agent):
+@settings
+class HIQLAgent(ConfiguredAgent):
     """Learns offline to reach its level's goal, by way of a subgoal that it picks on every step.
 
     Its level needs a `GoalSpace`, and `SampledGoals` with `subgoal_steps` among its relabellers.
@@ -50,34 +58,28 @@ class HIQLAgent(Agent):
         subgoal_size: The dimensions of a goal's representation.
     """
 
-    def __init__(
-        self,
-        spaces: AgentSpaces,
-        *,
-        hidden_sizes: Sequence[int] = (256, 256),
-        learning_rate: float | Schedule = 3e-4,
-        discount: Discount = 0.99,
-        batch_size: int = 256,
-        tau: float = 0.005,
-        expectile: float = 0.7,
-        inverse_temperature: float = 3.0,
-        subgoal_size: int = 10,
-    ) -> None:
-        super().__init__(spaces, discount, batch_size)
+    supports = frozenset({"discount"})
+
+    hidden_sizes: Widths = (256, 256)
+    learning_rate: Rate = 3e-4
+    discount: Discount = 0.99
+    batch_size: int = 256
+    tau: PositiveShare = 0.005
+    expectile: PositiveShare = 0.7
+    inverse_temperature: Weight = 3.0
+    subgoal_size: Count = 10
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.require_continuous_actions()
-        named, last = self.setting, spaces.feature_entries()[-1]
+        spaces, last = self.spaces, self.spaces.feature_entries()[-1]
         if not last.is_directive or spaces.observation.images:
             raise UsageError(
                 "HIQLAgent needs a goal, and observations without images. Give its level a "
                 "GoalSpace as its in_action_space, as the preset hiql does."
             )
-        self.tau = check_positive(named("tau"), tau, 1.0)
-        self.expectile = check_positive(named("expectile"), expectile, 1.0)
-        self.inverse_temperature = check_range(named("inverse_temperature"), inverse_temperature)
-        hidden = check_sizes(named("hidden_sizes"), hidden_sizes)
-        size = check_count(named("subgoal_size"), subgoal_size)
-        self._check_networks_fit(5, hidden, "hidden_sizes")
-        rate = self._positive_or_scheduled("learning_rate", learning_rate)
+        hidden, size, rate = self.hidden_sizes, self.subgoal_size, self.learning_rate
+        self.check_networks_fit(5, hidden, "hidden_sizes")
         example = spaces.example().vector
         self._state_size = example.shape[1] - last.shape[0]
         values = GoalValues(self._state_size, hidden, size)

@@ -1,22 +1,21 @@
 """Implicit Q-learning (Kostrikov, Nair and Levine, 2022), with OGBench's actor."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tf_hrl.agents.actor_critic import ActorCriticAgent
-from tf_hrl.agents.agent import AgentSpaces, Discount, Exploration
+from tf_hrl.agents.agent import Discount, Exploration
+from tf_hrl.agents.configured import PositiveShare, Rate, Weight, Widths, settings
 from tf_hrl.agents.targets import expectile_loss, imitation_loss
-from tf_hrl.core.checks import check_positive, check_range
 from tf_hrl.core.random import Rng
-from tf_hrl.core.schedules import Schedule
 from tf_hrl.core.transitions import Features, Transition
-from tf_hrl.networks.heads import Critics, Perceptron
+from tf_hrl.networks.heads import Critics
 from tf_hrl.networks.network import Network
 from tf_hrl.networks.torso import TorsoFactory
 
 
+@settings
 class IQLAgent(ActorCriticAgent):
     """Learns values from recorded actions alone, and never explores. With goals it is GCIQL.
 
@@ -27,7 +26,7 @@ class IQLAgent(ActorCriticAgent):
         spaces: Given by the level.
         hidden_sizes: The ReLU layers of each network. Those of V and Q are normalised.
         learning_rate: For Adam: a number or a schedule.
-        discount: Per action of this agent. 'auto' is 1 - 1 / horizon.
+        discount: For each action, or each turn of full length below. 'auto' is 1 - 1 / horizon.
         batch_size: Transitions per update.
         tau: How far the target critics move at each update.
         expectile: 0.5 values the recorded behaviour, and towards 1 its best actions.
@@ -35,51 +34,31 @@ class IQLAgent(ActorCriticAgent):
         torso: A function that returns a Keras layer or model, to go before the dense layers.
     """
 
-    supports = frozenset({"n_step"})
+    supports = frozenset({"discount", "n_step"})
 
-    def __init__(
-        self,
-        spaces: AgentSpaces,
-        *,
-        hidden_sizes: Sequence[int] = (256, 256),
-        learning_rate: float | Schedule = 3e-4,
-        discount: Discount = 0.99,
-        batch_size: int = 256,
-        tau: float = 0.005,
-        expectile: float = 0.9,
-        imitation_weight: float = 0.3,
-        torso: TorsoFactory | None = None,
-    ) -> None:
-        super().__init__(
-            spaces,
-            hidden_sizes=hidden_sizes,
-            critic_learning_rate=learning_rate,
-            num_critics=2,
-            huber_loss=False,
-            tau=tau,
-            discount=discount,
-            batch_size=batch_size,
-            torso=torso,
-            layer_norm=True,
-        )
-        self.expectile = check_positive(self.setting("expectile"), expectile, 1.0)
-        self.imitation_weight = check_range(self.setting("imitation_weight"), imitation_weight)
-        rate, make_encoder = self.critics.optimizer.learning_rate, self._encoders.make_stateless
-        example, sizes = spaces.example(), (*self.hidden_sizes, spaces.action_size)
-        value = Critics(example, 1, self.hidden_sizes, make_encoder(), layer_norm=True)
-        self.value = Network(value, example, _no_action(example), learning_rate=rate)
-        actor = Perceptron(example, sizes, output_scale=0.1, encoder=make_encoder())
-        self.actor = Network(actor, example, learning_rate=rate)
+    hidden_sizes: Widths = (256, 256)
+    learning_rate: Rate = 3e-4
+    discount: Discount = 0.99
+    batch_size: int = 256
+    tau: PositiveShare = 0.005
+    expectile: PositiveShare = 0.9
+    imitation_weight: Weight = 0.3
+    torso: TorsoFactory | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.make_critics(2, self.learning_rate, layer_norm=True)
+        example, encoder = self.spaces.example(), self.encoders.make_stateless()
+        value = Critics(example, 1, self.hidden_sizes, encoder, layer_norm=True)
+        self.value = Network(value, example, _no_action(example), learning_rate=self.learning_rate)
+        self.make_actor(self.spaces.action_size, self.learning_rate)
 
     def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
         return tf.clip_by_value(self.actor(observation), -1.0, 1.0)
 
     def learn_from_batch(self, batch: Transition, rng: Rng) -> dict[str, tf.Tensor]:
-        observation, values, none = (
-            batch.observation,
-            self.spaces.values,
-            _no_action(batch.observation),
-        )
+        observation, values = batch.observation, self.spaces.values
+        none = _no_action(observation)
         q = values.confine(tf.reduce_min(self.critics.target(observation, batch.action), axis=0))
 
         def value_loss(value: Any) -> tuple[tf.Tensor, None]:

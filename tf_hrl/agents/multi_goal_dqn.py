@@ -7,12 +7,10 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Discrete
 
-from tf_hrl.agents.agent import AgentSpaces
 from tf_hrl.agents.dqn import LARGEST_TABLE, DQNAgent
 from tf_hrl.agents.targets import regression_loss, td_target, value_of_action
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
-from tf_hrl.core.tensors import as_float
 from tf_hrl.core.transitions import Features, Transition
 
 
@@ -29,10 +27,10 @@ class MultiGoalDQNAgent(DQNAgent):
     Its level needs the relabeller `AllGoals`. The arguments are those of `DQNAgent`.
     """
 
-    supports = frozenset({"mask"})
+    supports = frozenset({"mask", "discount"})
 
-    def __init__(self, spaces: AgentSpaces, **settings: Any) -> None:
-        self.spaces = spaces = spaces.with_choices(LARGEST_TABLE)
+    def __post_init__(self) -> None:
+        self.spaces = spaces = self.spaces.with_choices(LARGEST_TABLE)
         self.require_discrete_actions()
         self.goals = sum(entry.shape[0] for entry in spaces.entries if entry.is_directive)
         if not self.goals or spaces.is_multi_discrete:
@@ -41,7 +39,8 @@ class MultiGoalDQNAgent(DQNAgent):
                 f"in_action_space, and at most {LARGEST_TABLE:,} actions. Use DQNAgent."
             )
         outputs: Any = Discrete(self.goals * spaces.action_size)
-        super().__init__(replace(spaces, action=outputs, choices=()), **settings)
+        self.spaces = replace(spaces, action=outputs, choices=())
+        super().__post_init__()
         self.spaces = spaces
         if tf.nest.flatten(self.state_spec):
             raise UsageError(f"{type(self).__name__} cannot be recurrent. Use DQNAgent.")
@@ -82,7 +81,4 @@ class MultiGoalDQNAgent(DQNAgent):
                 tf.reduce_sum(regression_loss(q - targets, self.huber_loss), 0)
             ), q
 
-        loss, q = self.network.minimize(loss_fn)
-        is_due = self.network.optimizer.steps % self.target_update_period == 0
-        self.network.update_target(as_float(is_due))
-        return {"loss": loss, "q": tf.reduce_mean(q)}
+        return self.take_step(loss_fn)

@@ -1,26 +1,34 @@
 """Proximal policy optimisation (Schulman et al., 2017), with DeepMimic's Gaussian policy."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Annotated, Any, NamedTuple, cast
 
 import tensorflow as tf
 
-from tf_hrl.agents.agent import Agent, AgentSpaces, Discount, Exploration, recurrence_of
-from tf_hrl.agents.encoders import Encoders
-from tf_hrl.agents.recurrence import Recurrence
+from tf_hrl.agents.agent import Discount, Exploration
+from tf_hrl.agents.configured import (
+    ConfiguredAgent,
+    Count,
+    Positive,
+    Range,
+    Rate,
+    Share,
+    Weight,
+    Widths,
+    settings,
+)
+from tf_hrl.agents.encoders import Recurrence
 from tf_hrl.agents.targets import (
     clipped_surrogate,
     generalized_advantages,
     td_target,
     value_of_action,
 )
-from tf_hrl.core.checks import check_count, check_positive, check_range, check_sizes
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.histories import RecurrentFeatures, Sequences
 from tf_hrl.core.random import Rng
-from tf_hrl.core.resources import check_fits
 from tf_hrl.core.schedules import Schedule, current
 from tf_hrl.core.tensors import as_count, as_float
 from tf_hrl.core.transitions import Features, Rollout
@@ -54,7 +62,8 @@ def _descending_order(keys: tf.Tensor) -> tf.Tensor:
     return count - 1 - tf.math.top_k(ranks, count).values % count
 
 
-class PPOAgent(Agent):
+@settings
+class PPOAgent(ConfiguredAgent):
     """PPO for continuous or discrete actions. Evaluation and the export take the likeliest one.
 
     Each element of a discrete action is drawn from a distribution of its own.
@@ -63,7 +72,7 @@ class PPOAgent(Agent):
         spaces: Given by the level.
         hidden_sizes: The tanh layers of the policy and of the value network.
         learning_rate: For Adam: a number or a schedule.
-        discount: Per action of this agent, however long it lasts. 'auto' is 1 - 1 / horizon.
+        discount: For each action, or each turn of full length below. 'auto' is 1 - 1 / horizon.
         gae_lambda: The advantage estimator's lambda.
         rollout_steps: It learns whenever one environment has taken this many of its actions.
         epochs: Passes over each rollout.
@@ -78,59 +87,42 @@ class PPOAgent(Agent):
         recurrence: Gives each network a memory of its episode, or below the top of its turn.
     """
 
-    supports = frozenset({"mask", "multi_discrete"})
+    supports = frozenset({"mask", "multi_discrete", "discount"})
 
-    def __init__(
-        self,
-        spaces: AgentSpaces,
-        *,
-        hidden_sizes: Sequence[int] = (64, 64),
-        learning_rate: float | Schedule = 3e-4,
-        discount: Discount = 0.99,
-        gae_lambda: float = 0.95,
-        rollout_steps: int = 128,
-        epochs: int = 10,
-        batch_size: int = 256,
-        clip_ratio: float | Schedule = 0.2,
-        entropy_weight: float | Schedule = 0.0,
-        bound_weight: float = 1.0,
-        initial_std: float = 0.5,
-        max_gradient_norm: float = 0.5,
-        torso: TorsoFactory | None = None,
-        recurrence: Recurrence | None = None,
-    ) -> None:
-        if spaces.is_discrete and "multi_discrete" in self.supports:
-            spaces = spaces.with_choices(largest_table=0)
-        super().__init__(spaces, discount, batch_size)
-        named = self.setting
-        self.gae_lambda = check_range(named("gae_lambda"), gae_lambda, 0.0, 1.0)
-        self.rollout_steps = check_count(named("rollout_steps"), rollout_steps)
-        self.epochs = check_count(named("epochs"), epochs)
-        self.clip_ratio = self._positive_or_scheduled("clip_ratio", clip_ratio)
-        self.entropy_weight = self._scheduled("entropy_weight", entropy_weight)
-        self.bound_weight = check_range(named("bound_weight"), bound_weight)
-        example, hidden = spaces.example(), check_sizes(named("hidden_sizes"), hidden_sizes)
-        log_std = math.log(check_positive(named("initial_std"), initial_std))
-        self._check_networks_fit(2, (*hidden, spaces.action_size), "hidden_sizes")
-        self._encoders = Encoders(self, torso, recurrence)
-        if recurrence is not None and recurrence.burn_in:
+    hidden_sizes: Widths = (64, 64)
+    learning_rate: Rate = 3e-4
+    discount: Discount = 0.99
+    gae_lambda: Share = 0.95
+    rollout_steps: Count = 128
+    epochs: Count = 10
+    batch_size: int = 256
+    clip_ratio: Rate = 0.2
+    entropy_weight: Annotated[float | Schedule, Range()] = 0.0
+    bound_weight: Weight = 1.0
+    initial_std: Positive = 0.5
+    max_gradient_norm: Positive = 0.5
+    torso: TorsoFactory | None = None
+    recurrence: Recurrence | None = None
+
+    def __post_init__(self) -> None:
+        if self.spaces.is_discrete and "multi_discrete" in self.supports:
+            self.spaces = self.spaces.with_choices(largest_table=0)
+        super().__post_init__()
+        example, outputs = self.spaces.example(), self.spaces.action_size
+        self.check_networks_fit(2, (*self.hidden_sizes, outputs), "hidden_sizes")
+        if self.recurrence is not None and self.recurrence.burn_in:
             raise UsageError(
                 f"{type(self).__name__} learns from states that it has just stored, so it takes no "
                 "burn-in. Leave out Recurrence.burn_in, or bind it in another level's scope."
             )
-        encoders = [self._encoders.make(key, lambda: self.network) for key in ("policy", "value")]
+        encoders = [self.encoders.make(key, lambda: self.network) for key in ("policy", "value")]
+        log_std = None if self.spaces.is_discrete else math.log(self.initial_std)
         self.network: Network = Network(
-            PolicyAndValue(
-                example,
-                spaces.action_size,
-                hidden,
-                None if spaces.is_discrete else log_std,
-                encoders,
-            ),
+            PolicyAndValue(example, outputs, self.hidden_sizes, log_std, encoders),
             example,
-            learning_rate=self._positive_or_scheduled("learning_rate", learning_rate),
+            learning_rate=self.learning_rate,
             epsilon=1e-5,
-            max_gradient_norm=check_positive(named("max_gradient_norm"), max_gradient_norm),
+            max_gradient_norm=self.max_gradient_norm,
         )
 
     def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
@@ -153,7 +145,9 @@ class PPOAgent(Agent):
         return self.network(observation)[2]
 
     def learn_from_batch(self, batch: Rollout, rng: Rng) -> dict[str, tf.Tensor]:
-        self._check_rollout_fits(batch.valid.shape.num_elements())
+        held = batch.valid.shape.num_elements()  # All are valued at once.
+        fix = "rollout_steps or EnvironmentParameters.num_envs"
+        self.check_samples_fit(held, f"Valuing a rollout of {held:,} steps", fix)
         samples = self._estimate(batch)
         valid, length, take = self._divide(samples, batch.valid)
         slots = valid.shape[0]
@@ -184,7 +178,7 @@ class PPOAgent(Agent):
         self, samples: _Samples, valid: tf.Tensor
     ) -> tuple[tf.Tensor, int, Callable[[tf.Tensor], _Samples]]:
         """A rollout as steps or sequences: which exist, their length, and how to take some."""
-        recurrence = recurrence_of(self)
+        recurrence = self.recurrence
         if recurrence is None or not isinstance(samples.observation, RecurrentFeatures):
             return tf.reshape(valid, [-1]), 1, partial(_gather, samples)
         present, sequences = (
@@ -207,22 +201,13 @@ class PPOAgent(Agent):
 
         return tf.reshape(valid[::length], [-1]), length, take
 
-    def _check_rollout_fits(self, steps: int) -> None:
-        """All its steps are valued at once. Their number is known when the update is traced."""
-        fix = f"Lower {self.setting('rollout_steps')} or EnvironmentParameters.num_envs."
-        check_fits(steps * self._bytes_per_sample(), f"Valuing a rollout of {steps:,} steps", fix)
-
     def _estimate(self, rollout: Rollout) -> _Samples:
         steps, valid = rollout.transitions, as_float(rollout.valid)
         value = self.critic_net(steps.observation, steps.action)
         next_value = self.critic_net(steps.next_observation, steps.action)
         error = td_target(steps.reward, steps.terminal, next_value, steps.discount) - value
-        advantage = generalized_advantages(
-            tf.reshape(error, valid.shape),
-            rollout.continues,
-            tf.reshape(steps.discount + tf.zeros_like(error), valid.shape),
-            self.gae_lambda,
-        )
+        error, discount = (tf.reshape(x, valid.shape) for x in (error, steps.discount))
+        advantage = generalized_advantages(error, rollout.continues, discount, self.gae_lambda)
         weights = valid / tf.reduce_sum(valid)
         centred = advantage - tf.reduce_sum(weights * advantage)
         standard = centred / (tf.sqrt(tf.reduce_sum(weights * centred**2)) + 1e-5)
@@ -235,7 +220,8 @@ class PPOAgent(Agent):
         )
 
     def _loss(self, network: Any, samples: _Samples) -> tuple[tf.Tensor, tf.Tensor]:
-        output, log_std, value = network(samples.observation)
+        # Dropout or a batch's own statistics would not give the policy that acted.
+        output, log_std, value = network(samples.observation, training=False)
         logp, entropy = self._logp_and_entropy(
             output, log_std, samples.action, samples.observation.mask
         )

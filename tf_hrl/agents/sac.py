@@ -1,21 +1,18 @@
 """Soft actor-critic with a learned temperature (Haarnoja et al., 2018)."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import tensorflow as tf
 
 from tf_hrl.agents.actor_critic import ActorCriticAgent
-from tf_hrl.agents.agent import AgentSpaces, Discount, Exploration
-from tf_hrl.agents.recurrence import Recurrence
-from tf_hrl.core.checks import check_positive
+from tf_hrl.agents.agent import Discount, Exploration
+from tf_hrl.agents.configured import Count, Positive, PositiveShare, Range, Rate, Widths, settings
+from tf_hrl.agents.encoders import Recurrence
 from tf_hrl.core.random import Rng
 from tf_hrl.core.schedules import Schedule, current
 from tf_hrl.core.transitions import Features, Transition
 from tf_hrl.networks.adam import Adam
-from tf_hrl.networks.heads import Perceptron
-from tf_hrl.networks.network import Network
 from tf_hrl.networks.torso import TorsoFactory
 from tf_hrl.tf_util import calc_logp_gaussian
 
@@ -33,6 +30,7 @@ def squashed_gaussian(output: tf.Tensor, rng: Rng) -> tuple[tf.Tensor, tf.Tensor
     return tf.tanh(draw), calc_logp_gaussian(deviation, None, std) - tf.reduce_sum(log_slope, 1)
 
 
+@settings
 class SACAgent(ActorCriticAgent):
     """SAC. Evaluation and the export take the squashed mean.
 
@@ -41,7 +39,7 @@ class SACAgent(ActorCriticAgent):
         hidden_sizes: The ReLU layers of the actor and of each critic.
         actor_learning_rate: For Adam: a number or a schedule. The temperature uses it too.
         critic_learning_rate: For Adam: a number or a schedule.
-        discount: Per action of this agent, however long it lasts. 'auto' is 1 - 1 / horizon.
+        discount: For each action, or each turn of full length below. 'auto' is 1 - 1 / horizon.
         batch_size: Transitions per update.
         tau: How far the target critics move at each update.
         initial_temperature: The weight of the entropy at the start.
@@ -53,51 +51,29 @@ class SACAgent(ActorCriticAgent):
         layer_norm: Whether each hidden layer of the critics is normalised before its ReLU.
     """
 
-    supports = frozenset({"n_step"})
+    supports = frozenset({"discount", "n_step"})
 
-    def __init__(
-        self,
-        spaces: AgentSpaces,
-        *,
-        hidden_sizes: Sequence[int] = (256, 256),
-        actor_learning_rate: float | Schedule = 3e-4,
-        critic_learning_rate: float | Schedule = 1e-3,
-        discount: Discount = 0.99,
-        batch_size: int = 256,
-        tau: float = 0.005,
-        initial_temperature: float = 0.2,
-        target_entropy: float | Schedule | None = None,
-        num_critics: int = 2,
-        torso: TorsoFactory | None = None,
-        recurrence: Recurrence | None = None,
-        layer_norm: bool = False,
-    ) -> None:
-        super().__init__(
-            spaces,
-            hidden_sizes=hidden_sizes,
-            critic_learning_rate=critic_learning_rate,
-            num_critics=num_critics,
-            huber_loss=False,
-            tau=tau,
-            discount=discount,
-            batch_size=batch_size,
-            torso=torso,
-            recurrence=recurrence,
-            layer_norm=layer_norm,
-        )
-        rate = self._positive_or_scheduled("actor_learning_rate", actor_learning_rate)
-        example, sizes = spaces.example(), (*self.hidden_sizes, 2 * spaces.action_size)
-        encoder = self._encoders.make("actor", lambda: self.actor)
-        self.actor: Network = Network(
-            Perceptron(example, sizes, output_scale=0.1, encoder=encoder),
-            example,
-            learning_rate=rate,
-        )
-        entropy = -spaces.action_size if target_entropy is None else target_entropy
-        self.target_entropy = self._scheduled("target_entropy", entropy, low=-math.inf)
-        temperature = check_positive(self.setting("initial_temperature"), initial_temperature)
-        self.log_temperature = tf.Variable([math.log(temperature)], trainable=False)
-        self.temperature_optimizer = Adam(1, rate)
+    hidden_sizes: Widths = (256, 256)
+    actor_learning_rate: Rate = 3e-4
+    critic_learning_rate: Rate = 1e-3
+    discount: Discount = 0.99
+    batch_size: int = 256
+    tau: PositiveShare = 0.005
+    initial_temperature: Positive = 0.2
+    target_entropy: Annotated[float | Schedule | None, Range(low=-math.inf)] = None
+    num_critics: Count = 2
+    torso: TorsoFactory | None = None
+    recurrence: Recurrence | None = None
+    layer_norm: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.make_critics(self.num_critics, self.critic_learning_rate, self.layer_norm)
+        self.make_actor(2 * self.spaces.action_size, self.actor_learning_rate)
+        if self.target_entropy is None:
+            self.target_entropy = -float(self.spaces.action_size)
+        self.log_temperature = tf.Variable([math.log(self.initial_temperature)], trainable=False)
+        self.temperature_optimizer = Adam(1, self.actor_learning_rate)
 
     def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
         output = self.actor(observation)
@@ -114,9 +90,8 @@ class SACAgent(ActorCriticAgent):
             action, logp = squashed_gaussian(actor(batch.observation), rng)
             q = tf.reduce_min(self.critics(batch.observation, action), axis=0)
             q = self.spaces.values.confine(q)
-            return tf.reduce_mean(temperature * logp - q) + self.imitation_term(
-                action, q, batch
-            ), logp
+            imitation = self.imitation_term(action, q, batch)
+            return tf.reduce_mean(temperature * logp - q) + imitation, logp
 
         entropy = -tf.reduce_mean(self.actor.minimize(loss_fn)[1])
         excess = entropy[None] - current(self.target_entropy)

@@ -39,17 +39,18 @@ def td_target(
 
 
 def n_step_return(
-    reward: tf.Tensor, terminal: tf.Tensor, valid: tf.Tensor, discount: float
+    reward: tf.Tensor, terminal: tf.Tensor, valid: tf.Tensor, discount: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The sum of discount^i r_i for i < m, discount^m, and m - 1: three [B, n] to three [B].
+    """Gives the discounted sum of m rewards, the product of their discounts, and m - 1.
 
     The m steps are the `valid` ones, which come first, up to and with the first terminal one.
+    Four [B, n] to three [B].
     """
     counts = valid & (tf.cumsum(as_count(terminal), axis=1, exclusive=True) == 0)
-    powers = tf.constant([discount**i for i in range(reward.shape[1] + 1)], tf.float32)
-    steps = tf.reduce_sum(as_count(counts), axis=1)
-    total = tf.reduce_sum(tf.where(counts, powers[:-1] * reward, 0.0), axis=1)
-    return total, tf.gather(powers, steps), steps - 1
+    discount = tf.where(counts, discount, 1.0)
+    weights = tf.math.cumprod(discount, axis=1, exclusive=True)
+    total = tf.reduce_sum(tf.where(counts, weights * reward, 0.0), axis=1)
+    return total, tf.reduce_prod(discount, axis=1), tf.reduce_sum(as_count(counts), axis=1) - 1
 
 
 def value_of_action(q: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
@@ -83,7 +84,7 @@ def advantage_weight(advantage: tf.Tensor, inverse_temperature: float) -> tf.Ten
 def generalized_advantages(
     td_error: tf.Tensor, continues: tf.Tensor, discount: float | tf.Tensor, gae_lambda: float
 ) -> tf.Tensor:
-    """A_t = error_t + discount * lambda * continues_t * A_{t+1}, all [T, B] (Schulman, 2016).
+    """A_t = error_t + discount_t * lambda * continues_t * A_{t+1}, all [T, B] (GAE).
 
     Each pass doubles the number of steps summed, so there are log T passes and no loop to compile.
     """

@@ -1,26 +1,34 @@
 """TD3 (Fujimoto, van Hoof and Meger, 2018)."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import tensorflow as tf
 
 from tf_hrl.agents.actor_critic import ActorCriticAgent
-from tf_hrl.agents.agent import AgentSpaces, Discount, Exploration
-from tf_hrl.agents.recurrence import Recurrence
-from tf_hrl.core.checks import check_count, check_range, check_vector
+from tf_hrl.agents.agent import Discount, Exploration
+from tf_hrl.agents.configured import (
+    Count,
+    PositiveShare,
+    Range,
+    Rate,
+    Weight,
+    Widths,
+    settings,
+)
+from tf_hrl.agents.encoders import Recurrence
+from tf_hrl.core.checks import check_range, check_vector
 from tf_hrl.core.random import Rng
 from tf_hrl.core.schedules import Schedule, current
 from tf_hrl.core.tensors import select
 from tf_hrl.core.transitions import Features, Transition
-from tf_hrl.networks.heads import Perceptron
-from tf_hrl.networks.network import Network
 from tf_hrl.networks.torso import TorsoFactory
 from tf_hrl.tf_util import calc_bound_loss
 
 _TANH_SATURATES_AT = 2.0
 
 
+@settings
 class TD3Agent(ActorCriticAgent):
     """TD3. With `num_critics=1`, `policy_delay=1` and `target_noise=0` it is DDPG.
 
@@ -29,7 +37,7 @@ class TD3Agent(ActorCriticAgent):
         hidden_sizes: The ReLU layers of the actor and of each critic.
         actor_learning_rate: For Adam: a number or a schedule.
         critic_learning_rate: For Adam: a number or a schedule.
-        discount: Per action of this agent, however long it lasts. 'auto' is 1 - 1 / horizon.
+        discount: For each action, or each turn of full length below. 'auto' is 1 - 1 / horizon.
         batch_size: Transitions per update.
         tau: How far the targets move at each update of the actor. 1 does without targets.
         exploration_noise: Gaussian deviation in half-ranges: one number, one per dimension, or a
@@ -46,62 +54,35 @@ class TD3Agent(ActorCriticAgent):
         layer_norm: Whether each hidden layer of the critics is normalised before its ReLU.
     """
 
-    supports = frozenset({"n_step"})
+    supports = frozenset({"discount", "n_step"})
 
-    def __init__(
-        self,
-        spaces: AgentSpaces,
-        *,
-        hidden_sizes: Sequence[int] = (256, 256),
-        actor_learning_rate: float | Schedule = 3e-4,
-        critic_learning_rate: float | Schedule = 1e-3,
-        discount: Discount = 0.99,
-        batch_size: int = 256,
-        tau: float = 0.005,
-        exploration_noise: float | Sequence[float] | Schedule = 0.1,
-        random_action_share: float | Schedule = 0.0,
-        target_noise: float | Sequence[float] = 0.2,
-        target_noise_clip: float | Sequence[float] = 0.5,
-        policy_delay: int = 2,
-        num_critics: int = 2,
-        huber_loss: bool = False,
-        saturation_penalty: float = 0.0,
-        torso: TorsoFactory | None = None,
-        recurrence: Recurrence | None = None,
-        layer_norm: bool = False,
-    ) -> None:
-        super().__init__(
-            spaces,
-            hidden_sizes=hidden_sizes,
-            critic_learning_rate=critic_learning_rate,
-            num_critics=num_critics,
-            huber_loss=huber_loss,
-            tau=tau,
-            discount=discount,
-            batch_size=batch_size,
-            torso=torso,
-            recurrence=recurrence,
-            layer_norm=layer_norm,
-        )
-        read = self._scheduled if isinstance(exploration_noise, Schedule) else self._per_dimension
-        self.exploration_noise = read("exploration_noise", exploration_noise)
-        self.target_noise = self._per_dimension("target_noise", target_noise)
-        self.target_noise_clip = self._per_dimension("target_noise_clip", target_noise_clip)
-        self.random_action_share = self._scheduled(
-            "random_action_share", random_action_share, 0.0, 1.0
-        )
-        self.policy_delay = check_count(self.setting("policy_delay"), policy_delay)
-        self.saturation_penalty = check_range(
-            self.setting("saturation_penalty"), saturation_penalty
-        )
-        example, sizes = spaces.example(), (*self.hidden_sizes, spaces.action_size)
-        encoder = self._encoders.make("actor", lambda: self.actor)
-        self.actor: Network = Network(
-            Perceptron(example, sizes, output_scale=0.1, encoder=encoder),
-            example,
-            learning_rate=self._positive_or_scheduled("actor_learning_rate", actor_learning_rate),
-            target=True,
-        )
+    hidden_sizes: Widths = (256, 256)
+    actor_learning_rate: Rate = 3e-4
+    critic_learning_rate: Rate = 1e-3
+    discount: Discount = 0.99
+    batch_size: int = 256
+    tau: PositiveShare = 0.005
+    exploration_noise: float | Sequence[float] | Schedule = 0.1
+    random_action_share: Annotated[float | Schedule, Range(high=1.0)] = 0.0
+    target_noise: float | Sequence[float] = 0.2
+    target_noise_clip: float | Sequence[float] = 0.5
+    policy_delay: Count = 2
+    num_critics: Count = 2
+    huber_loss: bool = False
+    saturation_penalty: Weight = 0.0
+    torso: TorsoFactory | None = None
+    recurrence: Recurrence | None = None
+    layer_norm: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.make_critics(self.num_critics, self.critic_learning_rate, self.layer_norm)
+        self.make_actor(self.spaces.action_size, self.actor_learning_rate, target=True)
+        noise: Any = self.exploration_noise
+        read = self.scheduled if isinstance(noise, Schedule) else self._per_dimension
+        self.exploration_noise = read("exploration_noise", noise)
+        self.target_noise = self._per_dimension("target_noise", self.target_noise)
+        self.target_noise_clip = self._per_dimension("target_noise_clip", self.target_noise_clip)
 
     def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
         action = tf.tanh(self.actor(observation))
@@ -117,7 +98,8 @@ class TD3Agent(ActorCriticAgent):
 
     def learn_from_batch(self, batch: Transition, rng: Rng) -> dict[str, tf.Tensor]:
         noise = self.target_noise * rng.normal(batch.action.shape)
-        noise = tf.clip_by_value(noise, -self.target_noise_clip, self.target_noise_clip)
+        limit: Any = self.target_noise_clip
+        noise = tf.clip_by_value(noise, -limit, limit)
         next_action = tf.tanh(self.actor.target(batch.next_observation)) + noise
         metrics = self.train_critics(batch, tf.clip_by_value(next_action, -1, 1))
         if self.policy_delay == 1:

@@ -7,11 +7,12 @@ compiled code get the same bits.
 
 import hashlib
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
+
+from tf_hrl.core.errors import UsageError
 
 _GOLDEN_GAMMA = 0x9E3779B97F4A7C15
 _MANTISSA_BITS = 24
@@ -91,13 +92,25 @@ class Rng:
 
     def _bits(self, shape: Sequence[int]) -> tf.Tensor:
         if _is_in_loop_below(self._graph):
-            warnings.warn(
-                "This draw is in a TensorFlow loop and its Rng is from outside, so every pass gets "
-                "the same numbers. Draw from rng.at(index), with the loop's counter.",
-                RuntimeWarning,
-                stacklevel=3,
+            raise UsageError(
+                "This draw is in a TensorFlow loop and its Rng is from outside, so every pass "
+                "would get the same numbers. Draw from rng.at(index), with the loop's counter."
             )
         self._draws += 1
         positions = tf.cast(tf.range(math.prod(shape), dtype=tf.int64), tf.uint64)
         start = self._key + _uint64((self._draws << 32) * _GOLDEN_GAMMA)
         return tf.reshape(_mix(start + positions * _uint64(_GOLDEN_GAMMA)), list(shape))
+
+
+class Stream:
+    """The random numbers that `parts` name, such as a run's seed and their purpose.
+
+    Its seed is a variable, so that one compiled program serves every seed. It is not saved.
+    """
+
+    def __init__(self, *parts: object) -> None:
+        self._seed = tf.Variable(tf.constant(derive_seed(*parts), tf.int64), trainable=False)
+
+    def at(self, counter: tf.Tensor) -> Rng:
+        """The generator of step `counter`."""
+        return Rng(self._seed, counter)

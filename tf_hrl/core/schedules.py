@@ -12,12 +12,18 @@ from tf_hrl.core.tensors import as_float
 
 
 class Clock:
-    """The environment steps so far. Training replaces `read`, so no variable is needed here."""
+    """The environment steps so far. Training sets it before each use, so it is not saved."""
 
     def __init__(self) -> None:
-        self.read: Callable[[], tf.Tensor] = lambda: tf.constant(0, tf.int64)
+        self._steps = tf.Variable(tf.constant(0, tf.int64), trainable=False)
 
-    def follow(self, name: str, schedule: Schedule, low: float, high: float) -> Callable[[], Any]:
+    def set(self, steps: tf.Tensor) -> None:
+        """Moves every schedule that follows this clock to `steps`."""
+        self._steps.assign(steps, read_value=False)
+
+    def follow(
+        self, name: str, schedule: Schedule, low: float, high: float
+    ) -> Callable[[], tf.Tensor]:
         """A function that gives the schedule's present value, which must begin in [low, high]."""
         if isinstance(first := getattr(schedule, "initial_learning_rate", None), int):
             raise UsageError(
@@ -26,9 +32,9 @@ class Clock:
             )
         start = float(schedule(tf.constant(0, tf.int64)))
         check_range(f"The first value of {name}", start, low, high)
-        return lambda: as_float(schedule(self.read()))
+        return lambda: as_float(schedule(self._steps.read_value()))
 
 
 def current(setting: Any) -> Any:
-    """A constant itself, or the present value of what `Clock.follow` gave."""
+    """Returns the present value of what `Agent.scheduled` gave: a number, or a scalar tensor."""
     return setting() if callable(setting) else setting

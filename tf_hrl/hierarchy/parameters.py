@@ -9,9 +9,8 @@ from tf_hrl.core.checks import check_count, check_range
 from tf_hrl.filters.action import ActionFilter
 from tf_hrl.filters.observation import ObservationFilter
 from tf_hrl.filters.reward import RewardFilter
-from tf_hrl.hierarchy.directives import DirectiveSpace
+from tf_hrl.hierarchy.directives import DirectiveSpace, LevelKind
 from tf_hrl.hierarchy.learner import Learner
-from tf_hrl.hierarchy.planning.parameters import Planner
 from tf_hrl.hierarchy.relabellers.base import Relabeller
 
 
@@ -22,7 +21,7 @@ class AgentParameters:
     Attributes:
         agent: An `Agent` class, or a function from `AgentSpaces` to an agent.
         input_filter: Observation and reward filters, in order. By default the environment's
-            `default_input_filter`, or else `ObservationRescale`.
+            `default_input_filter`, or else `ObservationNormalization` and `RewardNormalization`.
         output_filter: Action filters, the first nearest to the level below. By default the bottom
             level takes the environment's `default_output_filter`.
         in_action_space: The directives that the level accepts. Every level but the top needs it.
@@ -64,7 +63,7 @@ class AgentParameters:
     reading_version: Literal[1, 2, 3] = 3
     learners: Sequence[Learner] = ()
     n_step: int = 1
-    planner: Planner | None = None
+    planner: LevelKind | None = None
     discount_by_time: bool = True
 
     def __post_init__(self) -> None:

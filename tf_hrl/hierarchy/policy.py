@@ -18,6 +18,8 @@ class Policy:
         self.mask_name = stack.env.mask_name  # the input that holds the action mask, if any
         self.action_space = stack.env.action_space
         self.state_size = self._packer.width
+        # Whether an action depends on earlier steps, so that a caller has to say `is_first`.
+        self.has_state = len(stack.levels) > 1 or Packer(stack.levels[0].carry_spec).width > 0
         self.notes = [
             f"{hook} is Python, so it is not part of the export. Whoever calls the model has to "
             "do what it does to observations and actions."

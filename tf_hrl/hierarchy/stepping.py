@@ -5,17 +5,17 @@ lets those levels choose again, top down. Training, evaluation and the export al
 A state of zeros is the start of an episode.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tf_hrl.core.checks import check_vector
+from tf_hrl.agents.agent import Agent, Exploration
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.tensors import Nest, Observation, as_count, clear, flatten_rows, select, spec
+from tf_hrl.core.tensors import Nest, Observation, as_count, clear, select, spec
 from tf_hrl.hierarchy.conditions import BoundAgent
-from tf_hrl.hierarchy.directives import desired_leaves, task_goal_size
+from tf_hrl.hierarchy.directives import task_goal_size
 from tf_hrl.hierarchy.level import Choice, Chooser, LevelManager, Situation
 
 
@@ -78,9 +78,16 @@ class Stack:
         self._end_goal = self._check_end_goal(end_goal)
 
     def advance(
-        self, states: States, observation: Observation, episode_over: tf.Tensor
+        self,
+        states: States,
+        observation: Observation,
+        episode_over: tf.Tensor,
+        explorations: Mapping[str, Exploration | None] | None = None,
     ) -> tuple[States, list[Outcome]]:
-        """Takes in the result of a real step. The caller clears the rows whose episode is over."""
+        """Takes in the result of a real step. The caller clears the rows whose episode is over.
+
+        Training gives `explorations`, by level, for the agents that end their own turns.
+        """
         achieved = [level.achieved(observation) for level in self.levels]
         reached, cut_short = [], [episode_over]
         for level, state, point in zip(self.levels, states, achieved, strict=True):
@@ -100,6 +107,9 @@ class Stack:
                 ends = out_of_actions | cut_short[index + 1]
                 if level.in_action_space.stop_at_goal:
                     ends |= reached[index]
+                if ends_own_turn(level):
+                    exploration = (explorations or {}).get(level.name)
+                    ends |= _ask_agent(level, state, observation, achieved[index], exploration)
                 ended, history = _ask_predicate(level, state, observation, episode_over, ends)
                 ended &= completed
                 history = _close_run(history, ended)
@@ -128,8 +138,7 @@ class Stack:
                 target = select(new_run, given, state.target)
             else:
                 target = self._top_target(observation, state)
-            per_run = level.should_reset_agent_state_after_time_limit_passes
-            restart = new_run if per_run else ~states[0].running
+            restart = ~states[0].running if level.is_top else new_run
             situation = Situation(observation, target, achieved, due, new_run, restart, state.carry)
             choice = level.choose(situation, choosers[index] if choosers else None)
             history = state.history
@@ -145,15 +154,13 @@ class Stack:
             return tf.zeros_like(state.target) + self._end_goal
         if not state.target.shape[1]:
             return state.target
-        if (goal := self.levels[0].in_action_space.embedded_goal(observation)) is not None:
-            return goal
-        return tf.concat([flatten_rows(observation[x]) for x in desired_leaves(self.env)], axis=1)
+        return self.levels[0].in_action_space.task_target(observation, self.env)
 
     def _check_end_goal(self, end_goal: Sequence[float] | None) -> np.ndarray | None:
         top = self.levels[0]
         size = top.in_action_space.size
         if end_goal is not None and top.parameters.in_action_space is not None:
-            return check_vector("EnvironmentParameters.end_goal", end_goal, size)
+            return top.in_action_space.as_target("EnvironmentParameters.end_goal", end_goal)
         if end_goal is not None:
             raise UsageError(
                 f"{top.name}: EnvironmentParameters.end_goal needs a goal space to lie in. Give "
@@ -171,6 +178,42 @@ class Stack:
 def ends_graph_step(top: Outcome) -> tf.Tensor:
     """Where the top level's turn, which is one step of the graph, is complete."""
     return top.ended | top.out_of_actions
+
+
+def ends_own_turn(level: LevelManager) -> bool:
+    """Whether the level's agent has written `ends_turn`."""
+    return level.agent is not None and type(level.agent).ends_turn is not Agent.ends_turn
+
+
+def turns_vary(level: LevelManager) -> bool:
+    """Whether the level's actions differ in length, other than by the end of an episode."""
+    below = level.below
+    return below is not None and (
+        below.steps_limit is None
+        or below.in_action_space.stop_at_goal
+        or below.parameters.end_run_cond_fn is not None
+        or ends_own_turn(below)
+        or turns_vary(below)
+    )
+
+
+def _ask_agent(
+    level: LevelManager,
+    state: LevelState,
+    observation: Observation,
+    achieved: tf.Tensor,
+    exploration: Exploration | None,
+) -> tf.Tensor:
+    agent, restart = level.agent, ~state.running
+    features = level.features(level.view(observation, state.carry, restart), state.target, achieved)
+    seen = agent.with_state(features, level.agent_state(state.carry, restart))
+    ends = tf.convert_to_tensor(agent.ends_turn(seen, exploration))
+    if ends.dtype != tf.bool or ends.shape.rank != 1:
+        raise UsageError(
+            f"{level.name}: {type(agent).__name__}.ends_turn must give one bool for each row, not "
+            f"{ends.dtype.name} of shape {ends.shape}."
+        )
+    return ends
 
 
 def _state_spec(level: LevelManager) -> LevelState:

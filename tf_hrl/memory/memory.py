@@ -6,14 +6,11 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.manifest import declare_columns
 from tf_hrl.core.random import Rng
 from tf_hrl.core.resources import check_fits
 from tf_hrl.core.tensors import Nest, Observation, Packer, as_count
 from tf_hrl.core.variables import Stateful, counter
-from tf_hrl.memory.frames import FrameStore
-from tf_hrl.memory.ring import Ring
-from tf_hrl.memory.segments import SegmentStore
+from tf_hrl.memory.stores import FrameStore, Ring, SegmentStore
 
 
 class Experience(NamedTuple):
@@ -21,7 +18,7 @@ class Experience(NamedTuple):
 
     observation: Observation
     action: tf.Tensor  # the agent's own, before the output filter
-    reward: tf.Tensor  # the environment's, summed over the action
+    reward: tf.Tensor  # the environment's, summed over the action; discounted if turns vary
     next_observation: Observation
     terminal: tf.Tensor
     starts_run: tf.Tensor  # false if the row's previous entry led straight to this one
@@ -32,6 +29,9 @@ class Experience(NamedTuple):
     below: Nest = ()  # how the level below fared, if this level has relabellers
     goal_terms: Nest = ()  # of the action's steps, if this level relabels the environment's goal
     agent_state: Nest = ()  # what the agent's `step` was given, if it has a `state_spec`
+    steps: Nest = ()  # the environment steps that a manager's action took; 0 stands for a full turn
+    failed: Nest = ()  # a reset condition ended the episode for a failure, if any can
+    above: Nest = ()  # the manager's situation after the action, if the agent needs its values
 
 
 class Position(NamedTuple):
@@ -47,8 +47,6 @@ class Memory(Stateful):
     Off-policy levels `sample` it. On-policy levels read its `rollout` and then `forget` it.
     """
 
-    refresh: Callable[[Experience], Experience] | None = None  # applied to all that is read
-
     def __init__(
         self,
         specs: Experience,
@@ -58,13 +56,14 @@ class Memory(Stateful):
         on_policy: bool = False,
         track_runs: bool = False,
         segment_depths: Mapping[str, int] | None = None,
+        refresh: Callable[[Experience], Experience] | None = None,
+        allocates: bool = True,
     ) -> None:
-        """The depths say how many frames each image stacks: at this level, and at the one below."""
-        check_replay_fits(
-            self.bytes_needed(
-                specs, rows, length, image_depths, on_policy, track_runs, segment_depths
-            )
-        )
+        """The depths say how many frames each image stacks: at this level, and at the one below.
+
+        `refresh` is applied to all that is read. Unless it `allocates`, it only knows its size.
+        """
+        self._refresh = refresh
         self.images = {
             name: FrameStore(rows, length, specs.observation[name].shape, depth, on_policy)
             for name, depth in (image_depths or {}).items()
@@ -74,38 +73,20 @@ class Memory(Stateful):
             for name, layout in _segment_images(specs, segment_depths).items()
         }
         self._packer = Packer(_without_images(specs, self.images, self.segments))
-        self.ring = Ring(rows, length, self._packer.width)
-        declare_columns(self.ring.items, self._packer.columns)
+        self.ring = Ring(rows, length, self._packer.width, columns=self._packer.columns)
         self.forgotten = counter(rows) if on_policy else None
         self.run_of = Ring(rows, length, 1, tf.int64) if track_runs else None
         self.run_ends = Ring(rows, length, 1, tf.int64) if track_runs else None
         self._rows = tf.range(rows, dtype=tf.int64)
-
-    @staticmethod
-    def bytes_needed(
-        specs: Experience,
-        rows: int,
-        length: int,
-        image_depths: Mapping[str, int] | None = None,
-        on_policy: bool = False,
-        track_runs: bool = False,
-        segment_depths: Mapping[str, int] | None = None,
-    ) -> int:
-        """The `size_in_bytes` of a memory with these arguments, without making it."""
-        images, segments = image_depths or {}, _segment_images(specs, segment_depths)
-        size = Ring.bytes_needed(
-            rows, length, Packer(_without_images(specs, images, segments)).width
-        )
-        for name, depth in images.items():
-            shape = specs.observation[name].shape
-            size += FrameStore.bytes_needed(rows, length, shape, depth, on_policy)
-        size += sum(SegmentStore.bytes_needed(rows, length, *x) for x in segments.values())
-        return size + (2 * Ring.bytes_needed(rows, length, 1, tf.int64) if track_runs else 0)
+        if allocates:
+            check_replay_fits(self.size_in_bytes)
+            for ring in self.rings():
+                ring.allocate()
 
     @property
     def size_in_bytes(self) -> int:
         """What its buffers take, full or not."""
-        return sum(ring.items.shape.num_elements() * ring.items.dtype.size for ring in self.rings())
+        return sum(ring.size_in_bytes for ring in self.rings())
 
     def add(self, experience: Experience, mask: tf.Tensor) -> None:
         """Stores the rows in `mask`."""
@@ -142,7 +123,7 @@ class Memory(Stateful):
             experience.observation[name], experience.next_observation[name] = store.read(*position)
         for name, segment in self.segments.items():
             experience.below.segment.observation[name] = segment.read(*position)
-        return self.refresh(experience) if self.refresh else experience
+        return self._refresh(experience) if self._refresh else experience
 
     def run_end(self, position: Position) -> tf.Tensor:
         """The number of the last action so far of the run that each position lies in."""

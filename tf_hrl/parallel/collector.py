@@ -18,6 +18,7 @@ from tf_hrl.core.steps import UNITS, EnvironmentSteps, StepUnit
 from tf_hrl.core.variables import read_variables
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.hierarchy.stepping import Stack
+from tf_hrl.memory.memory import Experience
 from tf_hrl.parallel.processes import Processes
 from tf_hrl.parallel.sync import Pool, SharedExperience, weight_pools
 from tf_hrl.training.collector import Collector
@@ -58,12 +59,13 @@ class ParallelCollector(Collector):
         for level in stack.levels:
             pools = weight_pools(level, task.eager) if not level.parameters.frozen else {}
             self._pools |= {f"{level.name}/{name}": pool for name, pool in pools.items()}
+        self._held: dict[str, SharedExperience] = {}
         for name, learners in self.learners.items():
             if learners.observes:
                 shared = SharedExperience(
                     learners.observe, learners.specs, self.round_length, self.env.rows, task.eager
                 )
-                self._pools[f"{name}/experience"], learners.hand_over = shared, shared.hold
+                self._pools[f"{name}/experience"] = self._held[name] = shared
         if processes.is_chief:
             self.hand_out_weights()
 
@@ -82,9 +84,6 @@ class ParallelCollector(Collector):
             episodes = np.sum(self._processes.gather(self.agent_episodes.numpy()), axis=0)
             for level, total in zip(self.stack.levels, episodes, strict=True):
                 metrics[f"{level.name}/episodes"] = int(total)
-            metrics |= self._means(self.tally) | self._means(self.lifetime_tally)
-            for name, means in self.level_tallies():
-                metrics |= {f"{name}/{key}": x for key, x in self._means(means).items()}
         return metrics
 
     def reset_figures(self) -> None:
@@ -175,6 +174,10 @@ class ParallelCollector(Collector):
 
     def _steps_taken(self) -> int:
         return int(self.batched_steps.numpy())
+
+    def _observe(self, name: str, experience: Experience, mask: tf.Tensor) -> None:
+        """Learners observe later, together with those of the other processes."""
+        self._held[name].hold(experience, mask)
 
     def _steps_for(self, every: int | str) -> int:
         """The batched steps until the first level has taken that many updates."""

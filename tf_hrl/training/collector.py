@@ -6,19 +6,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_hrl.agents.agent import recurrence_of, set_clock
 from tf_hrl.core.errors import NonFiniteError
-from tf_hrl.core.random import Rng, derive_seed
+from tf_hrl.core.random import Stream, derive_seed
 from tf_hrl.core.running_means import RunningMeans
+from tf_hrl.core.spaces import main_leaf
 from tf_hrl.core.steps import UNITS, StepUnit
-from tf_hrl.core.tensors import Nest, Observation, as_count, clear, compiled, select, spec, zeros
+from tf_hrl.core.tensors import Observation, as_count, clear, compiled, select, spec, zeros
 from tf_hrl.core.variables import Stateful, counter, row_state
 from tf_hrl.envs.batch import Command, EnvStep
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.hierarchy.checks import naming_level
 from tf_hrl.hierarchy.conditions import BoundAgent
-from tf_hrl.hierarchy.stepping import Decision, Outcome, Stack, States, ends_graph_step
-from tf_hrl.memory.memory import Memory, check_replay_fits
+from tf_hrl.hierarchy.stepping import (
+    Decision,
+    Outcome,
+    Stack,
+    States,
+    ends_graph_step,
+    ends_own_turn,
+)
+from tf_hrl.memory.memory import Experience, check_replay_fits
 from tf_hrl.training.explorer import Explorer
 from tf_hrl.training.learners import LearnerTrainer
 from tf_hrl.training.loop import FiniteGuard, Loop
@@ -27,11 +34,10 @@ from tf_hrl.training.metrics import (
     episode_metrics,
     goal_metrics,
     info_metrics,
+    uncentred,
 )
-from tf_hrl.training.multi_step import MultiStepTrainer
-from tf_hrl.training.recorder import Recorder
-from tf_hrl.training.sequences import SequenceTrainer
-from tf_hrl.training.trainer import Trainer, memory_layout
+from tf_hrl.training.recorder import Recorder, has_resets
+from tf_hrl.training.trainer import Trainer, make_memory
 
 
 class _PendingStep(NamedTuple):
@@ -42,13 +48,21 @@ class _PendingStep(NamedTuple):
     keep_if_done: tf.Tensor
 
 
+class _Failures(NamedTuple):
+    """What tells a reset for failure from a periodic one, and the verdict."""
+
+    first_state: tf.Tensor
+    first_action: tf.Tensor
+    is_failure: tf.Tensor  # the reset that the next command asks for
+
+
 class _Counts(NamedTuple):
     kept_steps: tf.Tensor  # the conditions' `environment_steps`
     episodes: tf.Tensor
     unscheduled_steps: tf.Tensor  # real steps since the row last completed a graph step
     episode_length: tf.Tensor
     episode_return: tf.Tensor
-    succeeded: Nest  # at any step of the episode so far; format 1 did not store it
+    succeeded: tf.Tensor  # at any step of the episode so far
 
 
 class Collector(Stateful):
@@ -72,7 +86,15 @@ class Collector(Stateful):
                 if level.learns or (level.learners and not level.parameters.frozen):
                     self.recorders[level.name] = Recorder(explorer, rows)
         of_agents = {name: x for name, x in self.recorders.items() if x.level.learns}
-        self.trainers = _make_trainers(of_agents, rows, eager)
+        memories = (
+            make_memory(x.level, x.experience_spec, rows, allocates=False)
+            for x in of_agents.values()
+        )
+        check_replay_fits(sum(memory.size_in_bytes for memory in memories))
+        self.trainers: dict[str, Trainer] = {}
+        for name, recorder in of_agents.items():
+            with naming_level(name):
+                self.trainers[name] = Trainer(recorder, seed, self._steps_so_far, eager)
         self.learners = {
             name: LearnerTrainer(x.level, x.experience_spec, self.trainers.get(name), seed)
             for name, x in self.recorders.items()
@@ -81,19 +103,22 @@ class Collector(Stateful):
         flag, count = spec(dtype=tf.bool), spec(dtype=tf.int64)
         command = Command(self.env.action_spec, flag, flag)
         orders = _PendingStep(command, flag, flag)
-        succeeded = flag if parameters.reading_version > 1 else ()
-        counts = _Counts(count, count, count, count, spec(), succeeded)
+        counts = _Counts(count, count, count, count, spec(), flag)
         self.states, self.orders, self.counts = (
             row_state(zeros(specs, rows), self.env.in_graph)
             for specs in (stack.state_spec, orders, counts)
         )
         self.batched_steps = counter()
-        for agent in filter(None, (level.agent for level in stack.levels)):
-            set_clock(agent, lambda: self.batched_steps * self.total_rows)
+        self.failures = None
+        if has_resets(parameters):
+            state = self.env.observation_spec[main_leaf(self.env.observation_space)]
+            failures = zeros(_Failures(state, self.env.action_spec, flag), rows)
+            self.failures = row_state(failures, self.env.in_graph)
+        self._acting, self._ending = Stream(seed, "acting"), Stream(seed, "ending")
         self.agent_episodes = counter(len(stack.levels))
         self.scheduled = counter(2, len(UNITS))  # Coach's counters, for training and for heatup
         self.tally, self.lifetime_tally = RunningMeans(), RunningMeans()
-        self._guard = FiniteGuard("Training")
+        self._guard = FiniteGuard("Training", self.env)
         self._was_heatup = False
         self._make_loop(eager)
 
@@ -113,15 +138,14 @@ class Collector(Stateful):
 
     def figures(self) -> dict[str, float]:
         """The means since `reset_figures`, and the totals so far."""
-        figures = self.tally.means() | self.lifetime_tally.means()
+        metrics = self._means(self.tally) | self._means(self.lifetime_tally)
         for level, episodes in zip(self.stack.levels, self.agent_episodes.numpy(), strict=True):
-            figures[f"{level.name}/episodes"] = int(episodes)
+            metrics[f"{level.name}/episodes"] = int(episodes)
+        for name, tally in self.level_tallies():
+            metrics |= {f"{name}/{metric}": x for metric, x in self._means(tally).items()}
         for name, trainer in self.trainers.items():
-            own = trainer.tally.means() | {"updates": int(trainer.updates.numpy())}
-            figures |= {f"{name}/{figure}": value for figure, value in own.items()}
-        for name, learners in self.learners.items():
-            figures |= {f"{name}/{figure}": x for figure, x in learners.tally.means().items()}
-        return figures
+            metrics[f"{name}/updates"] = int(trainer.updates.numpy())
+        return uncentred(metrics, self.env, self.stack.levels)
 
     def level_tallies(self) -> list[tuple[str, RunningMeans]]:
         """The metrics of each level's agent and learners, with that level's name."""
@@ -158,12 +182,19 @@ class Collector(Stateful):
         self._check_losses()
         self._guard.raise_if_tripped(self.env_steps)
 
+    def _means(self, tally: RunningMeans) -> dict[str, float]:
+        return tally.means()
+
+    def _steps_so_far(self) -> tf.Tensor:
+        return self.batched_steps * self.total_rows
+
     def _check_losses(self) -> None:
         for name, tally in self.level_tallies():
             if not tally.is_finite() and not self._guard.blames_environment():
                 raise NonFiniteError(
                     f"{name}: The loss became NaN or infinite at step {self.env_steps:,}. Lower "
-                    "its learning rates, or scale its rewards and observations with filters."
+                    "its learning rates, or scale its rewards and observations with filters. An "
+                    "infinite reading needs ObservationNormalization in input_filter."
                 )
 
     def _make_loop(self, eager: bool) -> None:
@@ -200,25 +231,36 @@ class Collector(Stateful):
         done = step.terminated | step.truncated
         over = done | orders.command.end_episode | orders.command.reset_env
         kept = tf.where(done, orders.keep_if_done, orders.keep_if_going)
-        states, outcomes = self.stack.advance(before, step.observation, over)
+        explorations = {
+            name: explorer.exploration(self._ending.at(self.batched_steps).at(index))
+            for index, (name, explorer) in enumerate(self.explorers.items())
+            if ends_own_turn(explorer.level)
+        }
+        states, outcomes = self.stack.advance(before, step.observation, over, explorations)
+        success, failed = self.env.success(step), ()
+        if self.failures is not None:
+            failed = self.failures.read().is_failure & ~step.terminated & ~(success > 0)
+            self.tally.add({"failure_share": (failed, over)})
         for index, level in enumerate(self.stack.levels):
             if recorder := self.recorders.get(level.name):
                 keeps = kept if level.below is None else tf.ones_like(kept)
-                experience = recorder.finish(step, before[index], outcomes[index:], keeps)
+                state, upper = before[index], before[index - 1] if index else None
+                experience = recorder.finish(step, state, outcomes[index:], keeps, failed, upper)
                 stored = outcomes[index].completed & keeps
                 if trainer := self.trainers.get(level.name):
                     trainer.store(experience, stored, heatup)
                 if learners := self.learners.get(level.name):
+                    if learners.observes:
+                        self._observe(level.name, experience, stored)
                     learners.take(experience, stored, heatup)
         self.states.write(clear(over, states))
-        success = self.env.success(step)
         counts = _Counts(
             counts.kept_steps + as_count(kept),
             counts.episodes + as_count(over),
             self._schedule(counts.unscheduled_steps + 1, outcomes, heatup),
             counts.episode_length + 1,
             counts.episode_return + step.reward,
-            tf.nest.map_structure(lambda before: before | (success > 0), counts.succeeded),
+            counts.succeeded | (success > 0),
         )
         self.tally.add(
             episode_metrics(
@@ -231,6 +273,9 @@ class Collector(Stateful):
         self.counts.write(_begin_episode(counts, over))
         self.batched_steps.assign_add(1)
 
+    def _observe(self, name: str, experience: Experience, mask: tf.Tensor) -> None:
+        self.learners[name].observe(experience, mask)
+
     def _schedule(self, steps: tf.Tensor, outcomes: list[Outcome], heatup: tf.Tensor) -> tf.Tensor:
         """Counts the rows that have completed a graph step. Returns the steps still uncounted."""
         complete = ends_graph_step(outcomes[0])
@@ -242,8 +287,8 @@ class Collector(Stateful):
         return clear(complete, steps)
 
     def _learn(self) -> tf.Tensor:
-        for name, train in self._train.items():
-            train(tf.constant(derive_seed(self._seed, "learning", name), tf.int64))
+        for train in self._train.values():
+            train()
         return tf.constant(True)
 
     def _answer(
@@ -257,13 +302,16 @@ class Collector(Stateful):
         return command, go_on & self._guard.check(step, command)
 
     def _choose(self, observation: Observation, heatup: tf.Tensor) -> Command:
-        rng = Rng(derive_seed(self._seed, "acting"), self.batched_steps)
+        rng = self._acting.at(self.batched_steps)
+        for agent in filter(None, (level.agent for level in self.stack.levels)):
+            agent.set_env_steps(self._steps_so_far())
         choosers = [partial(x.choose, rng=rng, heatup=heatup) for x in self.explorers.values()]
         states, decisions = self.stack.decide(self.states.read(), observation, choosers)
         lower = [*zip(states[1:], decisions[1:], strict=True), None]
-        for level, decision, below in zip(self.stack.levels, decisions, lower, strict=True):
-            if level.name in self.recorders:
-                self.recorders[level.name].begin(decision, below)
+        upper = [None, *decisions]
+        for index, level in enumerate(self.stack.levels):
+            if recorder := self.recorders.get(level.name):
+                recorder.begin(decisions[index], lower[index], upper[index])
         self.tally.add(bound_metrics(self.stack.levels, decisions))
         orders = self._ask_conditions(states, decisions[-1])
         self.states.write(states)
@@ -283,10 +331,17 @@ class Collector(Stateful):
         )
         no, steps, episodes = tf.zeros([self.env.rows], tf.bool), counts.kept_steps, counts.episodes
         keep = [agent.ask(conditions.step_cond_fn, action, x, steps, episodes) for x in (no, ~no)]
-        end_episode, reset_env = (
-            agent.ask(predicate, action, no, steps + as_count(keep[0]), episodes)
-            for predicate in (conditions.reset_episode_cond_fn, conditions.reset_env_cond_fn)
-        )
+        predicates = (conditions.reset_episode_cond_fn, conditions.reset_env_cond_fn)
+        counters = (no, steps + as_count(keep[0]), episodes)
+        end_episode, reset_env = (agent.ask(x, action, *counters) for x in predicates)
+        if self.failures is not None:
+            # A reset is periodic if these counters would also bring it at the episode's first step.
+            now = _Failures(agent.state, action, no)
+            first = select(counts.episode_length == 0, now, self.failures.read())
+            at_first = agent.at(first.first_state)
+            periodic = [at_first.ask(x, first.first_action, *counters) for x in predicates]
+            is_failure = (end_episode | reset_env) & ~(periodic[0] | periodic[1])
+            self.failures.write(first._replace(is_failure=is_failure))
         return _PendingStep(Command(action, end_episode, reset_env), *keep)
 
 
@@ -297,23 +352,6 @@ def _in_turn(
     if learn is not None:
         learn()
     return answer(step, heatup, ends)
-
-
-def _make_trainers(recorders: dict[str, Recorder], rows: int, eager: bool) -> dict[str, Trainer]:
-    """A trainer for each recorder, once it is sure that all their memories fit together."""
-    check_replay_fits(
-        sum(
-            Memory.bytes_needed(x.experience_spec, rows, **memory_layout(x.level, rows))
-            for x in recorders.values()
-        )
-    )
-    trainers = {}
-    for name, recorder in recorders.items():
-        with naming_level(name):
-            kind = MultiStepTrainer if recorder.level.parameters.n_step > 1 else Trainer
-            kind = SequenceTrainer if recurrence_of(recorder.level.agent) else kind
-            trainers[name] = kind(recorder.level, recorder.experience_spec, rows, eager)
-    return trainers
 
 
 def _begin_episode(counts: _Counts, rows: tf.Tensor) -> _Counts:

@@ -13,12 +13,11 @@ from tf_hrl.core.steps import UNITS, EnvironmentEpisodes, StepUnit
 from tf_hrl.core.tensors import Nest, Observation, as_count, as_float, clear, compiled, spec, zeros
 from tf_hrl.core.variables import row_state
 from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep
-from tf_hrl.envs.borrowing import make_or_borrow
-from tf_hrl.envs.factory import make_batch
+from tf_hrl.envs.factory import make_batch, make_or_borrow
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.training.loop import FiniteGuard, Loop
-from tf_hrl.training.metrics import Metrics, as_line, episode_metrics, info_metrics
-from tf_hrl.training.players import Player
+from tf_hrl.training.metrics import Metrics, as_line, episode_metrics, info_metrics, uncentred
+from tf_hrl.training.players import Player, StackPlayer
 from tf_hrl.training.results import Evaluation
 
 _MAX_TENSOR_ROWS = 256
@@ -61,7 +60,7 @@ class _EpisodeTable:
             episodes.append(
                 {
                     "seed": env.reset_seed(row, number),
-                    "return": total,
+                    "return": total + env.reward_origin * length,
                     "length": int(length),
                     "success": success > 0 if success >= 0 else None,
                 }
@@ -93,6 +92,8 @@ class Evaluator:
         )
         if self.env.in_graph and wanted > self.env.rows:
             self.env = make_batch(parameters, min(wanted, _MAX_TENSOR_ROWS), True, self.env)
+        if getattr(player, "needs_goal_terms", False):
+            self.env.track_goal_terms()
         longest = max(parameters.max_eval_frames, self.env.max_frames or 0)
         self.cap = None if self.env.step_limit else longest
         by_episodes = isinstance(length, EnvironmentEpisodes)
@@ -103,7 +104,7 @@ class Evaluator:
             _Rows(player.state_spec, command, count, count, count, spec(), flag), self.env.rows
         )
         self._rows = row_state(self._blank, self.env.in_graph)
-        self.tally, self._guard = RunningMeans(), FiniteGuard("Evaluation")
+        self.tally, self._guard = RunningMeans(), FiniteGuard("Evaluation", self.env)
         self._begin = compiled(self._act, eager, xla=False)
         self.loop = Loop(
             self.env, lambda: self._rows.read().command, self._react, eager=eager, xla=xla
@@ -132,7 +133,9 @@ class Evaluator:
                 return None
         self._guard.raise_if_tripped(env_steps)
         episodes = int(self.tally.totals()["return_mean"][1])
-        return {"episodes": episodes} | as_line(self.tally.means(), self._player.level_names)
+        levels = self._player.stack.levels if isinstance(self._player, StackPlayer) else ()
+        means = uncentred(self.tally.means(), self.env, levels)
+        return {"episodes": episodes} | as_line(means, self._player.level_names)
 
     def start(self, seed: int) -> Observation:
         """Resets the environments, and chooses the first actions for `loop`."""

@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tf_hrl.agents.agent import Exploration, after_action, with_state
+from tf_hrl.agents.agent import Exploration
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import Nest, as_count, select, specs_of, zeros
 from tf_hrl.core.transitions import Features
 from tf_hrl.core.variables import Stateful, counter, row_state
 from tf_hrl.hierarchy.level import LevelManager, Situation
+
+_MASK_TRIALS = 32
 
 
 class _ExplorationState(NamedTuple):
@@ -24,6 +26,7 @@ class Explorer(Stateful):
 
     def __init__(self, level: LevelManager, rows: int, above: "Explorer | None") -> None:
         self.level, self._rows = level, rows
+        self.manager = above.level if above else None
         self._tested_by = above if above is not None and above.tests else None
         shares = [r.test_share for r in level.relabellers] if level.learns else []
         self._test_share = max(shares, default=0.0)
@@ -35,10 +38,18 @@ class Explorer(Stateful):
             notes = agent.annotate(spaces.example(rows), zeros(spaces.action_spec, rows), rng)
             held = held._replace(episode=agent.begin_episode(rows, rng), annotations=notes)
         self.held = row_state(zeros(specs_of(held), rows), level.real_environment.in_graph)
+        if level.agent is not None and level.agent.spaces.is_masked:
+            self._check_obeys_mask()
 
     @property
     def _explores(self) -> bool:
         return self.level.agent is not None and not self.level.parameters.frozen
+
+    def exploration(self, rng: Rng) -> Exploration | None:
+        """What the agent explores with when it is asked whether its turn ends."""
+        if not self._explores:
+            return None
+        return Exploration(rng.fork(), tf.identity(self.actions), self.held.read().episode)
 
     def choose(
         self, features: Features, situation: Situation, *, rng: Rng, heatup: tf.Tensor
@@ -68,8 +79,8 @@ class Explorer(Stateful):
                 if self.level.parameters.initial_weights is None:
                     at_random = agent.spaces.random_actions(rows, exploration.rng, features.mask)
                     action = tf.where(heatup, at_random, action)
-                    state = after_action(agent, state, action)
-            seen = with_state(agent, features, before)
+                    state = agent.with_action(state, action)
+            seen = agent.with_state(features, before)
             return action, state, agent.annotate(seen, action, exploration.rng)
 
         if self.level.below is None:
@@ -89,13 +100,30 @@ class Explorer(Stateful):
         action = tf.cast(self.level.output.inverse(output), agent.spaces.action_spec.dtype)
         state = before = self.level.agent_state(situation.carry, situation.restart)
         if agent.learns and tf.nest.flatten(before):
-            state = after_action(agent, self._step(features, before, None)[1], action)
+            state = agent.with_action(self._step(features, before, None)[1], action)
         if self._explores:
-            notes = agent.annotate(with_state(agent, features, before), action, rng)
+            notes = agent.annotate(agent.with_state(features, before), action, rng)
             self.held.write(
                 held._replace(annotations=select(situation.due, notes, held.annotations))
             )
         return action, state
+
+    def _check_obeys_mask(self) -> None:
+        """A subclass inherits `supports` even if its own `act` ignores the mask, so try it."""
+        agent, spaces, rng = self.level.agent, self.level.agent.spaces, Rng(0)
+        counts = spaces.action.nvec.tolist() if spaces.is_multi_discrete else [spaces.action_size]
+        allowed = [tf.range(_MASK_TRIALS, dtype=tf.int64) % count for count in counts]
+        mask = tf.concat(list(map(tf.one_hot, allowed, counts)), axis=1) > 0
+        features = zeros(spaces.observation, _MASK_TRIALS).with_mask(mask)
+        wanted = tf.reshape(tf.stack(allowed, axis=1), [_MASK_TRIALS, *spaces.action_spec.shape])
+        episode = agent.begin_episode(_MASK_TRIALS, rng)
+        for exploration in (None, Exploration(rng, tf.constant(0, tf.int64), episode)):
+            action = agent.step(features, zeros(agent.state_spec, _MASK_TRIALS), exploration)[0]
+            if action.shape == wanted.shape and tf.reduce_any(as_count(action) != wanted):
+                raise UsageError(
+                    f"{type(agent).__name__} chose an action that its mask barred. Have it choose "
+                    "from self.spaces.allowed_scores(scores, observation.mask), exploring too."
+                )
 
     def _step(
         self, features: Features, state: Nest, exploration: Exploration | None

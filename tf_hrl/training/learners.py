@@ -1,21 +1,21 @@
 """Shows a level's experience to its learners, and takes their updates."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
-from tf_hrl.core.random import Rng, derive_seed
+from tf_hrl.core.random import Stream
 from tf_hrl.core.running_means import RunningMeans
 from tf_hrl.core.tensors import as_count, repeat
 from tf_hrl.core.variables import Stateful, counter
-from tf_hrl.hierarchy.embedding import embedded_anew
 from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.memory.memory import Experience, Memory
+from tf_hrl.memory.mixed import MixedMemory
 from tf_hrl.memory.windows import read_window
 from tf_hrl.training.trainer import Trainer
 
@@ -26,26 +26,26 @@ class LearnerTrainer(Stateful):
     def __init__(
         self, level: LevelManager, specs: Experience, trainer: Trainer | None, seed: int
     ) -> None:
-        self.level, self.specs, self._seed = level, specs, seed
+        self.level, self.specs = level, specs
         self.observes = any(x.defines("observe") for x in level.learners)
-        # Several workers replace this, to observe later and together.
-        self.hand_over: Callable[[Experience, tf.Tensor], None] = self.observe
         self.tally = RunningMeans()
         samplers = [i for i, x in enumerate(level.learners) if x.defines("learn")]
         self.updates = {index: counter() for index in samplers}
+        self._streams = {index: Stream(seed, "learner", level.name, index) for index in samplers}
         self.actions = counter() if samplers else None  # completed after heatup
         self.memory: Any = None
         if samplers and (trainer is None or trainer.on_policy):
             rows = level.real_environment.rows
             length = math.ceil(level.parameters.memory_size / rows)
-            self.memory = Memory(specs, rows, length, level.image_depths)
-            self.memory.refresh = partial(embedded_anew, level)
+            self.memory = Memory(specs, rows, length, level.image_depths, refresh=level.refreshed)
         self.replay: Any = self.memory or (trainer.memory if trainer and samplers else None)
+
+    def add_recorded(self, recorded: Memory, share: float) -> None:
+        """Draws this share of each batch from `recorded`."""
+        self.replay = MixedMemory(self.replay, recorded, share)
 
     def take(self, experience: Experience, mask: tf.Tensor, heatup: tf.Tensor) -> None:
         """Takes in the actions that are complete, and then every update that they have earned."""
-        if self.observes:
-            self.hand_over(experience, mask)
         if self.memory is not None:
             self.memory.add(experience, mask)
         self.train(tf.reduce_sum(as_count(mask & ~heatup)))
@@ -67,7 +67,7 @@ class LearnerTrainer(Stateful):
 
     def _update(self, index: int, _: tf.Tensor) -> None:
         learner, memory = self.level.learners[index], self.replay
-        rng = Rng(derive_seed(self._seed, "learner", self.level.name, index), self.updates[index])
+        rng = self._streams[index].at(self.updates[index])
         window = read_window(memory, memory.sample(rng, learner.batch_size), learner.window_length)
         self._log(learner, learner.learn(window, rng), tf.constant(True))
         self.updates[index].assign_add(1)

@@ -5,9 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_hrl.core.tensors import Nest, as_float
+from tf_hrl.core.tensors import as_float
+from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.hierarchy.level import LevelManager
-from tf_hrl.hierarchy.stepping import Decision, Outcome, States
+from tf_hrl.hierarchy.stepping import Decision, Outcome, States, ends_own_turn
+from tf_hrl.training.discounting import Discounting
 
 Metrics = dict[str, tuple[tf.Tensor, tf.Tensor]]
 
@@ -15,17 +17,15 @@ _AT_BOUND = 0.98
 
 
 def episode_metrics(
-    total: tf.Tensor, length: tf.Tensor, success: tf.Tensor, over: tf.Tensor, succeeded: Nest = ()
+    total: tf.Tensor, length: tf.Tensor, success: tf.Tensor, over: tf.Tensor, succeeded: tf.Tensor
 ) -> Metrics:
     """The return, length and success of the episodes that are `over`.
 
-    `success` is that of the last step. `succeeded`, if it is tracked, is that of any step.
+    `success` is that of the last step. `succeeded` is that of any step.
     """
     metrics = {"return_mean": (total, over), "episode_length": (length, over)}
     metrics |= {"success_rate": (success > 0, over), "success_known": (success >= 0, over)}
-    if tf.is_tensor(succeeded):
-        metrics["success_rate_any_step"] = (succeeded, over)
-    return metrics
+    return metrics | {"success_rate_any_step": (succeeded, over)}
 
 
 def info_metrics(logged: Mapping[str, tf.Tensor], over: tf.Tensor) -> Metrics:
@@ -41,9 +41,11 @@ def info_metrics(logged: Mapping[str, tf.Tensor], over: tf.Tensor) -> Metrics:
 def goal_metrics(
     levels: Sequence[LevelManager], states: States, outcomes: list[Outcome]
 ) -> Metrics:
-    """How near to its goal each run ended."""
+    """How near to its goal each turn ended, and how long it was if its agent decides that."""
     metrics = {}
     for level, state, outcome in zip(levels, states, outcomes, strict=True):
+        if ends_own_turn(level):
+            metrics[f"{level.name}/turn_length"] = (outcome.actions, outcome.ended)
         if level.in_action_space.has_goal:
             distance = level.in_action_space.distance(outcome.achieved, state.target)
             metrics[f"{level.name}/goal_distance"] = (distance, outcome.ended)
@@ -60,6 +62,20 @@ def bound_metrics(levels: Sequence[LevelManager], decisions: list[Decision]) -> 
         )
         for level, (situation, choice) in zip(levels, decisions, strict=True)
         if level.agent is not None and not level.agent.spaces.is_discrete
+    }
+
+
+def uncentred(
+    means: Mapping[str, float], env: BatchedEnvironment, levels: Sequence[LevelManager]
+) -> dict[str, float]:
+    """Adds to returns and values what the environment has subtracted from each reward."""
+    steps = {"return_mean": means.get("episode_length", 0.0)}
+    for level in (x for x in levels if x.in_action_space.uses_task_reward):
+        names = (f"{level.name}/q", f"{level.name}/discounted_return")
+        steps |= dict.fromkeys(names, Discounting(level).horizon)
+    return {
+        name: x + env.reward_origin * steps[name] if name in steps else x
+        for name, x in means.items()
     }
 
 

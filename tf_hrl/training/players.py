@@ -5,14 +5,15 @@ from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
-from tf_hrl.agents.agent import with_state
 from tf_hrl.core.tensors import Nest, Observation, as_float, clear, select, spec
 from tf_hrl.envs.batch import EnvStep
 from tf_hrl.hierarchy import rewards
 from tf_hrl.hierarchy.directives import Move
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.stepping import LevelState, Outcome, Stack, ends_graph_step
+from tf_hrl.training.discounting import Discounting
 from tf_hrl.training.metrics import Metrics, bound_metrics, goal_metrics
+from tf_hrl.training.recorder import has_critic
 
 
 class Player(Protocol):
@@ -58,29 +59,32 @@ class _ReturnSums(NamedTuple):
 
     start: tf.Tensor  # where the action under way began, in the level's goal space
     reward: tf.Tensor  # of that action
-    weight: tf.Tensor  # 1 + discount + ..., one term for each action of the run so far
+    steps: tf.Tensor  # of that action
+    weight: tf.Tensor  # the discounts from each earlier action of the turn to that one, summed
 
 
 class StackPlayer:
     """Plays the live levels, and sets each one's Q beside the return that really followed."""
 
     def __init__(self, stack: Stack) -> None:
-        self._stack = stack
+        self.stack = stack
         self.level_names = [level.name for level in stack.levels]
-        self._valued = [index for index, level in enumerate(stack.levels) if _has_critic(level)]
-        all_sums = [_ReturnSums(stack.state_spec[i].target, spec(), spec()) for i in self._valued]
+        self._valued = [index for index, level in enumerate(stack.levels) if has_critic(level)]
+        self.needs_goal_terms = _manages_task_goal(stack.levels[0])
+        sums = (spec(), spec(dtype=tf.int64), spec())
+        all_sums = [_ReturnSums(stack.state_spec[i].target, *sums) for i in self._valued]
         self.state_spec = (stack.state_spec, all_sums)
 
     def act(self, state: Nest, observation: Observation) -> tuple[Nest, tf.Tensor, Metrics]:
-        levels, all_sums = self._stack.levels, []
-        states, decisions = self._stack.decide(state[0], observation)
+        levels, all_sums = self.stack.levels, []
+        states, decisions = self.stack.decide(state[0], observation)
         metrics = bound_metrics(levels, decisions)
         for index, sums in zip(self._valued, state[1], strict=True):
             level, (situation, choice) = levels[index], decisions[index]
             features = level.features(choice.view, situation.target, situation.achieved)
             before = level.agent_state(situation.carry, situation.restart)
-            q = level.agent.critic_net(with_state(level.agent, features, before), choice.action)
-            metrics[f"{level.name}/q"] = (q, situation.due)
+            q = level.agent.critic_net(level.agent.with_state(features, before), choice.action)
+            metrics[f"{level.name}/q"] = (level.input.task_value(q), situation.due)
             start = select(situation.due, situation.achieved, sums.start)
             all_sums.append(sums._replace(start=start))
         return (states, all_sums), decisions[-1].choice.output, metrics
@@ -88,8 +92,8 @@ class StackPlayer:
     def observe(
         self, state: Nest, step: EnvStep, over: tf.Tensor
     ) -> tuple[Nest, tf.Tensor, Metrics]:
-        levels, before, all_sums = self._stack.levels, state[0], []
-        states, outcomes = self._stack.advance(before, step.observation, over)
+        levels, before, all_sums = self.stack.levels, state[0], []
+        states, outcomes = self.stack.advance(before, step.observation, over)
         metrics = goal_metrics(levels, before, outcomes)
         for index, sums in zip(self._valued, state[1], strict=True):
             sums, earned = _add_action(levels[index], sums, before[index], outcomes[index], step)
@@ -98,12 +102,8 @@ class StackPlayer:
         return (states, all_sums), ends_graph_step(outcomes[0]), metrics
 
 
-def _has_critic(level: LevelManager) -> bool:
-    if level.agent is None or level.scores_on_host:
-        return False
-    spaces = level.agent.spaces
-    action = tf.zeros([1, *spaces.action_spec.shape], spaces.action_spec.dtype)
-    return level.agent.critic_net(spaces.example(), action) is not None
+def _manages_task_goal(level: LevelManager) -> bool:
+    return level.in_action_space.is_task_goal and level.below is not None
 
 
 def _add_action(
@@ -113,17 +113,24 @@ def _add_action(
 
     Where a limit cuts the run off, the critic stands in for the rest, as it does in training.
     """
-    agent, total = level.agent, sums.reward + step.reward
-    move = Move(sums.start, outcome.achieved, state.target)
-    reward, terminal = rewards.score(level, move, total, step.terminated)
-    reward = rewards.filtered_reward(level, move, reward, step.terminated)
+    agent, time, steps = level.agent, Discounting(level), sums.steps + 1
+    move = Move(sums.start, outcome.achieved, state.target, time.duration(steps))
+    paid = step.goal_terms.reward if _manages_task_goal(level) else step.reward
+    reward = total = time.add(sums.reward, paid, sums.steps)
+    terminal = step.terminated
+    if _manages_task_goal(level):  # The goal's own reward counts once, at the action's end.
+        reward += move.at_rate(step.reward - paid, terminal)
+    elif not level.in_action_space.is_task_goal:
+        reward, terminal = rewards.score(level, move, total, terminal)
+    discount = tf.where(terminal, 0.0, time.discount(steps))
+    reward = rewards.filtered_reward(level, move, reward, step.terminated, discount)
     never = tf.zeros_like(terminal)
     view = level.view(step.observation, state.carry, never)
     features = level.features(view, state.target, outcome.achieved)
     before = level.agent_state(state.carry, never)
-    action, features = agent.step(features, before, None)[0], with_state(agent, features, before)
-    rest = agent.critic_net(features, action) * as_float(outcome.ended & ~terminal)
-    weight = 1 + agent.discount * sums.weight
-    added = _ReturnSums(sums.start, tf.zeros_like(total), clear(outcome.ended | terminal, weight))
-    sums = select(outcome.completed, added, sums._replace(reward=total))
-    return sums, weight * (reward + agent.discount * rest)
+    action = agent.step(features, before, None)[0]
+    rest = agent.critic_net(agent.with_state(features, before), action) * as_float(outcome.ended)
+    weight, going = 1 + sums.weight, sums._replace(reward=total, steps=steps)
+    done = clear(~never, going)._replace(weight=clear(outcome.ended, discount * weight))
+    earned = level.input.task_value(weight * (reward + discount * rest))
+    return select(outcome.completed, done, going), earned

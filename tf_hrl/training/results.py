@@ -15,10 +15,12 @@ class Evaluation:
         episodes: A dict for each episode, with its `seed`, `return`, `length` and `success`. The
             seed is what `reset` was given. It is None in a task written in TensorFlow, whose
             episodes share one stream of random numbers.
+        weights: Which weights played, in words, if that is known.
     """
 
     metrics: dict[str, Any]
     episodes: list[dict[str, Any]]
+    weights: str | None = None
 
     @property
     def return_mean(self) -> float:
@@ -45,7 +47,10 @@ class Evaluation:
             )
         if self.success_rate is not None:
             parts.append(f"success {self.success_rate:.4g}")
-        return f"{', '.join(parts)}, episodes {self.metrics['episodes']:,}"
+        parts.append(f"episodes {self.metrics['episodes']:,}")
+        if self.weights:
+            parts.append(f"with {self.weights}")
+        return ", ".join(parts)
 
 
 def standard_error(line: Mapping[str, Any]) -> float | None:

@@ -20,7 +20,7 @@ from tf_hrl.core.variables import (
 from tf_hrl.envs.host.episodes import MAX_RECORDED_STEPS
 from tf_hrl.hierarchy.stepping import Stack
 from tf_hrl.hierarchy.weights import make_lazy_variables
-from tf_hrl.memory.ring import Ring
+from tf_hrl.memory.stores import Ring
 from tf_hrl.training.collector import Collector
 
 Arrays = dict[str, np.ndarray]

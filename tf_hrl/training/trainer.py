@@ -1,45 +1,55 @@
 """Stores one level's experience and trains its agent on it."""
 
 import math
+from collections.abc import Callable
 from contextlib import nullcontext
 from fractions import Fraction
-from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tf_hrl.core.random import Rng
+from tf_hrl.agents.agent import Agent
+from tf_hrl.core.random import Rng, Stream
 from tf_hrl.core.running_means import RunningMeans
-from tf_hrl.core.tensors import as_count, as_float, compiled, flatten_rows, repeat, select
-from tf_hrl.core.transitions import Rollout, Transition
+from tf_hrl.core.tensors import as_count, as_float, compiled, repeat, select
+from tf_hrl.core.transitions import ManagerValues, Rollout, Transition
 from tf_hrl.core.variables import HOST, Stateful, counter
 from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.hierarchy import rewards
-from tf_hrl.hierarchy.directives import EnvironmentGoal, Move
-from tf_hrl.hierarchy.embedding import embedded_anew
+from tf_hrl.hierarchy.directives import Move
 from tf_hrl.hierarchy.level import LevelManager
-from tf_hrl.hierarchy.relabellers.base import SampleContext
-from tf_hrl.memory.memory import Experience, Memory, Position
+from tf_hrl.memory.memory import Experience, Memory
 from tf_hrl.memory.mixed import MixedMemory, Replay
 from tf_hrl.memory.windows import Window
+from tf_hrl.training.discounting import Discounting
+from tf_hrl.training.recorder import Above, Recorder
+from tf_hrl.training.sampler import Sample, Sampler, differs
 
 _IMITATION_HALF_LIFE = 10_000  # in updates
+_MAKE_TARGETS = {"learn_from_batch", "targets", "train_critics", "regress_critics"}
 
 
 class Trainer(Stateful):
     """Takes the updates that a level is owed: draw a batch, relabel it, score it, learn from it."""
 
-    def __init__(self, level: LevelManager, specs: Experience, rows: int, eager: bool) -> None:
-        self.level, self.on_policy = level, level.agent.rollout_steps is not None
+    def __init__(
+        self, recorder: Recorder, seed: int, env_steps: Callable[[], tf.Tensor], eager: bool
+    ) -> None:
+        self.level = level = recorder.level
+        self.on_policy = level.agent.rollout_steps is not None
         self.memory_on_host = level.parameters.memory_on_host and not self.on_policy
-        self.memory = make_memory(level, specs, rows)
+        self.sampler = Sampler(level, recorder.experience_spec)
+        self.memory = make_memory(level, recorder.experience_spec, level.real_environment.rows)
         self.replay: Replay = self.memory  # what batches come from, which a dataset may add to
-        self._ratio = Fraction(level.parameters.updates_per_step).limit_denominator(10**6)
         self.credit = counter()  # updates owed, times the ratio's denominator
         self.updates = counter()
-        self._extra_updates = 0  # taken together with the first
         self.tally = RunningMeans()
+        self._ratio = Fraction(level.parameters.updates_per_step).limit_denominator(10**6)
+        self._extra_updates = 0  # taken together with the first
+        self._imitation_weight: np.ndarray | None = None
+        self._stream, self._env_steps = Stream(seed, "learning", level.name), env_steps
+        self._discounting, self._manager = Discounting(level), recorder.manager
         # A call to the host splits an update into two XLA programs.
         self.needs_host = level.scores_on_host or self.memory_on_host
         apart = self.needs_host and not eager
@@ -56,151 +66,190 @@ class Trainer(Stateful):
         """Adds the updates that this many actions are worth to those that are due."""
         self.credit.assign_add(self._ratio.numerator * actions)
 
-    def learn_from_demonstrations(self, replay: MixedMemory, parameters: DatasetParameters) -> None:
-        """Adds pretraining and imitation, for batches that come from `replay`."""
+    def add_recorded(self, recorded: Memory, parameters: DatasetParameters) -> None:
+        """Draws a share of each batch from `recorded`. Online, it also pretrains and imitates."""
+        mixed = MixedMemory(self.memory, recorded, 1.0 if parameters.offline else parameters.share)
+        self.replay = mixed
+        if not parameters.offline:
+            self.learn_from_demonstrations(mixed, parameters)
+
+    def learn_from_demonstrations(self, mixed: MixedMemory, parameters: DatasetParameters) -> None:
         self._extra_updates = parameters.pretraining_updates
-        weights = parameters.imitation_weight * self._is_recorded(replay).astype(np.float32)
         if parameters.imitation_weight:
-            self.level.agent.imitation_weights = lambda: (
-                weights * 0.5 ** (as_float(self.updates) / _IMITATION_HALF_LIFE)
-            )
+            is_recorded = np.tile(mixed.is_recorded(self.sampler.count), self.sampler.length)
+            self._imitation_weight = parameters.imitation_weight * is_recorded.astype(np.float32)
 
-    def _is_recorded(self, replay: MixedMemory) -> np.ndarray:
-        return replay.is_recorded(self.level.agent.batch_size)
-
-    def has_full_rollout(self) -> tf.Tensor:
-        """Whether an on-policy level is due to learn."""
-        return tf.reduce_any(self.memory.sizes() >= self.memory.ring.length)
-
-    def train(self, seed: tf.Tensor, is_full: tf.Tensor | None = None) -> None:
-        """Takes every update that is due. Workers pass the `is_full` that they have agreed on."""
+    def train(self, _: Any = None) -> None:
+        """Takes every update that is due."""
+        self.level.agent.set_env_steps(self._env_steps())
         if self.on_policy:
-            is_full = self.has_full_rollout() if is_full is None else is_full
-            repeat(as_count(is_full), lambda _: self._learn_from_rollout(seed))
+            is_full = tf.reduce_any(self.memory.sizes() >= self.memory.ring.length)
+            repeat(as_count(is_full), lambda _: self._learn_from_rollout())
             self.memory.forget(is_full)
             return
         owed = self.credit // self._ratio.denominator
         self.credit.assign_sub(owed * self._ratio.denominator)
         if self._extra_updates:
             owed += self._extra_updates * as_count((owed > 0) & (self.updates == 0))
-        repeat(owed, lambda _: self._update(seed))
+        repeat(owed, lambda _: self._update())
 
-    def draw(self, seed: tf.Tensor) -> tuple[Any, ...]:
-        """A batch as the relabellers leave it and as it is stored, then what `_as_batch` needs."""
-        rng = Rng(seed, 2 * self.updates)
-        return self._read(self.replay.sample(rng, self.level.agent.batch_size), rng)
+    def draw(self) -> Sample:
+        """Samples and relabels the next update's batch."""
+        return self.sampler.draw(self.replay, self._stream.at(2 * self.updates))
 
     def score(self, experience: Experience, stored: Experience) -> Experience:
-        """The batch with the level's own rewards and terminal flags for the environment's."""
+        """Replaces the environment's rewards and terminal flags by the level's own."""
         goals, real = self.level.in_action_space, (experience.reward, experience.terminal)
-        own = rewards.score(self.level, _move(experience), *real, experience.goal_terms)
-        if isinstance(goals, EnvironmentGoal) and self.level.below is None:
+        own = rewards.score(self.level, self._move(experience), *real, experience.goal_terms)
+        if goals.is_task_goal and self.level.below is None:
             # Under its own goal, a step's real reward and ending are exact.
             own = select(differs(experience.target, stored.target), own, real)
         return experience._replace(reward=own[0], terminal=own[1])
 
     def rescore(self, experience: Experience, stored: Experience, rng: Rng) -> Experience:
-        """The batch once the relabellers and learners have had their say on its rewards."""
+        """Lets the relabellers and the learners change the rewards."""
         for relabeller in self.level.relabellers:
             experience = relabeller.rescore(experience, stored, rng)
-        return self._rescore_by_learners(experience)
-
-    def _read(self, position: Position, rng: Rng) -> tuple[Any, ...]:
-        experience = stored = self.replay.read(position)
-        for relabeller in self.level.relabellers:
-            experience = relabeller.relabel(experience, SampleContext(self.replay, position, rng))
-        return experience, stored
-
-    def _rescore_by_learners(self, experience: Experience) -> Experience:
         for learner in self.level.learners:
             if learner.defines("rescore"):
                 experience = learner.rescore(Window.of_single(experience)).first()
         return experience
 
-    def _update(self, seed: tf.Tensor) -> None:
-        experience, stored, *context = self._draw(seed)
-        self._learn(self.score(experience, stored), stored, seed, *context)
+    def as_batch(self, sample: Sample) -> Transition:
+        """Filters a scored sample's rewards, and folds it into the agent's batch."""
+        experience, stored = sample.experience, sample.stored
+        discount = tf.zeros_like(experience.reward) + self._discounting.discount(experience.steps)
+        valid, onward = tf.reshape(sample.valid, [-1]), tf.where(experience.terminal, 0.0, discount)
+        reward = rewards.filtered_reward(
+            self.level, self._move(experience), experience.reward, stored.terminal, onward, valid
+        )
+        experience = experience._replace(reward=reward)
+        if tf.is_tensor(experience.failed):
+            experience = self._absorb_failures(experience, discount, valid)
+        batch, last = self.sampler.fold(sample._replace(experience=experience), discount)
+        if self._imitation_weight is not None:
+            decay = 0.5 ** (as_float(self.updates) / _IMITATION_HALF_LIFE)
+            batch = batch._replace(imitation_weight=self._imitation_weight * decay)
+        if self._manager is not None:
+            batch = batch._replace(manager=self._manager_values(self._manager, last.above))
+        return self.level.agent.prepare_batch(batch)
 
-    def _learn_from(
-        self, experience: Experience, stored: Experience, seed: tf.Tensor, *context: Any
-    ) -> None:
-        rng = Rng(seed, 2 * self.updates + 1)
-        experience = self.rescore(experience, stored, rng)
-        batch = self._as_batch(experience, stored, *context)
-        metrics = self.level.agent.learn_from_batch(batch, rng) or {}
+    def _move(self, experience: Experience) -> Move:
+        duration = self._discounting.duration(experience.steps)
+        return Move(experience.achieved, experience.next_achieved, experience.target, duration)
+
+    def _absorb_failures(
+        self, experience: Experience, discount: tf.Tensor, valid: tf.Tensor
+    ) -> Experience:
+        """Follows each failure by the worst that the batch knows, so that failing never pays.
+
+        That is a terminal reward, another reward that repeats for ever, or at best nothing.
+        """
+        reward, terminal = experience.reward, experience.terminal
+        repeats = rewards.effective_horizon(self.level) / self._discounting.duration(
+            experience.steps
+        )
+        nothing = self.level.input.agent_value(tf.zeros([]))
+        returns = tf.where(valid, tf.where(terminal, 1.0, repeats) * reward, nothing)
+        worst = tf.minimum(tf.reduce_min(returns), nothing)
+        reward += tf.where(experience.failed & ~terminal, discount * worst, 0.0)
+        return experience._replace(reward=reward, terminal=terminal | experience.failed)
+
+    def _manager_values(self, manager: LevelManager, above: Above) -> ManagerValues:
+        agent = manager.agent
+        features = manager.features(above.observation, above.target, above.achieved)
+        best = tf.cast(agent.step(features, above.agent_state, None)[0], above.action.dtype)
+        seen = agent.with_state(features, above.agent_state)
+        values = (manager.input.task_value(agent.critic_net(seen, x)) for x in (above.action, best))
+        return ManagerValues(*map(self.level.input.agent_value, values))
+
+    def _update(self) -> None:
+        sample = self._draw()
+        sample = sample._replace(experience=self.score(sample.experience, sample.stored))
+        if not self.level.scores_on_host:
+            self._learn(sample)
+            return
+        # A `compute_reward` that raised gives NaN. Its error comes when the program returns.
+        has_rewards = ~tf.reduce_any(tf.math.is_nan(sample.experience.reward))
+        tf.cond(has_rewards, lambda: self._learn(sample), lambda: None)
+
+    def _learn_from(self, sample: Sample) -> None:
+        rng, stored = self._stream.at(2 * self.updates + 1), sample.stored
+        experience = self.rescore(sample.experience, stored, rng)
         if self.level.relabellers:
             changed = differs(experience.action, stored.action)
             changed |= differs(experience.target, stored.target)
-            metrics = metrics | {"relabel_rate": tf.reduce_mean(as_float(changed))}
-        self._count_update(metrics)
+            self._log({"relabel_rate": as_float(changed)})
+        self._give(self.as_batch(sample._replace(experience=experience)), rng, lambda batch: batch)
 
-    def _learn_from_rollout(self, seed: tf.Tensor) -> None:
-        experience, valid = self.memory.rollout()
-        scored = self._rescore_by_learners(self.score(experience, experience))
-        transitions = self._as_batch(scored, experience)
-        follows = valid & ~tf.reshape(experience.starts_run, valid.shape)
-        # The top's goal is terminal although its episode goes on.
-        is_terminal = tf.reshape(transitions.terminal, valid.shape)
-        continues = tf.pad(follows[1:], [[0, 1], [0, 0]]) & ~is_terminal
-        rollout = Rollout(transitions, valid, continues)
-        self._count_update(
-            self.level.agent.learn_from_batch(rollout, Rng(seed, self.updates)) or {}
-        )
+    def _learn_from_rollout(self) -> None:
+        sample, rng = self.sampler.rollout(self.memory), self._stream.at(self.updates)
+        stored, valid = sample.stored, tf.reshape(sample.valid, [-1, self.memory.ring.rows])
+        experience = self.rescore(self.score(stored, stored), stored, rng)
+        follows = valid & ~tf.reshape(stored.starts_run, valid.shape)
 
-    def _as_batch(self, experience: Experience, stored: Experience, *context: Any) -> Any:
-        level, target = self.level, experience.target
-        return Transition(
-            level.features(experience.observation, target, experience.achieved),
-            experience.action,
-            self._filtered_reward(experience, stored),
-            level.features(experience.next_observation, target, experience.next_achieved),
-            experience.terminal,
-            experience.annotations,
-            tf.fill(experience.reward.shape, level.agent.discount),
-        )
+        def as_rollout(batch: Transition) -> Rollout:
+            # The top's goal is terminal although its episode goes on.
+            is_terminal = tf.reshape(batch.terminal, valid.shape)
+            return Rollout(batch, valid, tf.pad(follows[1:], [[0, 1], [0, 0]]) & ~is_terminal)
 
-    def _filtered_reward(self, experience: Experience, stored: Experience) -> tf.Tensor:
-        self.level.input.update_rewards(experience.reward)
-        move = _move(experience)
-        return rewards.filtered_reward(self.level, move, experience.reward, stored.terminal)
+        self._give(self.as_batch(sample._replace(experience=experience)), rng, as_rollout)
 
-    def _count_update(self, metrics: dict[str, tf.Tensor]) -> None:
+    def _give(self, batch: Transition, rng: Rng, wrap: Callable[[Transition], Any]) -> None:
+        """Has the agent learn, by the batch's discounts even if it reads only its own `discount`.
+
+        Such an agent is lent the largest one, and a transition that should discount more is made
+        terminal with the chance that gives the same expected target.
+        """
+        agent, own = self.level.agent, self.level.agent.discount
+        if (self._discounting.by_step or self.sampler.n_step > 1) and not _reads_discount(agent):
+            agent.discount = largest = self._discounting.largest
+            ends = largest * rng.fork().uniform(batch.reward.shape) > batch.discount
+            discount = tf.fill(batch.reward.shape, largest)
+            batch = batch._replace(terminal=batch.terminal | ends, discount=discount)
+        try:
+            metrics = dict(agent.learn_from_batch(wrap(batch), rng) or {})
+        finally:
+            agent.discount = own
+        if "q" in metrics:
+            metrics["q"] = self.level.input.task_value(metrics["q"])
+        self._log(metrics)
         self.updates.assign_add(1)
+
+    def _log(self, metrics: dict[str, tf.Tensor]) -> None:
         always = tf.constant(True)
         self.tally.add({name: (tf.reduce_mean(x), always) for name, x in metrics.items()})
 
 
+def _reads_discount(agent: Agent) -> bool:
+    """What a parent class declares says nothing about targets that a subclass writes anew."""
+    for owner in (agent, *type(agent).__mro__):
+        if "supports" in vars(owner) or vars(owner).keys() & _MAKE_TARGETS:
+            return "discount" in vars(owner).get("supports", ())
+    return False
+
+
 def make_memory(
-    level: LevelManager, specs: Experience, rows: int, length: int | None = None
+    level: LevelManager,
+    specs: Experience,
+    rows: int,
+    length: int | None = None,
+    allocates: bool = True,
 ) -> Memory:
-    """A level's memory. One of a given `length` is for recorded actions, and loses none."""
-    layout = memory_layout(level, rows)
-    on_host = level.parameters.memory_on_host and not layout["on_policy"]
-    if length is not None:  # Only an on-policy memory keeps room for every frame.
-        layout |= {"length": length, "on_policy": True}
-    with tf.device(HOST) if on_host else nullcontext():
-        memory = Memory(specs, rows, **layout)
-    memory.refresh = partial(embedded_anew, level)
-    return memory
-
-
-def memory_layout(level: LevelManager, rows: int) -> dict[str, Any]:
-    """The arguments of a level's `Memory`, after its specs and its rows."""
+    """Makes a level's memory. One of a given `length` is for recorded actions, and loses none."""
     rollout_steps = level.agent and level.agent.rollout_steps
     lower_input = getattr(level.below, "input", None) if level.relabellers else None
-    return {
-        "length": rollout_steps or math.ceil(level.parameters.memory_size / rows),
-        "image_depths": level.image_depths,
-        "on_policy": rollout_steps is not None,
-        "track_runs": any(relabeller.changes_goals for relabeller in level.relabellers),
-        "segment_depths": lower_input and lower_input.image_depths,
-    }
-
-
-def _move(experience: Experience) -> Move:
-    return Move(experience.achieved, experience.next_achieved, experience.target)
-
-
-def differs(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
-    """The rows in which two batches are not equal."""
-    return tf.reduce_any(flatten_rows(a) != flatten_rows(b), axis=1)
+    with (
+        tf.device(HOST) if level.parameters.memory_on_host and not rollout_steps else nullcontext()
+    ):
+        return Memory(
+            specs,
+            rows,
+            length or rollout_steps or math.ceil(level.parameters.memory_size / rows),
+            level.image_depths,
+            on_policy=bool(length or rollout_steps),  # which keeps room for every frame
+            track_runs=any(relabeller.changes_goals for relabeller in level.relabellers),
+            segment_depths=lower_input and lower_input.image_depths,
+            refresh=level.refreshed,
+            allocates=allocates,
+        )
