@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 DATA = Path(__file__).parents[1] / "data/release"
-NAMES = sorted(path.parent.name for path in DATA.glob("*/run"))
+NAMES = sorted(path.parent.name for path in DATA.glob("*/expected.json"))
 
 
 def copy_of(name, folder):

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import pkgutil
 import re
 import sys
 import typing
@@ -30,12 +31,41 @@ from tf_hrl.config.trust import is_foreign
 
 ROOT = "tf_hrl.runs.train"
 SINGLETON = "gin.singleton"
-PUBLIC_MODULES = ("cond_fn", "envs", "filters", "agents", "hierarchy", "graph")
-OTHER_BUILT_INS = {
-    "tf_hrl.tf_util.FCNet": "tf_hrl.tf_util.FCNet",
-    "tf_hrl.networks.Keypoints": "tf_hrl.networks.keypoints.Keypoints",
-    "tf_hrl.runs.load_level": "tf_hrl.runs.loading.load_level",
+# The names that need no import, by the module that exports them.
+_BUILT_INS = {
+    "tf_hrl.runs": "load_level",
+    "tf_hrl.graph": """
+        AgentParameters BasicRLGraphManager DatasetParameters EnvironmentEpisodes
+        EnvironmentParameters EnvironmentSteps HRLGraphManager PresetValidationParameters
+        ScheduleParameters TaskParameters TrainingSteps VisualizationParameters
+    """,
+    "tf_hrl.envs": """
+        CartPoleWrapper GymWrapper NoTimeLimitMujocoWrapper get_env on_termination steer_point
+    """,
+    "tf_hrl.agents": """
+        BCAgent BootstrappedDQNAgent DQNAgent HIQLAgent IQLAgent MultiGoalDQNAgent PPOAgent
+        RandomAgent Recurrence SACAgent TD3Agent
+    """,
+    "tf_hrl.hierarchy": """
+        AllGoals BoundedQ CountBonus FeatureGoals GoalList GoalSpace HindsightActions HindsightGoals
+        LearnedGoalSpace LearnedSkills LevelSkill OffPolicyCorrection Planner SampledGoals Skills
+        StateCost SubgoalTesting
+    """,
+    "tf_hrl.filters": """
+        ActionRescale BoxDiscretization FrameStack Greyscale ObservationClipping
+        ObservationNormalization ObservationRescale ObservationSelection Resize RewardClipping
+        RewardNormalization RewardRescale
+    """,
+    "tf_hrl.cond_fn": """
+        env_restart env_transition every_n_episodes every_n_steps failed_reset_after_n_episodes
+        false_fn q_too_small true_fn
+    """,
+    "tf_hrl.tf_util": "FCNet",
+}
+# Those whose full name in gin is not their path.
+_ELSEWHERE = {
     ROOT: "tf_hrl.runs.settings.TrainSettings",
+    "tf_hrl.networks.Keypoints": "tf_hrl.networks.keypoints.Keypoints",
     **{
         f"tf_hrl.schedules.{name}Decay": f"keras.optimizers.schedules.{name}Decay"
         for name in ("Polynomial", "Exponential", "Cosine", "PiecewiseConstant")
@@ -143,15 +173,9 @@ def _evaluate(annotation: Any, function: Callable[..., Any]) -> Any:
 
 @functools.cache
 def built_ins() -> tuple[Configurable, ...]:
-    found: dict[Any, str] = {}
-    for module in (importlib.import_module(f"tf_hrl.{name}") for name in PUBLIC_MODULES):
-        for name in module.__all__:
-            if callable(target := getattr(module, name)):
-                found.setdefault(target, f"{module.__name__}.{name}")
-    for selector, path in OTHER_BUILT_INS.items():
-        module_name, _, name = path.rpartition(".")
-        found.setdefault(getattr(importlib.import_module(module_name), name), selector)
-    return tuple(Configurable(selector, target) for target, selector in found.items())
+    selectors = [f"{module}.{x}" for module, names in _BUILT_INS.items() for x in names.split()]
+    paths = dict(zip(selectors, selectors, strict=True)) | _ELSEWHERE
+    return tuple(Configurable(name, pkgutil.resolve_name(path)) for name, path in paths.items())
 
 
 class Registry:
