@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import inspect
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, Self
 
 import numpy as np
@@ -23,7 +23,7 @@ class Skill:
     """A fixed policy with state. One without state can be a function of the observation."""
 
     state_size = 0
-    variables: Sequence[tf.Variable] = ()
+    variables: Sequence[tf.Variable] | Mapping[str, tf.Variable] = ()
     # With "mask", `act` also gets `mask`, bool [B, n], on an environment that has one.
     supports: Set[str] = frozenset()
 
@@ -70,7 +70,7 @@ class LevelSkill(Skill):
             )
         self._packer = Packer((spec(level.in_action_space.size), level.carry_spec))
         self.state_size = self._packer.width
-        self.variables = list(level.variables().values())
+        self.variables = level.variables()
 
     def act(
         self,
@@ -148,7 +148,8 @@ class SkillLevel(LevelManager):
     in_action_space: Skills
 
     def parts(self) -> dict[str, Any]:
-        skills = [list(skill.variables) for skill in self._skills]
+        held = [skill.variables for skill in self._skills]
+        skills = [x if isinstance(x, Mapping) else list(x) for x in held]
         return {"skills": skills, "learners": self.learners}
 
     def choose(self, situation: Situation, chooser: Chooser | None = None) -> Choice:
