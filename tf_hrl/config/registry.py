@@ -44,7 +44,7 @@ _BUILT_INS = {
     """,
     "tf_hrl.agents": """
         BCAgent BootstrappedDQNAgent DQNAgent HIQLAgent IQLAgent MultiGoalDQNAgent PPOAgent
-        RandomAgent Recurrence SACAgent TD3Agent
+        RandomAgent Recurrence ReplayWindow SACAgent TD3Agent
     """,
     "tf_hrl.hierarchy": """
         AllGoals BoundedQ CountBonus FeatureGoals GoalList GoalSpace HindsightActions HindsightGoals

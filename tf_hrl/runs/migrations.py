@@ -24,7 +24,7 @@ class Migration:
 
     Attributes:
         added_settings: The values that an older run gets for settings which it does not bind.
-        dropped_settings: Settings that are gone.
+        dropped_settings: Settings that are gone, or single values as `Class.setting = value`.
         renamed_settings: Old names to new ones.
         new_arrays: Patterns of variables that start from their initial values.
         new_columns: Patterns of columns, each with the number that fills it.
@@ -47,7 +47,9 @@ class Migration:
             if renamed := self.renamed_settings.get(each.setting):
                 name, parameter = renamed.split(".")
                 kept.append(dataclasses.replace(each, name=name, parameter=parameter))
-            elif each.setting not in self.dropped_settings:
+            elif {each.setting, f"{each.setting} = {each.value!r}"}.isdisjoint(
+                self.dropped_settings
+            ):
                 kept.append(each)
         return kept
 
@@ -283,18 +285,21 @@ MIGRATIONS = {
         dropped_settings=[
             "train.average_gradients",
             "train.confirm_best",
+            "TaskParameters.average_every = None",
             "AgentParameters.absorbing_terminals",
         ],
         renamed_settings={"train.behaviour_version": "train.reading_version"},
         new_arrays=[
             r"training/(failures|pools|team_counts)/.*",
-            r"training/recorders/\w+/in_flight/parts/steps",
+            r"training/recorders/\w+/in_flight/parts/(steps|other_reward)",
+            r"training/counts/parts/succeeded",
             r".*goals/(endings|task_reward)/.*",
             r".*input/rewards/\d+/2",
             r".*input/late/.+/\d+/3",
         ],
         new_columns={
             r"training/.*/(memory/ring/items|in_flight/parts):(steps|failed)": 0,
+            r"training/.*:(succeeded|other_reward|goal_terms/.*)": 0,
             r"training/.*:(next_)?observation/action_mask": 1,
         },
         dropped=[r"training/(pools|team_counts)/.*", r"training/.*:.*terms/info"],

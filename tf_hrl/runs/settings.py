@@ -24,7 +24,7 @@ class TrainSettings:
         export: "best" exports the weights of the best evaluation, "last" the final ones.
         report: Whether to write the run's report when training ends.
         module_paths: Further folders in which to look for imported modules.
-        task_parameters: The device, eager execution, and whether to stop at the pass mark.
+        task_parameters: The device, eager execution, and whether to stop at the threshold.
         reading_version: The format in which the run began. Only the run's own config binds it.
     """
 
@@ -60,7 +60,6 @@ class TrainSettings:
             seed=self.seed,
             device=device or bound.device,
             eager=eager or bound.eager,
-            average_every=bound.average_every or "auto",
         )
 
 

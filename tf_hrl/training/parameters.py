@@ -83,33 +83,33 @@ class TaskParameters:
         seed: Decides the initial weights and every random draw.
         device: 'auto' (a GPU if there is one), 'cpu', 'gpu' or 'gpu:N'.
         eager: Whether to run the same code without compiling it, for debugging.
-        apply_stop_condition: Whether training ends at the first evaluation that meets the mark.
+        apply_stop_condition: Whether training ends at the first evaluation that passes.
         average_every: In data-parallel training, each process learns by itself, and they average
             their parameters after about this many updates. 'auto' is 256 updates, or one rollout of
-            an on-policy level if that is sooner. With None, `train.average_gradients` decides.
+            an on-policy level if that is sooner.
     """
 
     seed: int = 0
     device: str = "auto"
     eager: bool = False
     apply_stop_condition: bool = False
-    average_every: int | Literal["auto"] | None = None
+    average_every: int | Literal["auto"] = "auto"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "seed", check_count("The seed", self.seed, minimum=0))
-        if self.average_every not in (None, "auto"):
+        if self.average_every != "auto":
             every = check_count("TaskParameters.average_every", self.average_every)
             object.__setattr__(self, "average_every", every)
 
 
 @dataclass(frozen=True)
 class PresetValidationParameters:
-    """The mark that a config should meet. It also says which evaluation is the best.
+    """The pass threshold of a config. It also says which evaluation is the best.
 
     Attributes:
         metric: 'return_mean', 'success_rate', 'success_rate_any_step', a logged number such as
             'info/speed', or a level's metric such as 'level_1/reach_rate'.
-        threshold: The least that passes. None means that there is no mark.
+        threshold: The least that passes. None means that there is none.
         episodes: The fresh episodes on which the exported policy is judged.
         max_steps: The real steps allowed. By default the schedule's.
     """
@@ -145,7 +145,7 @@ class PresetValidationParameters:
         return tuple(-math.inf if value is None else value for value in values)
 
     def passes(self, line: Mapping[str, Any]) -> bool:
-        """Whether an evaluation meets the mark."""
+        """Whether an evaluation reaches the threshold."""
         value = self.value(line)
         if self.threshold is None or value is None:
             return False
