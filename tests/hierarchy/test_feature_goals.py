@@ -8,9 +8,8 @@ from gymnasium import spaces
 
 from tests import toys
 from tests.commands import command
-from tf_hrl.agents import AgentSpaces, DQNAgent, MultiGoalDQNAgent
+from tf_hrl.agents import AgentSpaces, DQNAgent, MultiGoalDQNAgent, Recurrence
 from tf_hrl.agents.multi_goal_dqn import GoalOutcomes
-from tf_hrl.agents.recurrence import Recurrence
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import spec

@@ -49,7 +49,7 @@ def test_a_general_preset_needs_no_further_config(preset, monkeypatch):
     bindings = ["EnvironmentParameters.env = 'Reach-v0'", "EnvironmentParameters.num_envs = 2"]
     plan = plan_config(read_config([preset], bindings))
     graph = Builder(plan).build(plan.root).graph_manager.create_graph(TaskParameters(eager=True))
-    assert graph.estimated_bounds["level_1"][1] == pytest.approx([0.2] * 2, rel=0.1)
+    assert graph.estimates["level_1"]["high"] == pytest.approx([0.2] * 2, rel=0.1)
     graph.train_and_act(8)
     figures = graph.collector.figures()
     assert figures["level_0/relabel_rate"] > 0

@@ -59,7 +59,7 @@ def test_a_worker_on_a_goal_task_aims_at_achieved_goals_and_never_sees_the_tasks
     levels = [toys.level("td3"), toys.level("td3", in_action_space=GoalSpace())]
     graph = toys.build(levels, PointMaze)
     assert graph.levels[1].action_space == spaces.Box(-2, 10, (2,))
-    assert graph.estimated_bounds == {}
+    assert graph.estimates == {"level_1": {"periods": [0, 0]}}
     views = [set(level.input.view_spec) for level in graph.levels]
     assert views[0] - views[1] == {"observation_desired_goal"}
 
@@ -73,7 +73,7 @@ def test_missing_bounds_are_estimated_on_a_separate_copy():
     goals = [None, absolute, relative, relative, GoalSpace([0], low=-1, relative=True)]
     levels = [toys.level(toys.Scripted, in_action_space=x) for x in goals]
     graph = toys.build(levels, partial(Unbounded, 9), limits=[1, 2, 2, 3, 2])
-    assert graph.estimated_bounds == {
+    assert {name: (x["low"], x["high"]) for name, x in graph.estimates.items()} == {
         "level_1": ([0, -4.5], [9, 4.5]),  # an element that never changes takes the other's range
         "level_2": ([-9], [9]),  # a run could last 12 steps, but not across a reset
         "level_3": ([-6], [6]),

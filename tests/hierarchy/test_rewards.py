@@ -33,7 +33,6 @@ def last_batch(graph, index):
         ("distance", 2.25, 0.75, {}, (-1.25, -0.25)),  # it ended within the threshold
         ("progress", 5, 0.75, {}, (1, 1)),  # standing still earns nothing
         ("distance", 5, 0.75, {"input_filter": [RewardClipping(-1, 1)]}, (-1, -4)),
-        ("distance", 5, 0.75, {"absorbing_terminals": False}, (-4, -3)),
     ],
 )
 def test_a_terminal_short_of_the_goal_is_absorbing(reward, subgoal, discount, options, expected):

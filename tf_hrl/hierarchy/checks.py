@@ -60,11 +60,6 @@ def check_n_step(agent: Agent, relabellers: Sequence[Relabeller]) -> None:
     fix = "Set this level's AgentParameters.n_step to 1"
     if agent.rollout_steps is not None:
         raise UsageError(f"{type(agent).__name__} is on-policy and sums its own returns. {fix}.")
-    if "n_step" not in agent.supports:
-        raise UsageError(
-            f"{type(agent).__name__} does not list 'n_step' in its `supports`. {fix}, or "
-            "discount its TD target by self.discount_for(batch) and list it."
-        )
     for each in relabellers:
         relabels = type(each).relabel is not Relabeller.relabel
         if each.test_share or (relabels and not each.changes_goals):

@@ -158,9 +158,6 @@ class DirectiveSpace(LevelPart):
         columns = [flatten_rows(observation[name]) for name in desired_leaves(env)]
         return tf.concat(columns or [tf.zeros([batch_size_of(observation), 0])], axis=1)
 
-    def embedded_goal(self, observation: Observation) -> tf.Tensor | None:  # TEMP
-        return None
-
     def as_target(self, setting: str, point: Any) -> np.ndarray:
         """Returns the point in a setting such as `end_goal` as a target: [size]."""
         return check_vector(setting, point, self.size)

@@ -216,9 +216,6 @@ class GoalSpace(DirectiveSpace):
         sides = zip(*(self._read_bounds(leaf.space) for leaf in self._leaves.values()), strict=True)
         return [np.concatenate(side, axis=None)[self._elements] for side in sides]
 
-    def known_bounds(self) -> list[np.ndarray]:  # TEMP
-        return self._known_bounds()
-
     def _known_bounds(self) -> list[np.ndarray]:
         """The low and high that are given or declared, and infinite where they are neither."""
         unknown = [np.full(self.size, sign * np.inf, np.float32) for sign in (-1, 1)]

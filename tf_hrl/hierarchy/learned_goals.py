@@ -81,9 +81,6 @@ class LearnedGoalSpace(LearnedSpace, GoalSpace):
             raise UsageError("LearnedGoalSpace measures in turns, so its level needs a step limit.")
         self._longest_step = 1 / level.steps_limit
 
-    def embedded_goal(self, observation: Observation) -> tf.Tensor:  # TEMP
-        return self.task_target(observation, self.level.real_environment)
-
     def task_target(self, observation: Observation, env: BatchedEnvironment) -> tf.Tensor:
         if not self.is_achieved_goal:
             raise UsageError(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_hrl.agents.agent import Agent, AgentSpaces, check_batch_fits, with_mask
+from tf_hrl.agents.agent import Agent, AgentSpaces, ReplayWindow
 from tf_hrl.agents.targets import ValueRange
 from tf_hrl.core.checks import check_count, check_range
 from tf_hrl.core.errors import UsageError
@@ -114,10 +114,8 @@ class LevelManager(Level):
             real_environment = self.below.real_environment if self.below else environment
         self.real_environment: BatchedEnvironment = as_batch(real_environment)
         self.is_top = not should_reset_agent_state_after_time_limit_passes
-        self.should_reset_agent_state_after_time_limit_passes = not self.is_top  # TEMP
         self.relabellers: list[Relabeller] = []
         self.learners: list[Learner] = []
-        self.notes: list[str] = []  # TEMP
         self._trained_on: dict[str, tf.Variable] = {}
         with naming_level(name):
             self.parameters = _without_idle_relabellers(only_agent(agents), self.real_environment)
@@ -222,7 +220,7 @@ class LevelManager(Level):
         features = self.input.features(view, self.in_action_space.encode(target, achieved))
         if ACTION_MASK not in view:
             return features
-        return with_mask(features, self.output.agent_mask(view[ACTION_MASK]))
+        return features.with_mask(self.output.agent_mask(view[ACTION_MASK]))
 
     def choose(self, situation: Situation, chooser: Chooser | None = None) -> Choice:
         """Picks each row's action: the agent's best, or the one that training's `chooser` gives."""
@@ -408,10 +406,9 @@ class LevelManager(Level):
         self._fit_actions()
         if self.parameters.reading_version > 2:
             self._trained_on = spaces_as_variables(self)
-        if self.learns and self.parameters.n_step > 1:
+        window = self.agent.replay_window or ReplayWindow()
+        if self.learns and max(self.parameters.n_step, window.n_step) > 1:
             check_n_step(self.agent, self.relabellers)
-        if self.learns and self.agent.rollout_steps is None:
-            check_batch_fits(self.agent)
         if self.relabellers and self.learns and self.agent.rollout_steps is not None:
             raise UsageError(
                 f"{type(self.relabellers[0]).__name__} needs an off-policy learner, and "

@@ -26,7 +26,7 @@ def filtered_reward(
     move: Move,
     reward: tf.Tensor,
     terminal: tf.Tensor,
-    discount: tf.Tensor | None = None,
+    discount: tf.Tensor,
     counted: tf.Tensor | None = None,
 ) -> tf.Tensor:
     """Passes a reward from `score` through the level's filters. `terminal` is the real flag.

@@ -153,7 +153,9 @@ class SkillLevel(LevelManager):
         return {"skills": skills, "learners": self.learners}
 
     def choose(self, situation: Situation, chooser: Chooser | None = None) -> Choice:
-        observation = join(self.real_environment.observation_space, situation.observation)
+        env = self.real_environment
+        centred = join(env.observation_space, situation.observation)
+        raw = join(env.observation_space, env.uncentred(situation.observation))
         chosen = self.in_action_space.describe(situation.target)
         rows, carry = tf.shape(chosen)[0], []
         output = tf.zeros([rows, *self.output_spec.shape], self.output_spec.dtype)
@@ -161,9 +163,11 @@ class SkillLevel(LevelManager):
             mask = {}
             if self.mask_name is not None and "mask" in skill.supports:
                 mask["mask"] = flatten_rows(situation.observation[self.mask_name]) != 0
+            is_level = isinstance(skill, LevelSkill)
+            observation = centred if is_level else raw
             action, next_state = skill.act(observation, situation.new_run, state, **mask)
             # A level gives floats here only if it was trained to have them cut.
-            if self._rounds and not isinstance(skill, LevelSkill):
+            if self._rounds and not is_level:
                 action = tf.round(action)
             action = tf.cast(action, output.dtype)
             if tuple(action.shape) != tuple(self.output_spec.shape) != tuple(action.shape[1:]):
@@ -183,7 +187,7 @@ class SkillLevel(LevelManager):
         self._rounds = is_integer_box(action_space) and self.output_spec.dtype == tf.int64
         self._skills = [copy.copy(skill) for skill in self.in_action_space.skills]
         for skill in self._skills:
-            skill.build(self.real_environment.observation_space, action_space)
+            skill.build(self.real_environment.uncentred_space, action_space)
             if isinstance(skill, LevelSkill):
                 skill.attach(self)
         self.carry_spec = [spec(skill.state_size) for skill in self._skills]

@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_hrl.agents.agent import Agent, Exploration
+from tf_hrl.agents.agent import rehearse
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.manifest import SavedArrays
-from tf_hrl.core.random import Rng
 from tf_hrl.core.spaces import is_image, useful_bounds
-from tf_hrl.core.tensors import compiled, zeros
-from tf_hrl.core.transitions import Rollout, Transition
+from tf_hrl.core.tensors import compiled
 from tf_hrl.core.variables import load_variables
 from tf_hrl.filters.observation import ObservationRescale
 from tf_hrl.hierarchy.directives import origins_of
@@ -142,23 +140,7 @@ def make_lazy_variables(level: Level, saved: Collection[str]) -> None:
         return
 
     def use_everything() -> None:
-        _act_and_learn(level.agent)
+        rehearse(level.agent)
         level.input.reward(tf.zeros([1]), tf.zeros([1]))
 
     compiled(use_everything, xla=False).get_concrete_function()
-
-
-def _act_and_learn(agent: Agent) -> None:
-    rows, rng = agent.rollout_steps or agent.batch_size, Rng(0)
-    observation, no = agent.spaces.example(rows), tf.zeros([rows], tf.bool)
-    state = zeros(agent.state_spec, rows)
-    agent.step(observation, state, None)
-    exploration = Exploration(rng, tf.constant(0, tf.int64), agent.begin_episode(rows, rng))
-    action = tf.cast(agent.step(observation, state, exploration)[0], agent.spaces.action_spec.dtype)
-    annotations = agent.annotate(observation, action, rng)
-    batch = Transition(observation, action, tf.zeros([rows]), observation, no, annotations)
-    if agent.learns:
-        on_policy = agent.rollout_steps is not None
-        agent.learn_from_batch(
-            Rollout(batch, ~no[:, None], no[:, None]) if on_policy else batch, rng
-        )
