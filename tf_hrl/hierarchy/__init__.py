@@ -10,16 +10,14 @@ from tf_hrl.hierarchy.learner import Learner, Level
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.planning.level import Planner
 from tf_hrl.hierarchy.policy import Policy
-from tf_hrl.hierarchy.relabellers.all_goals import AllGoals
 from tf_hrl.hierarchy.relabellers.base import Relabeller
-from tf_hrl.hierarchy.relabellers.correction import OffPolicyCorrection
-from tf_hrl.hierarchy.relabellers.hindsight import (
+from tf_hrl.hierarchy.relabellers.goals import AllGoals, HindsightGoals, SampledGoals
+from tf_hrl.hierarchy.relabellers.subgoals import (
     BoundedQ,
     HindsightActions,
-    HindsightGoals,
+    OffPolicyCorrection,
     SubgoalTesting,
 )
-from tf_hrl.hierarchy.relabellers.sampled_goals import SampledGoals
 from tf_hrl.hierarchy.skills import LevelSkill, Skill, Skills
 from tf_hrl.memory.memory import Experience
 from tf_hrl.memory.windows import Window

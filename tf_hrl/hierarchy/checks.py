@@ -13,15 +13,13 @@ from tf_hrl.hierarchy.relabellers.base import Relabeller
 
 
 def check_limit(limit: object) -> int | None:
-    """A step limit as a count of at least 1, or None."""
+    """Returns a step limit as a count of at least 1, or None."""
     if isinstance(limit, StepUnit) and not isinstance(limit, EnvironmentSteps):
         raise UsageError(f"A step limit is a number or EnvironmentSteps, not {limit}.")
     count = limit.num_steps if isinstance(limit, EnvironmentSteps) else limit
-    return (
-        None
-        if count is None
-        else check_count("The limit in consecutive_steps_to_run_each_level", count)
-    )
+    if count is None:
+        return None
+    return check_count("The limit in consecutive_steps_to_run_each_level", count)
 
 
 @contextmanager
@@ -36,7 +34,7 @@ def naming_level(name: str) -> Iterator[None]:
 
 
 def only_agent(agents: Any) -> AgentParameters:
-    """The one `AgentParameters` of a level."""
+    """Returns the one `AgentParameters` of a level."""
     entries = list(agents.values()) if isinstance(agents, Mapping) else agents
     if isinstance(entries, Sequence):
         if len(entries) != 1:

@@ -234,6 +234,7 @@ class GoalSpace(DirectiveSpace):
         """What was achieved or desired or, if relative, the largest displacements in a turn."""
         before, after = seen = self._points(steps)
         has_desired = self.is_achieved_goal and type(self).achieved is GoalSpace.achieved
+        has_desired &= steps.desired is not None and steps.desired.shape[1] == self.size
         points = np.concatenate([*seen, steps.desired] if has_desired else seen)
         low, high = points.min(axis=0), points.max(axis=0)
         noise = 4 * np.spacing(np.maximum(-low, high))

@@ -13,9 +13,8 @@ from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import Observation, as_float
 from tf_hrl.filters.observation import ObservationFilter
 from tf_hrl.hierarchy.directives import Move, Score
-from tf_hrl.hierarchy.learned_space import LearnedSpace, length
+from tf_hrl.hierarchy.learned_space import STEPS_PER_UNIT, LearnedSpace, length
 from tf_hrl.hierarchy.learner import Level
-from tf_hrl.hierarchy.step_whitening import STEPS_PER_UNIT
 from tf_hrl.memory.windows import Window
 from tf_hrl.networks.adam import Adam
 from tf_hrl.networks.torso import TorsoFactory

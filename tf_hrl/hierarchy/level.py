@@ -228,8 +228,10 @@ class LevelManager(Level):
         view, carry = self.input.view(situation.observation, self._split(before).filters, restart)
         features = self.features(view, situation.target, situation.achieved)
         state = self.agent_state(before, restart)
-        chosen = chooser(features, situation) if chooser else self.agent.step(features, state, None)
-        action, state = chosen
+        if chooser:
+            action, state = chooser(features, situation)
+        else:
+            action, state = self.agent.step(features, state, None)
         action = tf.cast(action, self.agent.spaces.action_spec.dtype)
         if isinstance(self.carry_spec, Carry):
             carry = Carry(carry, self.checked_state(state))
@@ -398,9 +400,9 @@ class LevelManager(Level):
         values = next((r.value_range for r in self.relabellers if r.value_range), ValueRange())
         if values != ValueRange() and self.parameters.reading_version > 2:
             self.input.keep_reward_units()
-        offered = AgentSpaces(observation, self.output.agent_space, values, self.output.choices)
-        offered = replace(offered, entries=self._feature_entries(goal), horizon=self._horizon())
-        self.agent = make_agent(offered)
+        output, entries = self.output, self._feature_entries(goal)
+        offered = AgentSpaces(observation, output.agent_space, values, output.choices)
+        self.agent = make_agent(replace(offered, entries=entries, horizon=self._horizon()))
         check_type("What AgentParameters.agent makes", self.agent, Agent)
         self.agent.name = self.name.replace("level", "agent")
         self._fit_actions()
@@ -455,12 +457,16 @@ class LevelManager(Level):
             size = self.real_environment.observation_spec[self.mask_name].shape.num_elements()
             self.input.carry_mask(self.mask_name, size)
             agent.spaces = replace(agent.spaces, is_masked=True)
-        elif self.real_environment.parameters.reading_version > 2:
-            _logger.warning(
-                f"{self.name}: The action mask does not reach {kind}, so wherever it picks a "
-                "barred action, the nearest allowed one is played. An agent that lists 'mask' in "
-                "its `supports`, without output filters that drop actions, picks among the allowed."
-            )
+            return
+        is_old = self.real_environment.parameters.reading_version < 3
+        result = (
+            "is played, as when this run began" if is_old else "becomes the nearest allowed one"
+        )
+        _logger.warning(
+            f"{self.name}: The action mask does not reach {kind}, so a barred action {result}. An "
+            "agent picks among the allowed ones if it lists 'mask' in its `supports`, and no "
+            "output filter drops actions."
+        )
 
 
 def episode_length(env: BatchedEnvironment) -> int:

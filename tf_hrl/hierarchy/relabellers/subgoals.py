@@ -1,71 +1,98 @@
-"""The parts of Hierarchical Actor-Critic (Levy et al., 2019)."""
+"""Relabellers for subgoals: HIRO's (Nachum et al., 2018) and HAC's (Levy et al., 2019)."""
 
 import math
+from functools import partial
 
 import tensorflow as tf
 
 from tf_hrl.agents.targets import ValueRange
-from tf_hrl.core.checks import check_choice, check_positive, check_range
+from tf_hrl.core.checks import check_count, check_positive, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
-from tf_hrl.core.spaces import is_goal_dict
-from tf_hrl.core.tensors import select
-from tf_hrl.envs.batch import BatchedEnvironment
-from tf_hrl.hierarchy.directives import DirectiveSpace
+from tf_hrl.core.tensors import Nest, flatten_rows, select, zeros
+from tf_hrl.core.transitions import Features
 from tf_hrl.hierarchy.learner import Level
-from tf_hrl.hierarchy.relabellers.base import Relabeller, SampleContext
+from tf_hrl.hierarchy.relabellers.base import LowerRun, Relabeller, SampleContext
 from tf_hrl.hierarchy.rewards import effective_horizon
 from tf_hrl.memory.memory import Experience
 
 
-class HindsightGoals(Relabeller):
-    """Replaces a sampled transition's goal with a state reached later in the same turn.
-
-    The level then recomputes the reward. For a flat agent on a goal environment this is HER
-    (Andrychowicz et al., 2017).
+class OffPolicyCorrection(Relabeller):
+    """Replaces each stored goal by the one under which today's worker would best repeat its turn.
 
     Args:
-        strategy: 'future' takes the result of this or a later action of the turn, 'final' that
-            of its last action so far.
-        share: The share of each batch to relabel.
-        optional: Whether a level that has no goal to relabel goes without, and is not refused.
+        num_samples: Random candidates, besides the stored goal and the one that was achieved.
+        spread: Their deviation around the achieved goal, in half-ranges.
+        stride: Scores only every n-th action of the turn, which divides the cost by n. A worker
+            with state is scored on all.
     """
 
-    changes_goals = True
+    needs_segment = True
 
-    def __init__(
-        self, strategy: str = "future", share: float = 0.75, optional: bool = False
-    ) -> None:
-        check_choice("HindsightGoals.strategy", strategy, ("future", "final"))
-        self.strategy, self.share = strategy, check_range("HindsightGoals.share", share, 0.0, 1.0)
-        self.optional = optional
-
-    def applies(self, goals: DirectiveSpace | None, env: BatchedEnvironment) -> bool:
-        if goals is not None or not self.optional:
-            return True
-        return is_goal_dict(env.observation_space) and env.declared("compute_reward") is not None
+    def __init__(self, num_samples: int = 8, spread: float = 0.5, stride: int = 1) -> None:
+        self.num_samples = check_count("OffPolicyCorrection.num_samples", num_samples, minimum=0)
+        self.spread = check_range("OffPolicyCorrection.spread", spread)
+        self.stride = check_count("OffPolicyCorrection.stride", stride)
 
     def build(self, level: Level) -> None:
         super().build(level)
-        goals = level.in_action_space
-        if not goals.takes_any_point:
+        self._goals = self.goals_below(level)
+        assert level.below is not None
+        self._worker = level.below
+        if self._worker.agent is None:
             raise UsageError(
-                "HindsightGoals needs a goal that any state can be: a GoalSpace as this level's "
-                "in_action_space or, at the top, a goal environment or "
-                "EnvironmentParameters.end_goal."
+                f"OffPolicyCorrection replays the agent of {self._worker.name}, which has none. "
+                "Use HindsightActions instead."
             )
-        if goals.uses_task_reward and not goals.is_task_goal:
+        if tf.nest.flatten(self._worker.agent.state_spec):
+            self.stride = 1  # its state depends on every step
+        if self._worker.steps_limit is None:
             raise UsageError(
-                "HindsightGoals cannot change the environment's reward. Set GoalSpace.reward to "
-                "'sparse' or 'distance'."
+                f"OffPolicyCorrection stores whole turns of {self._worker.name}, so that level "
+                "needs a step limit, not None."
             )
 
     def relabel(self, experience: Experience, draw: SampleContext) -> Experience:
-        now, later = draw.position.number, draw.memory.run_end(draw.position)
-        if self.strategy == "future":
-            later = now + draw.rng.integers(now.shape, later - now + 1)
-        goal = draw.memory.read(draw.position._replace(number=later)).next_achieved
-        return self.level.with_target(experience, goal, draw.rng.bernoulli(now.shape, self.share))
+        run, rows = experience.below, experience.reward.shape[0]
+        achieved = self._goals.directive_for(run.achieved, run.next_achieved)
+        assert achieved is not None
+        half_width = (self._goals.space.high - self._goals.space.low) / 2
+        noise = draw.rng.normal([self.num_samples, *achieved.shape])
+        proposals = [achieved[None], achieved + self.spread * half_width * noise]
+        others = self.level.output.inverse(_merge(tf.concat(proposals, axis=0)))
+        candidates = tf.concat([experience.action, others], axis=0)
+        best = tf.argmin(self._errors(self.level.output(candidates), run), axis=0)
+        action = tf.gather(candidates, best * rows + tf.range(rows, dtype=tf.int64))
+        return experience._replace(action=action)
+
+    def _errors(self, directives: tf.Tensor, run: LowerRun) -> tf.Tensor:
+        """The sum over the turn of |a_i - worker(s_i, g_i)|^2: [C * B, k] to [C, B]."""
+        segment = tf.nest.map_structure(lambda x: x[:, :: self.stride], run.segment)
+        rows, steps = segment.achieved.shape[:2]
+        count = directives.shape[0] // rows
+        view, achieved, taken = _copies(_merge(segment), count)
+        targets = self._goals.target(directives, _copies(run.achieved, count))
+        targets = _merge(tf.broadcast_to(targets[:, None], [count * rows, steps, self._goals.size]))
+        replayed = self._replay(self._worker.features(view, targets, achieved), steps)
+        if self._worker.agent.spaces.is_discrete:
+            errors = tf.reduce_sum(flatten_rows(replayed != taken), axis=1)
+        else:
+            errors = tf.reduce_sum(tf.square(replayed - taken), axis=1)
+        happened = self.stride * tf.range(steps, dtype=tf.int64) < run.length[:, None]
+        return tf.reduce_sum(tf.where(happened, tf.reshape(errors, [count, rows, steps]), 0.0), 2)
+
+    def _replay(self, features: Features, steps: int) -> tf.Tensor:
+        """The worker's action for each of [turns * steps] features."""
+        agent = self._worker.agent
+        if not tf.nest.flatten(agent.state_spec):
+            return agent.step(features, agent.state_spec, None)[0]
+        turns = tf.nest.map_structure(lambda x: tf.reshape(x, [-1, steps, *x.shape[1:]]), features)
+        state, actions = zeros(agent.state_spec, turns.vector.shape[0]), []
+        for index in range(steps):
+            now = tf.nest.map_structure(partial(tf.gather, indices=index, axis=1), turns)
+            action, state = agent.step(now, state, None)
+            actions.append(action)
+        return _merge(tf.stack(actions, axis=1))
 
 
 class HindsightActions(Relabeller):
@@ -182,3 +209,13 @@ def _horizon(level: Level) -> float:
             "SubgoalTesting.penalty yourself."
         )
     return float(limit)
+
+
+def _merge(nest: Nest) -> Nest:
+    """[a, b, ...] as [a * b, ...]."""
+    return tf.nest.map_structure(lambda x: tf.reshape(x, [-1, *x.shape[2:]]), nest)
+
+
+def _copies(nest: Nest, count: int) -> Nest:
+    """[b, ...] as [count * b, ...]."""
+    return _merge(tf.nest.map_structure(lambda x: tf.broadcast_to(x, [count, *x.shape]), nest))

@@ -1,17 +1,103 @@
-"""The goals from which OGBench's agents learn (Park, Frans, Eysenbach and Levine, 2025)."""
+"""Relabellers that have a level learn about other goals than the one that it had."""
 
 import math
 
 import tensorflow as tf
+from gymnasium import spaces
 
-from tf_hrl.core.checks import check_count, check_range
+from tf_hrl.agents.multi_goal_dqn import GoalOutcomes
+from tf_hrl.core.checks import check_choice, check_count, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
+from tf_hrl.core.spaces import is_goal_dict
 from tf_hrl.core.tensors import as_count, as_float, select
 from tf_hrl.core.transitions import Subgoals
+from tf_hrl.envs.batch import BatchedEnvironment
+from tf_hrl.hierarchy import rewards
+from tf_hrl.hierarchy.directives import DirectiveSpace, Move
 from tf_hrl.hierarchy.learner import Level
 from tf_hrl.hierarchy.relabellers.base import Relabeller, SampleContext
 from tf_hrl.memory.memory import Experience
+
+
+class HindsightGoals(Relabeller):
+    """Replaces a sampled transition's goal with a state reached later in the same turn.
+
+    The level then recomputes the reward. For a flat agent on a goal environment this is HER
+    (Andrychowicz et al., 2017).
+
+    Args:
+        strategy: 'future' takes the result of this or a later action of the turn, 'final' that
+            of its last action so far.
+        share: The share of each batch to relabel.
+        optional: Whether a level that has no goal to relabel goes without, and is not refused.
+    """
+
+    changes_goals = True
+
+    def __init__(
+        self, strategy: str = "future", share: float = 0.75, optional: bool = False
+    ) -> None:
+        check_choice("HindsightGoals.strategy", strategy, ("future", "final"))
+        self.strategy, self.share = strategy, check_range("HindsightGoals.share", share, 0.0, 1.0)
+        self.optional = optional
+
+    def applies(self, goals: DirectiveSpace | None, env: BatchedEnvironment) -> bool:
+        if goals is not None or not self.optional:
+            return True
+        return is_goal_dict(env.observation_space) and env.declared("compute_reward") is not None
+
+    def build(self, level: Level) -> None:
+        super().build(level)
+        goals = level.in_action_space
+        if not goals.takes_any_point:
+            raise UsageError(
+                "HindsightGoals needs a goal that any state can be: a GoalSpace as this level's "
+                "in_action_space or, at the top, a goal environment or "
+                "EnvironmentParameters.end_goal."
+            )
+        if goals.uses_task_reward and not goals.is_task_goal:
+            raise UsageError(
+                "HindsightGoals cannot change the environment's reward. Set GoalSpace.reward to "
+                "'sparse' or 'distance'."
+            )
+
+    def relabel(self, experience: Experience, draw: SampleContext) -> Experience:
+        now, later = draw.position.number, draw.memory.run_end(draw.position)
+        if self.strategy == "future":
+            later = now + draw.rng.integers(now.shape, later - now + 1)
+        goal = draw.memory.read(draw.position._replace(number=later)).next_achieved
+        return self.level.with_target(experience, goal, draw.rng.bernoulli(now.shape, self.share))
+
+
+class AllGoals(Relabeller):
+    """Scores each sampled transition under all of a level's goals, for a `MultiGoalDQNAgent`.
+
+    This is Kaelbling's (1993) learning about all goals.
+    """
+
+    def build(self, level: Level) -> None:
+        super().build(level)
+        if not isinstance(level.in_action_space.space, spaces.Discrete):
+            raise UsageError(
+                "AllGoals needs a list of goals: FeatureGoals or a GoalList as this level's "
+                "in_action_space. For a GoalSpace, use HindsightGoals."
+            )
+
+    def rescore(self, experience: Experience, stored: Experience, rng: Rng) -> Experience:
+        goals, rows = self.level.in_action_space, stored.reward.shape[0]
+        count = int(goals.space.n)
+        start, end, paid, terminated = (
+            tf.tile(x, [count] + [1] * (len(x.shape) - 1))
+            for x in (stored.achieved, stored.next_achieved, stored.reward, stored.terminal)
+        )
+        directives = tf.repeat(tf.range(count, dtype=tf.int64), rows)
+        move = Move(start, end, goals.target(directives, start))
+        reward, terminal = rewards.score(self.level, move, paid, terminated)
+        discount = tf.where(terminal, 0.0, self.level.agent.discount)
+        reward = rewards.filtered_reward(self.level, move, reward, terminated, discount)
+        outcomes = (tf.transpose(tf.reshape(x, [count, rows])) for x in (reward, terminal))
+        return experience._replace(annotations=GoalOutcomes(*outcomes))
 
 
 class SampledGoals(Relabeller):
@@ -19,6 +105,7 @@ class SampledGoals(Relabeller):
 
     A later one is a geometric number of steps ahead, by the agent's discount. The reward is 0, and
     terminal, where the state is the goal itself, and otherwise -1: no threshold enters.
+    OGBench's agents learn so (Park, Frans, Eysenbach and Levine, 2025).
 
     Args:
         present_share: The share of goals that are the transition's own state.
