@@ -4,12 +4,17 @@ import functools
 import itertools
 import sys
 
+import gymnasium
+import numpy as np
 import pytest
 
 from tests.commands import TINY, command
 from tf_hrl.agents import TD3Agent
 from tf_hrl.config.reading import read_config
 from tf_hrl.core.errors import UsageError
+from tf_hrl.filters import RewardRescale
+from tf_hrl.graph import AgentParameters, BasicRLGraphManager
+from tf_hrl.hierarchy import GoalSpace
 from tf_hrl.runs import load_run
 from tf_hrl.runs.configured import RunConfig
 from tf_hrl.runs.digests import config_digest, input_digests
@@ -31,6 +36,7 @@ class Task(gymnasium.Env):
 def unrelated():
     return 7
 """
+_RENDER_MODES = itertools.cycle([None, "rgb_array"])
 _numbers = itertools.count()
 
 
@@ -109,9 +115,18 @@ def test_a_scripts_environment_counts_with_what_it_uses_and_no_more(given, old, 
     assert (before != after) == counts
 
 
-def test_the_arguments_of_a_partial_count():
-    agents = [functools.partial(TD3Agent, tau=tau) for tau in (0.1, 0.1, 0.2)]
-    first, same, other = (input_digests(read_config([]), objects={"agent": x}) for x in agents)
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: functools.partial(TD3Agent, tau=x),
+        lambda x: AgentParameters(in_action_space=GoalSpace(low=np.array([-x]), high=1)),
+        lambda x: BasicRLGraphManager(AgentParameters(input_filter=[RewardRescale(x)])),
+        lambda x: gymnasium.make("Pendulum-v1", g=x, render_mode=next(_RENDER_MODES)),
+    ],
+)
+def test_what_a_python_value_was_made_from_counts(make):
+    values = [make(x) for x in (0.1, 0.1, 0.2)]
+    first, same, other = (input_digests(read_config([]), objects={"a": x}) for x in values)
     assert first == same != other
 
 

@@ -153,7 +153,10 @@ def test_a_loaded_level_is_checked_too_and_stays_open_once_it_was_trusted(theirs
         config = RunConfig(read_config([], lines))
         config.settings.graph_manager.create_graph().close()
         mine.write_record(config.record())
+        (stray := mine.sources / "stray/deeper/config.gin").parent.mkdir(parents=True)
+        stray.write_text("import json")
         config.write(mine, None)
+    assert stray.read_text() == "import json"
     load_task(mine.root)
     [copy] = mine.sources.glob("*/config.gin")
     copy.write_text(copy.read_text().replace("import json", "import csv"))

@@ -14,6 +14,9 @@ from tf_hrl.config.resolving import Call, Plan, checked_argument
 from tf_hrl.config.statements import Binding, map_leaves, scoped
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 
+Table = dict[tuple[str, str], dict[str, Any]]
+"""Gin's layout: the arguments by scope and selector."""
+
 
 class Builder:
     """Turns Calls into objects. A reference without `()` becomes a partial with its bindings.
@@ -25,7 +28,7 @@ class Builder:
         self._plan, self._direct = plan, list(plan.direct if plan else direct)
         self._singletons: dict[str, Any] = {}
         self._made: list[tuple[Any, Call]] = []
-        self._table = {
+        self._table: Table = {
             (call.scope, call.configurable.selector): {
                 name: self._argument(call, name)
                 if isinstance(value, int | float | str | None)
@@ -221,7 +224,8 @@ class _BuiltByGin:
 
 _LOCK = threading.RLock()
 _OPEN: list[Builder] = []
-_DISPLACED: dict[tuple[str, str], dict[str, Any] | None] = {}
+_lent: Table = {}
+_displaced: Table = {}
 
 
 def no_bindings() -> contextlib.AbstractContextManager[None]:
@@ -229,16 +233,17 @@ def no_bindings() -> contextlib.AbstractContextManager[None]:
     return Builder(None).in_force()
 
 
-def _lend(entries: dict[tuple[str, str], dict[str, Any]]) -> None:
+def _lend(entries: Table) -> None:
     """Puts entries into gin's table, in place of those that were lent to it before."""
+    global _lent, _displaced
+    if entries is _lent:  # A simulator's thread may be reading them.
+        return
     table = gin.config._CONFIG
-    for key, own in _DISPLACED.items():
+    for key in _lent:
         table.pop(key, None)
-        table.update({key: own} if own else {})
-    _DISPLACED.clear()
-    for key, values in entries.items():
-        _DISPLACED[key] = table.get(key)
-        table[key] = table.get(key, {}) | values
+    table.update(_displaced)
+    _lent, _displaced = entries, {key: table[key] for key in entries if key in table}
+    table.update({key: table.get(key, {}) | values for key, values in entries.items()})
 
 
 def _arrive(direct: list[Call]) -> Builder:

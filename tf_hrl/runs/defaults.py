@@ -3,14 +3,12 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import Iterator
 from typing import Any
 
 from tf_hrl.config.building import Builder
-from tf_hrl.config.registry import PRIVATE_SETTINGS, SINGLETON, Configurable, Registry, built_ins
-from tf_hrl.config.resolving import Call, Plan, calls_in, parameter_class
+from tf_hrl.config.registry import PRIVATE_SETTINGS, Configurable, Registry, built_ins
+from tf_hrl.config.resolving import Plan, calls_in, parameter_class
 from tf_hrl.config.statements import Binding, Location, Reference, map_leaves, scoped
-from tf_hrl.config.type_checks import WrongTypeError, conform
 from tf_hrl.core.steps import EnvironmentSteps, StepUnit
 from tf_hrl.filters.base import Filter
 from tf_hrl.hierarchy.parameters import AgentParameters
@@ -19,16 +17,9 @@ IMPLICIT_SCOPE = "implicit"
 NO_DEFAULT = inspect.Parameter.empty
 
 _DEFAULT = Location("a default")
-# How many arguments we pass by position to the `@Name` that a setting holds.
-_POSITIONAL_ARGUMENTS = {
-    "env": 0,
-    "torso": 0,
-    "agent": 1,
-    "skills": 1,
-    "success_fn": 3,
-    **dict.fromkeys(("step_cond_fn", "reset_episode_cond_fn", "reset_env_cond_fn"), 6),
-    "end_run_cond_fn": 6,
-}
+# What we pass by position to the `@Name` that a setting holds: an agent's spaces, a skill's
+# observation, a `success_fn`'s three arguments and a condition's six.
+_POSITIONAL_ARGUMENTS = {"agent": 1, "skills": 1, "success_fn": 3, "cond_fn": 6}
 
 
 class _NotGinError(Exception):
@@ -36,41 +27,37 @@ class _NotGinError(Exception):
 
 
 def default_bindings(plan: Plan) -> list[Binding]:
-    """Every default of all that the plan calls, and of the parameter classes that this implies.
+    """Returns every default of the built-ins that the plan calls, or that those imply.
 
     They have no scope, so any binding outranks them. Values that gin cannot write are left out.
+    The user's own defaults are part of their code, whose digest the run keeps.
     """
     bindings = []
-    for configurable, passed in _configurables(plan).items():
-        if configurable.selector == SINGLETON:
-            continue
-        for name in _own_parameters(configurable, passed):
-            # `train.reading_version` stands for the other private settings.
-            if f"{configurable.name}.{name}" in PRIVATE_SETTINGS[1:]:
-                continue
+    for configurable, passed in _built_ins_called(plan).items():
+        for place, (name, parameter) in enumerate(configurable.parameters.items()):
             value = default_of(configurable, name)
-            if _has_bindings(value, plan) or not _reads_back(value, configurable, name):
-                continue
-            bindings += as_bindings(configurable, name, value, plan.registry, "default")
+            is_free = parameter.kind is parameter.KEYWORD_ONLY or place >= passed
+            # `train.reading_version` stands for the other private settings.
+            is_private = f"{configurable.name}.{name}" in PRIVATE_SETTINGS[1:]
+            # Named in gin, a function would get the config's bindings for it.
+            is_bound = any(x.configurable.target is value and x.bindings for x in plan.calls)
+            if is_free and not (is_private or is_bound or parameter_class(parameter.annotation)):
+                bindings += as_bindings(configurable, name, value, plan.registry, "default")
     return bindings
 
 
 def implicit_filters(graph: Any, builder: Builder, registry: Registry) -> list[Binding]:
-    """Bindings that name the filters which levels took from the environment or by default."""
+    """Returns bindings for the filters that levels took from the environment or by default."""
     bindings = []
-    for level, parameters in zip(graph.levels, graph.agents_params, strict=True):
-        call = builder.call_that_made(parameters)
-        if call is None or call.configurable.target is not AgentParameters:
-            continue
-        for name in ("input_filter", "output_filter"):
-            filters = list(getattr(level, name, ()))
-            if filters and getattr(parameters, name) is None:
-                # All levels share the default input filter. Only the bottom has an output filter.
-                is_shared = name == "input_filter" and name not in call.bindings
-                scope = "" if is_shared else call.scope
-                bindings += as_bindings(
-                    call.configurable, name, filters, registry, IMPLICIT_SCOPE, scope
-                )
+    calls = list(map(builder.call_that_made, graph.agents_params))
+    scopes = [call.scope for call in calls if call]
+    for level, parameters, call in zip(graph.levels, graph.agents_params, calls, strict=True):
+        if call and call.configurable.target is AgentParameters and scopes.count(call.scope) == 1:
+            for name in ("input_filter", "output_filter"):
+                filters, inner = list(getattr(level, name, ())), scoped(IMPLICIT_SCOPE, level.name)
+                if filters and getattr(parameters, name) is None:
+                    owner = call.configurable
+                    bindings += as_bindings(owner, name, filters, registry, inner, call.scope)
     return bindings
 
 
@@ -150,50 +137,19 @@ def _is_literal(value: Any) -> bool:
     return value is None or type(value) in (bool, int, str)
 
 
-def _configurables(plan: Plan) -> dict[Configurable, float]:
-    """All that is called, each with the most arguments that a caller may pass by position."""
+def _built_ins_called(plan: Plan) -> dict[Configurable, float]:
+    """Returns each with the most arguments that a caller may pass by position."""
     passed: dict[Configurable, float] = {plan.root.configurable: 0}
     for holder in plan.calls:
+        is_ours = holder.configurable.is_built_in
         for name, value in holder.arguments.items():
-            known = _POSITIONAL_ARGUMENTS if holder.configurable.is_built_in else {}
+            counts = [n for end, n in _POSITIONAL_ARGUMENTS.items() if name.endswith(end)]
             for call in calls_in(value):
-                count = 0 if call.called else known.get(name, math.inf)
+                count = 0 if call.called else sum(counts) if is_ours else math.inf
                 passed[call.configurable] = max(count, passed.get(call.configurable, 0))
-        for implied in _implied_classes(holder):
-            passed.setdefault(implied, 0)
-    return passed
-
-
-def _implied_classes(call: Call) -> Iterator[Configurable]:
-    # To the user's own function, an instance in place of None might mean something else.
-    if call.called and call.configurable.is_built_in:
-        for name, parameter in call.configurable.parameters.items():
-            if name not in call.arguments and (inner := parameter_class(parameter.annotation)):
-                yield inner
-
-
-def _own_parameters(configurable: Configurable, passed: float) -> Iterator[str]:
-    """Those that can be bound. Not a base class's, since the subclass may supply them."""
-    target = configurable.target
-    is_class = inspect.isclass(target)
-    signature = inspect.signature(target.__init__ if is_class else target)
-    for place, each in enumerate(list(signature.parameters.values())[is_class:]):
-        known = configurable.parameters.get(each.name)
-        is_free = each.kind is each.KEYWORD_ONLY or place >= passed
-        has_own_fields = known and parameter_class(known.annotation)
-        if known and is_free and configurable.accepts(each.name) and not has_own_fields:
-            yield each.name
-
-
-def _has_bindings(value: Any, plan: Plan) -> bool:
-    """Whether it is a function that, named in gin, would get the config's bindings for it."""
-    return any(call.configurable.target is value and call.bindings for call in plan.calls)
-
-
-def _reads_back(value: Any, configurable: Configurable, name: str) -> bool:
-    """Whether it passes the check of types, as a default need not."""
-    try:
-        conform(value, configurable.parameters[name].annotation)
-    except WrongTypeError:
-        return value is None
-    return True
+        for parameter in (
+            holder.configurable.parameters.values() if is_ours and holder.called else ()
+        ):
+            if implied := parameter_class(parameter.annotation):
+                passed.setdefault(implied, 0)
+    return {each: count for each, count in passed.items() if each in built_ins()}

@@ -16,6 +16,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tf_hrl.config.modules import find_sources, module_folders, named_modules, package_of
 from tf_hrl.config.reading import read_config
 from tf_hrl.config.statements import Config, leaves_of
@@ -134,33 +136,42 @@ class _Code:
             self.describe(entry)
 
     def describe(self, value: Any) -> Any:
-        """Returns a value as plain data. Other objects have a state, so only their class counts."""
+        """Returns a value as plain data. Of an object with a state, only what made it counts."""
         if _is_constant(value):
             return value
         if isinstance(value, dict):
-            return {str(key): self.describe(item) for key, item in value.items()}
+            return {
+                str(key): self.describe(item)
+                for key, item in sorted(value.items(), key=lambda x: str(x[0]))
+            }
         if isinstance(value, list | tuple):
             return list(map(self.describe, value))
         if isinstance(value, functools.partial):
             return self.describe([value.func, value.args, value.keywords])
         if inspect.isfunction(value) or inspect.isclass(value):
             return self._add(inspect.unwrap(value))
-        is_parameters = type(value).__name__.endswith("Parameters")
-        parts = {
-            name: item
-            for name, item in getattr(value, "__dict__", {}).items()
-            if is_parameters or name == "env" or name.endswith("_params")  # wrappers and managers
-        }
-        return [
-            self._add(type(value)),
-            self.describe(parts) if parts.get("env") is not value else 0,
-        ]
+        if isinstance(value, np.ndarray):
+            return _digest(value.tolist())
+        kind, parts = type(value), getattr(value, "__dict__", {})
+        if any(value is each for each in self._seen):
+            return kind.__name__
+        self._seen.append(value)
+        # Our parameters and the parts that they list are templates, which training does not change.
+        is_template = kind.__name__.endswith("Parameters") or ".hierarchy." in kind.__module__
+        wanted = r"[^_].*" if is_template else r".*env|_arguments|.*_params"
+        fixed = {name: item for name, item in parts.items() if re.fullmatch(wanted, name)}
+        if spec := parts.get("spec"):  # what gymnasium.make was given
+            fixed["spec"] = [
+                getattr(spec, "id", ""),
+                getattr(spec, "kwargs", {}) | {"render_mode": 0},
+            ]
+        return [self._add(kind), self.describe(fixed)]
 
     def _add(self, code: Any) -> Any:
         name, module = code.__qualname__, code.__module__ or ""
         if module != "__main__" and "<" not in name:
             self.modules.append(module)
-        elif package_of(module) != "tf_hrl" and code not in self._seen:
+        elif package_of(module) != "tf_hrl" and not any(code is x for x in self._seen):
             self._seen.append(code)
             parts = self._parts(code)
             if code.__name__ == "<lambda>":  # It has no name to be known by.

@@ -49,7 +49,10 @@ class RunFolder:
             record = json.loads(self.record.read_bytes())
         except ValueError:
             record = None
-        if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
+        if not isinstance(record, dict) or not (
+            isinstance(record.get("format_version"), int)
+            and isinstance(record.get("inputs", {}), dict)
+        ):
             raise UsageError(
                 f"{self.record} is damaged, or tf_hrl did not write it. Restore it, or choose "
                 "another root_dir."

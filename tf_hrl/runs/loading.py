@@ -69,7 +69,9 @@ def _build(
         builder, settings = _open(plan, None if accept_changes else folder)
     graph, replace = settings.graph_manager, dataclasses.replace
     if to_act:
-        graph.agents_params = tuple(replace(level, frozen=True) for level in graph.agents_params)
+        graph.agents_params = tuple(
+            replace(level, frozen=True, initial_weights=None) for level in graph.agents_params
+        )
         graph.env_params = replace(graph.env_params, num_envs=1, processes=1)
         graph.schedule_params = replace(graph.schedule_params, evaluation_steps=0)
     weights, _ = load_weights(folder.root, settings.export if checkpoint is None else checkpoint)

@@ -7,7 +7,7 @@ import shutil
 
 from tf_hrl.config.reading import read_text
 from tf_hrl.config.resolving import Call, Plan
-from tf_hrl.config.trust import is_foreign, signed
+from tf_hrl.config.trust import is_foreign, is_run_config, signed
 from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.runs.checkpoints import Checkpoints
 from tf_hrl.runs.files import write_text
@@ -59,7 +59,7 @@ def keep_copies(plan: Plan, folder: RunFolder) -> None:
         write_text(copy.record, record)
     # What the user has vouched for in this run stays open to them.
     for config in folder.sources.rglob("config.gin"):
-        if not is_foreign(config):
+        if is_run_config(config) and not is_foreign(config):
             write_text(config, signed(read_text(config)))
 
 
