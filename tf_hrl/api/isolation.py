@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 
-from tf_hrl.config.direct_calls import LentBindings
+from tf_hrl.config.building import no_bindings
 from tf_hrl.config.modules import module_folders
 from tf_hrl.config.statements import Config
 from tf_hrl.core.errors import showing_notes
@@ -33,7 +33,7 @@ class Isolation:
         try:
             # A config's bindings stay in gin's table until others take over, as these do.
             with (
-                LentBindings({}).in_force(),
+                no_bindings(),
                 generators.in_force(),
                 _own_logs(),
                 showing_notes(self._notes),

@@ -1,6 +1,7 @@
 """Training from Python: `Model` and `load`."""
 
 import dataclasses
+import gc
 import json
 import logging
 import time
@@ -16,6 +17,7 @@ from tf_hrl.api.run import Run
 from tf_hrl.api.summary import summarize
 from tf_hrl.api.values import apply_arguments, base_config
 from tf_hrl.config.statements import Config
+from tf_hrl.config.trust import is_trusting, trusting
 from tf_hrl.core.checks import check_count
 from tf_hrl.core.errors import NonFiniteError, UsageError
 from tf_hrl.core.layers import check_backend
@@ -56,6 +58,7 @@ class Model:
         settings: Python values by the left side of a binding, such as `"TD3Agent.discount"`. They
             override the config.
         dataset: Recorded episodes to learn from: an .npz file, or a Minari dataset's folder or id.
+        trust: Whether someone else's run that the config reads may name code to import and call.
     """
 
     _run: Run | None = None  # None once it is closed
@@ -72,11 +75,14 @@ class Model:
         seed: int | None = None,
         settings: Mapping[str, Any] | None = None,
         dataset: str | Path | None = None,
+        *,
+        trust: bool = False,
     ) -> None:
         if dataset is not None and isinstance(settings, Mapping | None):
             settings = {**(settings or {}), "DatasetParameters.path": dataset}
         started = time.monotonic()
-        self._open(apply_arguments(base_config(config), env, seed, settings), None, started)
+        with trusting(trust):
+            self._open(apply_arguments(base_config(config), env, seed, settings), None, started)
 
     @property
     def env_steps(self) -> int:
@@ -227,10 +233,11 @@ class Model:
         """Closes the model's environments and frees its memory. Its metrics stay readable."""
         if self._training:
             raise UsageError("The model is training. Call stop, and close it when train returns.")
-        if run := self._run:
-            self._closed_at, self._closed_lines = self.env_steps, run.results.lines
+        if self._run:
+            self._closed_at, self._closed_lines = self.env_steps, self.run.results.lines
+            self.graph.close()
             self._run = self._policy = self._policy_has = None
-            run.graph.close()
+            gc.collect()  # The replay hangs on circles of references, and may be large.
 
     def __repr__(self) -> str:
         if self._run is None:
@@ -247,16 +254,17 @@ class Model:
         config: Config,
         stored: Stored | None,
         started: float,
+        accept_changes: bool = False,
         device: str | None = None,
         eager: bool = False,
         ray: str | None = None,
     ) -> None:
         check_backend()
-        self._isolation = Isolation(config)
+        self._isolation, self._trust = Isolation(config), is_trusting()
         self._claimed: set[Path] = set()
         self._own_folders: dict[Path, Fingerprint] = {}
         with self._isolation.entered():
-            resumed = (stored.folder, stored.record) if stored else ()
+            resumed = (stored.folder, stored.record, accept_changes) if stored else ()
             run = Run(RunConfig(config, *resumed), started)
             with run.config.in_force(), ExitStack() as on_failure:
                 on_failure.callback(run.graph.close)
@@ -350,7 +358,7 @@ class Model:
 
     @contextmanager
     def _working(self, seed: int | None = None) -> Iterator[None]:
-        with self._isolation.entered(seed), self.run.config.in_force():
+        with trusting(self._trust), self._isolation.entered(seed), self.run.config.in_force():
             yield
 
     @contextmanager
@@ -383,26 +391,31 @@ def open_model(
     config: Config,
     stored: Stored | None,
     started: float,
+    accept_changes: bool = False,
     device: str | None = None,
     eager: bool = False,
     ray: str | None = None,
 ) -> Model:
     """The model of a config that is read already, going on from what is `stored`."""
     model = Model.__new__(Model)
-    model._open(config, stored, started, device, eager, ray)
+    model._open(config, stored, started, accept_changes, device, eager, ray)
     return model
 
 
-def load(root_dir: str | Path, env: Any = None, settings: Mapping[str, Any] | None = None) -> Model:
+def load(root_dir: str | Path, env: Any = None, settings: Mapping[str, Any] | None = None, *, trust: bool = False, accept_changes: bool = False) -> Model:
     """The model of a run folder, at its last checkpoint. Training goes on from there exactly.
 
     Args:
         root_dir: What `Model.save` or the train command wrote. It is only read.
         env: The environment again, if `config.gin` could not hold it.
         settings: The other values that it could not hold, and any that may change on resuming.
+        trust: Whether to import and call the code that someone else's run names.
+        accept_changes: Whether to go on although the run's code, files or map have changed.
     """
     started, folder = time.monotonic(), RunFolder(root_dir)
-    config, stored = read_stored(folder), find_stored(folder)
-    if stored is None:
-        raise UsageError(f"{folder.root} has no checkpoint yet. Train the run first.")
-    return open_model(apply_arguments(config, env, None, settings), stored, started)
+    with trusting(trust):
+        config, stored = read_stored(folder), find_stored(folder)
+        if stored is None:
+            raise UsageError(f"{folder.root} has no checkpoint yet. Train the run first.")
+        config = apply_arguments(config, env, None, settings)
+        return open_model(config, stored, started, accept_changes)

@@ -92,6 +92,7 @@ class Run(Callback):
         self.graph.create_graph(
             task, start_processes(self.config, task, ray) if is_parallel else None
         )
+        self.config.check_built()
         keras.utils.set_random_seed(task.seed % 2**32)  # Environments may draw from NumPy's.
         self.record = {
             "seed": self.settings.seed,

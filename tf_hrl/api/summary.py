@@ -41,12 +41,6 @@ def summarize(collector: Collector) -> list[str]:
     ]
 
 
-def reading_notes(levels: Sequence[LevelManager]) -> list[str]:
-    """What may surprise the user in the reading of observations and actions, each said once."""
-    acting = (level for level in levels if level.agent is not None)
-    return list(dict.fromkeys(x for each in acting for x in each.input.notes + each.output.notes))
-
-
 def memory_use(collector: Collector) -> MemoryUse:
     """What a built graph takes. A replay buffer takes all of its size from the start."""
     variables = [x for level in collector.stack.levels for x in level.variables().values()]

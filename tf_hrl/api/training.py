@@ -16,6 +16,7 @@ from tf_hrl.core import process
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.signals import stopping_on_signals
 from tf_hrl.graph import Callback
+from tf_hrl.graph.building import describe_estimates
 from tf_hrl.report.writing import report_at_the_end
 from tf_hrl.runs.contents import find_stored
 from tf_hrl.runs.folder import RunFolder
@@ -42,6 +43,7 @@ def train(
     callbacks: Sequence[Callback] = (),
     started: float | None = None,
     ray: str | None = None,
+    accept_changes: bool = False,
 ) -> RunOutcome:
     """Trains a config in a folder, going on from the last whole checkpoint if there is one.
 
@@ -51,7 +53,7 @@ def train(
     with folder.claimed() as record:
         stored = find_stored(folder)
         _set_up_process(config, record if stored else {}, device)
-        model = open_model(config, stored, started, device, eager, ray)
+        model = open_model(config, stored, started, accept_changes, device, eager, ray)
     resumes = stored is not None
     del stored  # which holds a copy of the replay
     with contextlib.closing(model):
@@ -111,11 +113,7 @@ def _opening_lines(run: Run, folder: RunFolder, resumes: bool, had_record: bool)
         )
     elif had_record:
         lines.append("The last run here stopped before its first checkpoint. Starting from step 0.")
-    for level, (low, high) in graph.estimated_bounds.items():
-        a, b = (", ".join(f"{value:.4g}" for value in side) for side in (low, high))
-        lines.append(f"Estimated the goal bounds of {level}: [{a}] to [{b}].")
-    for level, goals in graph.estimated_goals.items():
-        lines.append(f"Estimated the goals of {level}: {goals.summary()}.")
+    lines += describe_estimates(graph.estimates, graph.levels)
     for level, chosen in graph.auto_settings().items():
         values = " and ".join(f"a {name} of {value:.3g}" for name, value in chosen.items())
         lines.append(f"From the time limit, {level} has {values}.")

@@ -3,6 +3,7 @@
 import argparse
 from contextlib import closing
 
+from tf_hrl.cli.train import add_trust_arguments
 from tf_hrl.core.process import hide_gpus, import_tensorflow
 
 
@@ -19,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="best, last, or the step of a checkpoint (default: the config's train.export)",
     )
     parser.add_argument("--tflite", action="store_true", help="also write a TFLite model")
+    add_trust_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -32,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     from tf_hrl.runs.loading import load_to_act
     from tf_hrl.serving.export import export_policy
 
-    with closing(load_to_act(folder.root, args.checkpoint)) as graph:
+    with closing(load_to_act(folder.root, args.checkpoint, accept_changes=args.accept_changes)) as graph:
         path = export_policy(graph.policy, folder.policy, tflite=args.tflite)
     print(*graph.policy.notes, f"Exported to {path}", sep="\n")
     return 0

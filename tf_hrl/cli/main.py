@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 import tf_hrl
 from tf_hrl.cli.train import FLAG_SETTINGS
+from tf_hrl.config.trust import trusting
 from tf_hrl.core.errors import UsageError, UserEnvironmentError, showing_notes
 from tf_hrl.core.process import quiet_tensorflow
 from tf_hrl.core.signals import exit_status, exiting_on_sigterm
@@ -34,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     quiet_tensorflow()
     try:
-        with exiting_on_sigterm(), _printing_notes(args.command):
+        with exiting_on_sigterm(), _printing_notes(args.command), trusting(getattr(args, "trust", False)):
             return args.run(args)
     except UsageError as error:
         if isinstance(error, UserEnvironmentError) and error.__cause__:

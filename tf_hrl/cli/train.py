@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="BINDING",
         help='a binding that overrides the files, such as "TD3Agent.discount = 0.9"; repeatable',
     )
-    add("--root_dir", metavar="DIR", help="the run's folder (default: runs/PRESET-ENV-seedN)")
+    add("--root_dir", metavar="DIR", help="the run's folder (default: runs/PRESET-ENV-seedN[-DIGEST])")
     add("--seed", type=count, metavar="N", help="decides every random draw (default: 0)")
     add("--env", metavar="ID", help="a gymnasium id, or module:Id, in place of the config's")
     add(
@@ -73,6 +73,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="run the other processes on Ray: a cluster's HOST:PORT, auto, or local",
     )
     add("--eager", action="store_true", help="run the same code without compiling, to debug it")
+    add_trust_arguments(parser)
+
+
+def add_trust_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags of a command that opens a run."""
+    parser.add_argument(
+        "--trust", action="store_true", help="import and call the code that someone else's run names"
+    )
+    parser.add_argument(
+        "--accept_changes",
+        action="store_true",
+        help="go on although the run's code, files or map have changed",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -96,7 +109,7 @@ def run(args: argparse.Namespace) -> int:
         and (threads := useful_threads(config, available_cores())) > 1
     ):
         config.override("train.threads", threads, "the networks' size")
-    outcome = train(config, folder, args.device, args.eager, started=started, ray=args.ray)
+    outcome = train(config, folder, args.device, args.eager, started=started, ray=args.ray, accept_changes=args.accept_changes)
     # With no signal here, it was another of the run's processes that got one.
     return exit_status(outcome.signal or signal.SIGTERM) if outcome.was_stopped else 0
 
@@ -117,9 +130,13 @@ def read_arguments(args: argparse.Namespace) -> "Config":
 
 
 def default_root_dir(config: "Config") -> Path:
+    """A name that differs wherever what is trained does."""
+    from tf_hrl.runs.digests import overrides_digest
+
     dataset = Path(str(config.value("DatasetParameters.path") or "env")).stem
     env = re.split("[/:]", str(config.value("EnvironmentParameters.env") or dataset))[-1]
     name = f"{config.files[0].stem}-{env.strip('@()')}-seed{config.value('train.seed')}"
+    name = "-".join(filter(None, [name, overrides_digest(config)]))
     return Path("runs", re.sub(r"[^\w.+-]+", "_", name))
 
 

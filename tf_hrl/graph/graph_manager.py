@@ -1,4 +1,4 @@
-"""Runs a stack of levels through Coach's phases."""
+"""Runs a stack of levels through Coach's phases, on a schedule."""
 
 import logging
 import math
@@ -6,11 +6,9 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from dataclasses import asdict, dataclass
 from typing import Any, Self, cast
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -19,19 +17,15 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import derive_seed
 from tf_hrl.core.steps import EnvironmentEpisodes, EnvironmentSteps, StepUnit, as_step_unit
 from tf_hrl.core.variables import read_variables
-from tf_hrl.datasets.episodes import Episodes
 from tf_hrl.datasets.parameters import DatasetParameters
-from tf_hrl.datasets.reading import fitted
 from tf_hrl.envs.batch import BatchedEnvironment
-from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.graph import recorded
-from tf_hrl.graph.building import build_levels, chosen_goals, complete_goal_spaces, limits_for
+from tf_hrl.graph.assembly import assemble, check_fits, make_evaluator, reading_as
 from tf_hrl.graph.callback import Callback
 from tf_hrl.hierarchy.checks import naming_level
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.hierarchy.policy import Policy
-from tf_hrl.hierarchy.stepping import Stack
 from tf_hrl.parallel.collector import ParallelCollector
 from tf_hrl.parallel.processes import Processes
 from tf_hrl.training.collector import Collector
@@ -39,15 +33,12 @@ from tf_hrl.training.device import choose_device
 from tf_hrl.training.evaluation import Evaluator
 from tf_hrl.training.generators import keeping_generators
 from tf_hrl.training.metrics import as_line
-from tf_hrl.training.offline import OfflineCollector
 from tf_hrl.training.parameters import (
     PresetValidationParameters,
     ScheduleParameters,
     TaskParameters,
     VisualizationParameters,
 )
-from tf_hrl.training.players import StackPlayer
-from tf_hrl.training.recorded import add_recorded
 from tf_hrl.training.results import Evaluation
 from tf_hrl.training.snapshot import (
     Arrays,
@@ -58,6 +49,7 @@ from tf_hrl.training.snapshot import (
     take_snapshot,
     weight_variables,
 )
+from tf_hrl.xla.memory import OWNERS
 from tf_hrl.xla.scheduling import schedule_for_one_thread
 
 _LOG = logging.getLogger(__name__)
@@ -99,7 +91,6 @@ class GraphManager:
             can_evaluate = self.env_params.env is not None
             self.schedule_params = recorded.offline_schedule(self.schedule_params, can_evaluate)
         self.seconds: dict[str, float] = defaultdict(float)
-        self.notes: list[str] = []
         self._collector: Collector | None = None
         self._parallel: ParallelCollector | None = None  # the collector, if it is one of several
         self._processes: Processes | None = None
@@ -121,44 +112,34 @@ class GraphManager:
         self.device = choose_device(task.device)
         schedule_for_one_thread()
         with self._doing("build"), keeping_generators():
-            dataset, wanted = self.dataset_params, self.env_params
-            episodes = recorded.read_if_needed(dataset, self.agents_params, wanted, bool(processes))
-            wanted = recorded.offline_task(wanted, episodes) if dataset.offline else wanted
-            env = make_batch(wanted, wanted.num_envs)
-            episodes = episodes and fitted(episodes, env)
-            if episodes and dataset.offline:
-                recorded.check_goal(env, self.env_params)
-            stack = self._build_stack(env, episodes)
-            self.policy = Policy(stack)
-            self._parallel = (
-                ParallelCollector(stack, wanted, task, processes, self.stop) if processes else None
+            collector, self.estimates, self._digest = assemble(
+                self.agents_params,
+                self.steps_limits,
+                self.env_params,
+                self.dataset_params,
+                task,
+                self.check_goals_every_step,
+                processes,
+                self.stop,
             )
-            kind = OfflineCollector if dataset.offline else Collector
-            self._collector = self._parallel or kind(stack, wanted, task.seed, task.eager)
+            self._collector, self.levels = collector, collector.stack.levels
+            self._parallel = collector if isinstance(collector, ParallelCollector) else None
+            self.policy = Policy(collector.stack)
+            self.env_params = reading_as(collector.env, self.env_params)
             self._place, self._compiled, self._evaluators = _SchedulePosition(), False, {}
-            self._note([x for each in (env, *self.levels) for x in getattr(each, "notes", ())])
-            self._digest = recorded.digest_of(episodes)
-            if episodes and self._collector.recorders:
-                self._note(cast(Any, add_recorded)(self._collector, episodes, dataset, task.seed))
-            if self.schedule_params.evaluation_steps.num_steps and (
-                not processes or processes.is_chief
-            ):
-                self._evaluator(self.schedule_params.evaluation_steps)
+            length = self.schedule_params.evaluation_steps
+            if length.num_steps and (not processes or processes.is_chief):
+                self._evaluator(length)
         return self
 
-    def _build_stack(self, env: BatchedEnvironment, episodes: Episodes | None) -> Stack:
-        seed, limits = self.task_parameters.seed, limits_for(self.steps_limits, env)
-        dataset = self.dataset_params
-        rollout = partial(recorded.as_rollout, dataset, episodes, env) if dataset.path else None
-        agents, self.estimated_bounds = complete_goal_spaces(
-            self.agents_params, limits, env, self.env_params, seed, rollout, dataset.offline
-        )
-        if dataset.offline:  # Nothing is ever added to their own replay.
-            agents = [replace(each, memory_size=1) for each in agents]
-        keras.utils.set_random_seed(seed % 2**32)
-        self.levels = build_levels(agents, limits, env)
-        self.estimated_goals = chosen_goals(self.agents_params, self.levels)
-        return Stack(self.levels, self.env_params.end_goal, self.check_goals_every_step)
+    @property
+    def estimated_bounds(self) -> Any:  # TEMP
+        return {n: (x["low"], x["high"]) for n, x in self.estimates.items() if "low" in x}
+
+    @property
+    def estimated_goals(self) -> Any:  # TEMP
+        named = {level.name: level.in_action_space for level in self.levels}
+        return {n: named[n] for n, x in self.estimates.items() if "goals" in x}
 
     @property
     def step_name(self) -> str:
@@ -234,11 +215,8 @@ class GraphManager:
                 evaluator = self._evaluator(length)
                 self.simulator_was_used |= evaluator.borrows
                 return self._play_episodes(evaluator, seed)
-            evaluator = Evaluator(
-                StackPlayer(stack), env_params, length, self.task_parameters.eager
-            )
+            evaluator = make_evaluator(self.collector, env_params, length)
             with closing(evaluator.env):
-                self.check_fits(evaluator.env)
                 return self._play_episodes(evaluator, seed)
 
     def improve(self, callbacks: Sequence[Callback] = (), max_steps: int | None = None) -> bool:
@@ -299,11 +277,12 @@ class GraphManager:
             return notes
 
     def close(self) -> None:
-        """Ends the other processes, and frees the environments."""
+        """Ends the other processes, and frees the environments and the compiled programs."""
         if self._processes:
             self._processes.close()
         for owner in filter(None, (self._collector, *self._evaluators.values())):
             owner.env.close()
+        OWNERS.release(self)
 
     def _has_period_left(self) -> bool:
         if self._place.met_mark and self.task_parameters.apply_stop_condition:
@@ -407,30 +386,15 @@ class GraphManager:
 
     def _evaluator(self, length: StepUnit) -> Evaluator:
         if length not in self._evaluators:
-            player, eager = StackPlayer(self.collector.stack), self.task_parameters.eager
-            evaluator = Evaluator(player, self.env_params, length, eager, like=self.collector.env)
-            self._evaluators[length], env = evaluator, evaluator.env
-            self.check_fits(env, "EnvironmentParameters.eval_kwargs")
-            notes = list(getattr(env, "notes", ()))
-            # A limit inside wrappers has a cap too, in case they overrule it.
-            if evaluator.cap is not None and (env.max_frames or math.inf) > evaluator.cap:
-                notes.append(
-                    "The environment has no sure time limit, so evaluation cuts an episode off "
-                    f"after {evaluator.cap:,} steps (EnvironmentParameters.max_eval_frames)."
-                )
-            self._note(notes)
+            collector, task = self.collector, self.env_params
+            self._evaluators[length] = make_evaluator(collector, task, length, like=collector.env)
         return self._evaluators[length]
 
     def check_fits(
         self, env: BatchedEnvironment, subject: str = "The environment to evaluate on"
     ) -> None:
         """Refuses an environment whose observations or actions are not those of training."""
-        specs = [(x.observation_spec, x.action_spec) for x in (env, self.collector.env)]
-        if specs[0] != specs[1]:
-            raise UsageError(
-                f"{subject} changes the shape of the observations or actions. Evaluation needs "
-                "those of training."
-            )
+        check_fits(env, self.collector.env, subject)
 
     def _play_episodes(self, evaluator: Evaluator, seed: int | None = None) -> Evaluation | None:
         if seed is None:
@@ -442,7 +406,6 @@ class GraphManager:
 
     def _note(self, notes: Any) -> None:
         for note in notes or ():
-            self.notes += [note] * (note not in self.notes)
             _LOG.warning(note)
 
     def _report(self, line: Line) -> None:
@@ -458,6 +421,6 @@ class GraphManager:
     @contextmanager
     def _doing(self, activity: str) -> Iterator[None]:
         start = time.perf_counter()
-        with tf.device(self.device):
+        with OWNERS.working(self), tf.device(self.device):
             yield
         self.seconds[activity] += time.perf_counter() - start

@@ -18,6 +18,7 @@ import tensorflow as tf
 
 from tf_hrl.core.process import available_cores, processor, processor_features
 from tf_hrl.xla import private
+from tf_hrl.xla.memory import without_own_tracebacks
 
 MAX_PROGRAMS = 100
 _FLAG = "--tf_xla_persistent_cache"
@@ -75,7 +76,8 @@ def first_call() -> Iterator[None]:
     # every eager tensor advances. Starting from a round number makes the names repeat.
     while _in_use and private.uid() % _NUMBERING_STRIDE:
         pass
-    yield
+    with without_own_tracebacks():
+        yield
     if _in_use:
         seal(*_in_use)
 

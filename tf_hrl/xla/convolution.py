@@ -11,11 +11,12 @@ import keras
 import tensorflow as tf
 
 from tf_hrl.xla.fusion import compiling_for_cpu, materialized
+from tf_hrl.xla.keras_layers import sublayers
 
 
 def speed_up_convolutions(layer: keras.layers.Layer) -> None:
     """Gives `convolution` to every plain `Conv2D` in a layer. They compute what they did."""
-    for each in layer._flatten_layers():
+    for each in sublayers(layer):
         is_plain = type(each) is keras.layers.Conv2D and each.data_format == "channels_last"
         if is_plain and each.groups == 1 and tuple(each.dilation_rate) == (1, 1):
             padding = each.padding.upper()
