@@ -1,5 +1,6 @@
 """What `train` leaves in a folder, and what it does on finding one."""
 
+import argparse
 import errno
 import json
 import os
@@ -10,6 +11,7 @@ import tensorflow as tf
 
 from tests.commands import TINY, command, files, metrics, weights
 from tf_hrl.api import run
+from tf_hrl.cli import train as train_command
 from tf_hrl.runs.checkpoints import Checkpoints
 
 BROKEN_ENV = """
@@ -155,3 +157,15 @@ def test_the_users_traceback_is_shown_and_a_corrected_config_takes_the_folder(tm
     assert train(tmp_path / "run", "--max_steps", 1) == 0
     assert "Starting from step 0" in capsys.readouterr().out
     assert list(Checkpoints(tmp_path / "run/checkpoints").paths()) == [1]
+
+
+def test_whatever_changes_the_training_changes_the_default_folder():
+    def folder(*flags):
+        train_command.add_arguments(parser := argparse.ArgumentParser())
+        config = train_command.read_arguments(parser.parse_args(["--gin_file", "td3", *flags]))
+        return train_command.default_root_dir(config).name
+
+    assert folder() == folder("--max_steps", "99") == "td3-Pendulum-v1-seed0"
+    changes = [f"--gin_param=TD3Agent.tau = {x}" for x in (0.1, 0.2)]
+    changes += ["--dataset=a/x.npz", "--dataset=b/x.npz", "--num_envs=3", "--workers=2", "--seed=1"]
+    assert len({folder(), *map(folder, changes)}) == 1 + len(changes)

@@ -87,6 +87,8 @@ def test_a_mistake_in_a_file_is_located_and_a_fix_is_offered(refusal, line, advi
         (["--seed", -1], "in --seed -1"),
         (["--env", "Pendulu-v1"], "Pendulum"),
         (["--device", "tpu"], "auto, cpu, gpu or gpu:N"),
+        (["--device", "gpu:64"], "(--device sets TaskParameters.device.)"),
+        (["--ray", "nowhere"], "Ray"),
         (["--root_dir", "mine.gin"], "is a file"),
         (["--root_dir", "mine.gin/run"], "Cannot write to"),
         (["--root_dir", "."], "it has mine.gin, and no run.json"),

@@ -123,12 +123,12 @@ def test_training_forgets_a_success_with_its_episode_and_logs_the_numbers_that_a
 
 
 @pytest.mark.parametrize("kind", ["tensor", "gymnasium"])
-def test_evaluation_of_an_endless_environment_stops_at_a_stated_cap(kind):
+def test_evaluation_of_an_endless_environment_stops_at_a_stated_cap(kind, caplog):
     graph = toys.build(TWO[:1], toys.counter(kind), max_eval_frames=4)
     line = graph.evaluate(EnvironmentEpisodes(1))
     assert (line["episode_length"], line["cut_off_share"], line["success_rate"]) == (4, 1, None)
     assert "success_rate_any_step" not in line
-    assert "cuts an episode off after 4 steps" in graph.notes[0]
+    assert "cuts an episode off after 4 steps" in caplog.text
 
 
 def test_lines_fall_at_fixed_steps_and_max_steps_is_kept_to_within_a_batched_step():

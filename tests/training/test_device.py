@@ -1,10 +1,12 @@
 """What a GPU needs, as far as it can be checked without one."""
 
 import json
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tests.toys import build, counter, level
+from tf_hrl.core import process
 from tf_hrl.core.errors import UsageError
 from tf_hrl.filters import ObservationNormalization
 from tf_hrl.hierarchy import GoalSpace, OffPolicyCorrection
@@ -85,3 +88,22 @@ def test_replay_alone_can_stay_on_the_host_and_the_same_is_learnt(second_device)
 def test_a_device_that_is_not_there_is_refused(wanted, problem):
     with pytest.raises(UsageError, match=problem):
         choose_device(wanted)
+
+
+def test_choosing_the_cpu_leaves_the_card_to_a_simulator(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    assert (choose_device("cpu"), os.environ["CUDA_VISIBLE_DEVICES"]) == ("CPU:0", "3")
+
+
+@pytest.mark.parametrize(("has_cuda", "chosen"), [(True, "GPU:0"), (False, "CPU:0")])
+def test_auto_takes_only_a_gpu_that_xla_compiles_for(has_cuda, chosen, monkeypatch):
+    monkeypatch.setattr(tf.config, "list_logical_devices", lambda kind: [kind])
+    monkeypatch.setattr(tf.test, "is_built_with_gpu_support", lambda: has_cuda)
+    assert choose_device("auto") == chosen
+
+
+def test_an_apple_processor_is_known_by_its_own_name(monkeypatch):
+    monkeypatch.setattr(process, "_cpuinfo", lambda *_: "")
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: SimpleNamespace(stdout="Apple M3\n"))
+    assert process.processor() == "Apple M3"

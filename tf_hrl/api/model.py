@@ -170,9 +170,10 @@ class Model:
         if episodes is None:
             episodes = self.graph.preset_validation_params.episodes
         episodes, seed = check_count("episodes", episodes), check_count("seed", seed, minimum=0)
-        (weights, _), task = self._weights(checkpoint), self._task(env, env_kwargs)
+        (weights, which), task = self._weights(checkpoint), self._task(env, env_kwargs)
         with self._working(seed):
-            return evaluate_graph(self.graph, episodes, seed, weights, task)
+            played = evaluate_graph(self.graph, episodes, seed, weights, task)
+        return dataclasses.replace(played, weights=which)
 
     def act(
         self,
@@ -402,7 +403,14 @@ def open_model(
     return model
 
 
-def load(root_dir: str | Path, env: Any = None, settings: Mapping[str, Any] | None = None, *, trust: bool = False, accept_changes: bool = False) -> Model:
+def load(
+    root_dir: str | Path,
+    env: Any = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    trust: bool = False,
+    accept_changes: bool = False,
+) -> Model:
     """The model of a run folder, at its last checkpoint. Training goes on from there exactly.
 
     Args:

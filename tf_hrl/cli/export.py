@@ -34,7 +34,9 @@ def run(args: argparse.Namespace) -> int:
     from tf_hrl.runs.loading import load_to_act
     from tf_hrl.serving.export import export_policy
 
-    with closing(load_to_act(folder.root, args.checkpoint, accept_changes=args.accept_changes)) as graph:
+    with closing(
+        load_to_act(folder.root, args.checkpoint, accept_changes=args.accept_changes)
+    ) as graph:
         path = export_policy(graph.policy, folder.policy, tflite=args.tflite)
     print(*graph.policy.notes, f"Exported to {path}", sep="\n")
     return 0

@@ -35,7 +35,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     quiet_tensorflow()
     try:
-        with exiting_on_sigterm(), _printing_notes(args.command), trusting(getattr(args, "trust", False)):
+        with (
+            exiting_on_sigterm(),
+            _printing_notes(args.command),
+            trusting(getattr(args, "trust", False)),
+        ):
             return args.run(args)
     except UsageError as error:
         if isinstance(error, UserEnvironmentError) and error.__cause__:

@@ -50,7 +50,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="BINDING",
         help='a binding that overrides the files, such as "TD3Agent.discount = 0.9"; repeatable',
     )
-    add("--root_dir", metavar="DIR", help="the run's folder (default: runs/PRESET-ENV-seedN[-DIGEST])")
+    add(
+        "--root_dir",
+        metavar="DIR",
+        help="the run's folder (default: runs/PRESET-ENV-seedN[-DIGEST])",
+    )
     add("--seed", type=count, metavar="N", help="decides every random draw (default: 0)")
     add("--env", metavar="ID", help="a gymnasium id, or module:Id, in place of the config's")
     add(
@@ -79,7 +83,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def add_trust_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the flags of a command that opens a run."""
     parser.add_argument(
-        "--trust", action="store_true", help="import and call the code that someone else's run names"
+        "--trust",
+        action="store_true",
+        help="import and call the code that someone else's run names",
     )
     parser.add_argument(
         "--accept_changes",
@@ -109,7 +115,15 @@ def run(args: argparse.Namespace) -> int:
         and (threads := useful_threads(config, available_cores())) > 1
     ):
         config.override("train.threads", threads, "the networks' size")
-    outcome = train(config, folder, args.device, args.eager, started=started, ray=args.ray, accept_changes=args.accept_changes)
+    outcome = train(
+        config,
+        folder,
+        args.device,
+        args.eager,
+        started=started,
+        ray=args.ray,
+        accept_changes=args.accept_changes,
+    )
     # With no signal here, it was another of the run's processes that got one.
     return exit_status(outcome.signal or signal.SIGTERM) if outcome.was_stopped else 0
 

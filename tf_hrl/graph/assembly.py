@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import keras
 
@@ -69,7 +69,9 @@ def assemble(
         if dataset.offline:  # Nothing is ever added to their own replay.
             agents = [replace(each, memory_size=1) for each in agents]
         keras.utils.set_random_seed(task.seed % 2**32)
-        stack = Stack(build_levels(agents, limits, env), env_params.end_goal, check_goals_every_step)
+        stack = Stack(
+            build_levels(agents, limits, env), env_params.end_goal, check_goals_every_step
+        )
         collector: Collector
         if processes:
             collector = ParallelCollector(stack, wanted, task, processes, stop)
@@ -77,7 +79,7 @@ def assemble(
             kind = OfflineCollector if dataset.offline else Collector
             collector = kind(stack, wanted, task.seed, task.eager)
         if episodes and collector.recorders:
-            for note in add_recorded(collector, episodes, dataset, task.seed):
+            for note in cast(Any, add_recorded)(collector, episodes, dataset, task.seed) or ():
                 _LOG.warning(note)
         on_failure.pop_all()
     return Assembly(collector, estimates, recorded.digest_of(episodes))
@@ -95,7 +97,9 @@ def make_evaluator(
     like: BatchedEnvironment | None = None,
 ) -> Evaluator:
     """Makes what plays the collector's levels. It may borrow `like`, if that is the only copy."""
-    evaluator = Evaluator(StackPlayer(collector.stack), env_params, length, collector.eager, like=like)
+    evaluator = Evaluator(
+        StackPlayer(collector.stack), env_params, length, collector.eager, like=like
+    )
     subject = "EnvironmentParameters.eval_kwargs" if like else "The environment to evaluate on"
     try:
         check_fits(evaluator.env, collector.env, subject)

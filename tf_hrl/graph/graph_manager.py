@@ -12,7 +12,6 @@ from typing import Any, Self, cast
 import numpy as np
 import tensorflow as tf
 
-from tf_hrl.agents.agent import check_compiles
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import derive_seed
 from tf_hrl.core.steps import EnvironmentEpisodes, EnvironmentSteps, StepUnit, as_step_unit
@@ -358,7 +357,7 @@ class GraphManager:
             if not (self._compiled or self.task_parameters.eager):
                 for level in filter(lambda level: level.agent, self.levels):
                     with naming_level(level.name):
-                        check_compiles(level.agent)
+                        level.agent.check_compiles()
             if not self._place.started:
                 self.collector.start(heatup)
                 self._place.started = 1
