@@ -21,6 +21,7 @@ MUJOCO = ["gymnasium[mujoco]", "mujoco>=3.5,<5"]
 TF_AGENTS = [
     "tf-agents~=0.19.0",
     "tf-keras>=2.22,<3",
+    "tensorboard>=2.22,<3",  # Its agents call tf.summary.
     "gymnasium<1.4",
     "grpcio<1.75",
     "optree<0.16",

@@ -78,6 +78,13 @@ def test_only_what_is_missing_or_failed_runs_again(pretend, capsys):
     assert [trial.seed for trial in launched[4:]] == [1, 1, 2, 2]
 
 
+def test_overrides_get_a_folder_of_their_own_and_a_longer_run_does_not(pretend, tmp_path):
+    for more in ([], ["--max_steps", 9], ["--gin_param", "TD3Agent.tau = 0.5"]):
+        assert sweep("--gin_file", "td3", "--seeds", 0, *more) == 0
+    stock, longer, overridden = (trial.root for trial in pretend[1])
+    assert stock == longer != overridden
+
+
 def test_a_variant_that_lost_a_seed_has_no_mean(pretend, capsys, tmp_path):
     pretend[0][1] = None
     assert sweep("--gin_file", "td3", "--seeds", "0-2", "--root_dir", "s") == 1
@@ -183,7 +190,8 @@ def test_a_refused_config_stops_the_sweep_with_its_message(tmp_path, capsys, mon
 def test_a_finished_run_is_never_reported_under_another_config(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(pool, "launch", launch_here)
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "tiny.gin").write_text(f"{TINY}TaskParameters.eager = True\n")
+    (tmp_path / "tiny.gin").write_text(f"import swept\n{TINY}TaskParameters.eager = True\n")
+    (tmp_path / "swept.py").write_text("PAY = 1\n")
     plain = ["--gin_file", "tiny.gin", "--seeds", "0", "--root_dir", "s"]
     own = [*plain, "--gin_param", "TD3Agent.discount = 0.5"]
     assert sweep(*own, "--max_steps", 8) == 0
@@ -196,6 +204,10 @@ def test_a_finished_run_is_never_reported_under_another_config(tmp_path, capsys,
         assert sweep(*other) == 2
         assert message in capsys.readouterr().err
         assert (tmp_path / "s/tiny/seed0.json").read_text() == result
+    (tmp_path / "swept.py").write_text("PAY = 7\n")
+    assert sweep(*own, "--max_steps", 8) == 2
+    assert "the module swept changed" in capsys.readouterr().err
+    assert sweep(*own, "--max_steps", 10, "--accept_changes") == 0
 
 
 @pytest.mark.slow

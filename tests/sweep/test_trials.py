@@ -9,6 +9,12 @@ from tf_hrl.sweep.trials import Trial, Variant, expand_grid, parse_seeds
 BASE = Variant("td3", ["td3"], ["TD3Agent.tau = 0.5"])
 
 
+def test_a_grid_outranks_a_presets_scoped_binding():
+    (variant,) = expand_grid(Variant("hiro", ["hiro"]), ["TD3Agent.tau = [0.001]"])
+    assert any(x.scope for x in variant.config().bindings if x.setting == "TD3Agent.tau")
+    assert [x.value for x in variant.config().in_force() if x.setting == "TD3Agent.tau"] == [0.001]
+
+
 def test_a_grid_gives_every_combination_and_outranks_the_params():
     variants = expand_grid(BASE, ["TD3Agent.tau = [0.1, 0.2]", "level_0/A.b = [[1, 2], @C()]"])
     assert [each.label for each in variants[:2]] == [

@@ -4,13 +4,11 @@ import contextlib
 import dataclasses
 import pickle
 from functools import partial
-from typing import Any
 
 import cloudpickle
 import keras
 import tensorflow as tf
 
-from tf_hrl.config.reading import read_config
 from tf_hrl.core import process
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import derive_seed
@@ -18,7 +16,6 @@ from tf_hrl.core.resources import check_fits
 from tf_hrl.graph import TaskParameters
 from tf_hrl.parallel.processes import Processes
 from tf_hrl.runs.configured import RunConfig
-from tf_hrl.runs.stored_config import supplied_settings
 from tf_hrl.training.device import choose_device, prepare_devices
 from tf_hrl.xla.cache import keep_programs
 
@@ -36,11 +33,8 @@ def start_processes(config: RunConfig, task: TaskParameters, ray: str | None = N
     if ray is None:
         size = (count - 1) * _LEAST_BYTES_PER_PROCESS
         check_fits(size, f"{count:,} processes", "Lower train.workers.")
-    portable = read_config([], [config.text()])
-    supplied = supplied_settings(config.plan.used)
-    portable.bindings += [x for x in config.plan.used if x.target in supplied]
     try:
-        pickled = cloudpickle.dumps(portable)
+        pickled = cloudpickle.dumps(config.portable())
     except Exception as error:
         raise UsageError(
             f"The config's Python values cannot be sent to another process: {error}. Make open "
@@ -69,7 +63,3 @@ def _follow(pickled: bytes, task: TaskParameters, threads: int, processes: Proce
         # Environments may draw from the global generators, and must not all draw the same.
         keras.utils.set_random_seed(derive_seed(task.seed, "worker", processes.index) % 2**32)
         graph.follow()
-
-
-def train_together(*_: Any) -> Any:
-    raise UsageError("The train command cannot start processes yet.")

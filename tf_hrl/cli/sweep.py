@@ -44,6 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--num_envs", type=count, metavar="N", help="as for train")
     add("--max_steps", type=count, metavar="N", help="as for train")
     add("--device", help="as for train")
+    add("--trust", action="store_true", help="as for train")
+    add("--accept_changes", action="store_true", help="as for train")
     add("--stop_at_mark", action="store_true", help="end a run once an evaluation meets the mark")
     add("--no_reports", action="store_true", help="write no report, for the runs or the sweep")
     add = parser.add_argument_group("on Ray Tune").add_argument
@@ -66,6 +68,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from tf_hrl.config.trust import trusting
+
+    with trusting(args.trust):
+        return _sweep(args)
+
+
+def _sweep(args: argparse.Namespace) -> int:
+    from tf_hrl.runs.digests import overrides_digest
     from tf_hrl.sweep import pool
     from tf_hrl.sweep.search import Search, search_space
     from tf_hrl.sweep.trials import expand_grid, parse_seeds, trials_of
@@ -74,8 +84,9 @@ def run(args: argparse.Namespace) -> int:
     _check_flags(args)
     seeds = parse_seeds(args.seeds or ["0" if args.quick or args.search else "0-4"])
     bases = _bases(args)
-    # Each validation has a new folder, or it would repeat the verdicts on code that has changed.
-    default = time.strftime("quick-%Y%m%d-%H%M%S") if args.quick else bases[0].folder_name
+    default = "-".join(filter(None, [bases[0].folder_name, overrides_digest(bases[0].config())]))
+    if args.quick:  # Each validation has a new folder, since no digest covers tf_hrl's own code.
+        default = time.strftime("quick-%Y%m%d-%H%M%S")
     root = Path(args.root_dir or f"runs/sweep-{default}").expanduser()
     if args.search:
         space = search_space(args.search, args.grid)
@@ -89,9 +100,12 @@ def run(args: argparse.Namespace) -> int:
         trials = [trial for same_seed in zip(*groups, strict=True) for trial in same_seed]
         total = len(trials)
     cpus = max(variant.cpus for variant in variants)  # which reads every config, before any write
-    if args.ray and any(":" in variant.device(args.device) for variant in variants):
+    devices = {variant.device(args.device) for variant in variants}
+    if args.ray and any(":" in device for device in devices):
         raise UsageError("Ray picks each run's GPU, so the device cannot name one. Use gpu.")
-    attempt = Attempt(args.device)
+    if args.ray == "local" and "gpu" in devices and not pool.cards_for(devices):
+        raise UsageError("This machine has no GPU for Ray to give the runs. Use --device cpu.")
+    attempt = Attempt(args.device, args.trust, args.accept_changes)
 
     with pool.claimed(root):
         print(f"Sweeping in {root}.", flush=True)

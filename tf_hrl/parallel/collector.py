@@ -53,7 +53,7 @@ class ParallelCollector(Collector):
         seed = derive_seed(task.seed, "worker", index) if index else task.seed
         super().__init__(stack, parameters, seed, task.eager)
         self.total_rows *= processes.count
-        self.round_length = self._steps_for(task.average_every or "auto")
+        self.round_length = self._steps_for(task.average_every)
         self._counts = self.scheduled.numpy()  # over all processes, as of the last synchronisation
         self._pools: dict[str, Pool] = {}
         for level in stack.levels:

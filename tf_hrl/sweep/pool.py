@@ -60,7 +60,7 @@ def run_trials(
     """
     attempt, waiting = attempt or Attempt(), [trial for trial in trials if not trial.is_done()]
     variants = {x.variant.label: x.variant for x in waiting}.values()
-    cards = _cards({each.device(attempt.device) for each in variants})
+    cards = cards_for({each.device(attempt.device) for each in variants})
     cpus = max((each.cpus for each in variants), default=1)
     jobs = jobs or len(cards) or max(process.available_cores() // cpus, 1)
     free: list[dict[str, str]] = [cards[i % len(cards)] if cards else {} for i in range(jobs)]
@@ -110,8 +110,8 @@ def collect(trial: Trial, status: int = 0) -> str:
     return describe_result(trial.result())
 
 
-def _cards(devices: set[str]) -> list[dict[str, str]]:
-    """For each GPU that the runs may use, the environment variables that give a run that one."""
+def cards_for(devices: set[str]) -> list[dict[str, str]]:
+    """Returns the environment variables that select each GPU which these devices may use."""
     if devices <= {"cpu"} or not shutil.which("nvidia-smi"):
         return []
     if not devices <= {"auto", "gpu", "cpu"}:  # They name their card.

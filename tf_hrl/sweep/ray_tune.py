@@ -20,6 +20,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.signals import stopping_on_signals
 from tf_hrl.graph import Callback
 from tf_hrl.sweep.pool import collect
+from tf_hrl.sweep.summary import describe_result
 from tf_hrl.sweep.trials import Trial
 from tf_hrl.sweep.worker import Attempt, run_trial
 
@@ -52,6 +53,7 @@ def run_on_tune(
     runner = tune.with_parameters(_Runner, attempt=attempt, working_folder=os.getcwd())
     # The runs keep their own metrics and logs, and the command handles its own signals.
     os.environ |= {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
+    os.environ["TUNE_DISABLE_STRICT_METRIC_CHECKING"] = "1"  # Most steps have no new score.
     os.environ["RAY_AIR_NEW_OUTPUT"] = "0"  # The newer one prints its tables whatever `verbose` is.
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     tuner = tune.Tuner(
@@ -180,7 +182,11 @@ class _Dealer(Searcher, tune.Stopper):
         if error:
             trial.store_ending(error=f"Ray lost its process {_RESTARTS + 1} times.")
         if error or result.get("ended"):
-            self._announce(trial)
+            try:
+                collect(trial)
+                self._announce(trial)
+            except UsageError as refusal:
+                self.refusal, self._is_stopped = refusal, True
         elif self._is_stopped:
             self._stopping.append((trial, {}))
         else:
@@ -225,10 +231,8 @@ class _Dealer(Searcher, tune.Stopper):
 
     def _announce(self, trial: Trial) -> None:
         self._done += 1
-        try:
-            print(f"[{self._done}/{self._total}] {trial.label}: {collect(trial)}", flush=True)
-        except UsageError as refusal:
-            self.refusal, self._is_stopped = refusal, True
+        outcome = describe_result(trial.result())
+        print(f"[{self._done}/{self._total}] {trial.label}: {outcome}", flush=True)
 
 
 class _Losses(tune.Callback):

@@ -6,16 +6,17 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
 
 from tf_hrl.config.reading import read_config, replace_environment
-from tf_hrl.config.statements import UNBOUND, Config, to_gin
+from tf_hrl.config.statements import Config, to_gin
 from tf_hrl.core.errors import UsageError
 from tf_hrl.report.records import Run
+from tf_hrl.runs.digests import config_digest
 from tf_hrl.runs.files import write_text
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.metrics import read_metrics
@@ -55,8 +56,8 @@ class Variant:
 
     @functools.cached_property
     def digest(self) -> str:
-        """The `fingerprint` of the config when it was first asked for."""
-        return fingerprint(self.config())
+        """Stands for its settings, code and files, as they were when it was first asked for."""
+        return config_digest(self.config())
 
     @property
     def cpus(self) -> int:
@@ -85,7 +86,8 @@ class Variant:
         """The label, made safe as a file's name. Different labels give different names."""
         name = self.label.replace(" = ", "=").replace(", ", ",").replace("/", ".")
         safe = re.sub(r"[^\w.,=+-]+", "_", name).lstrip(".")[:_LONGEST_NAME]
-        return name if safe == name else f"{safe}-{_digest(self.label)}"
+        digest = hashlib.sha256(self.label.encode()).hexdigest()[:8]
+        return name if safe == name else f"{safe}-{digest}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,18 +158,6 @@ def trials_of(variant: Variant, seeds: Sequence[int], folder: Path) -> list[Tria
     return [Trial(variant, seed, folder / f"seed{seed}") for seed in seeds]
 
 
-def fingerprint(config: Config, without: Collection[str] = ()) -> str:
-    """Changes with any binding, but not with comments or with whether a report is written.
-
-    Args:
-        without: The beginnings of further settings to leave out, such as `train.`.
-    """
-    ignored = ("train.report", *without)
-    values = {x.target: x.value for x in config.bindings if not x.setting.startswith(ignored)}
-    lines = [f"{name} = {to_gin(value)}" for name, value in values.items() if value is not UNBOUND]
-    return _digest("\n".join(sorted(lines)))
-
-
 def expand_grid(base: Variant, grid: Sequence[str]) -> list[Variant]:
     """A variant for each combination of the values in bindings such as `Name.x = [1, 2]`."""
     return [base.with_bindings(point) for point in itertools.product(*grid_axes(grid).values())]
@@ -202,7 +192,3 @@ def parse_seeds(words: Sequence[str]) -> list[int]:
             raise UsageError(f"--seeds takes numbers and ranges such as 0-4, not '{word}'.")
         seeds += span
     return list(dict.fromkeys(seeds))
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:8]

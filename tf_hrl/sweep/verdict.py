@@ -16,12 +16,12 @@ from tf_hrl.training.players import StackPlayer
 _BSUITE_BAD_SHARE = 0.9
 
 
-def judge_run(folder: RunFolder) -> Result:
-    """The figures of a run's export on fresh episodes, and whether they meet its mark."""
-    env_params, mark = load_task(folder.root)
+def judge_run(folder: RunFolder, accept_changes: bool = False) -> Result:
+    """Returns the metrics of a run's export on fresh episodes, and whether they meet its mark."""
+    env_params, mark = load_task(folder.root, accept_changes=accept_changes)
     figures = judge_export(folder.policy, env_params, mark.episodes)
     if mark.metric.startswith("level_"):
-        figures["levels"] = _level_figures(folder, mark.episodes)
+        figures["levels"] = _level_metrics(folder, mark.episodes)
     record = folder.read_record()
     exported_at = record["exported"]["env_steps"]
     # A budget is kept to within one batched step.
@@ -54,9 +54,9 @@ def milestones(lines: Sequence[Line], mark: PresetValidationParameters) -> Resul
     return found
 
 
-def _level_figures(folder: RunFolder, episodes: int) -> list[dict[str, Any]]:
+def _level_metrics(folder: RunFolder, episodes: int) -> list[dict[str, Any]]:
     """An export hides its levels' insides, so the live graph plays with the exported weights."""
-    with closing(load_run(folder.root, device="cpu")) as graph:
+    with closing(load_run(folder.root, device="cpu", accept_changes=True)) as graph:
         player, length = StackPlayer(graph.collector.stack), EnvironmentEpisodes(episodes)
         evaluator = Evaluator(player, graph.env_params, length, xla=False, like=graph.collector.env)
         with closing(evaluator.env):

@@ -8,22 +8,24 @@ import traceback
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tf_hrl.config.trust import trusting
 from tf_hrl.core import process
 from tf_hrl.core.errors import NonFiniteError, UsageError, UserEnvironmentError, showing_notes
 from tf_hrl.core.signals import exiting_on_sigterm
+from tf_hrl.runs.digests import INCIDENTAL, config_digest
 from tf_hrl.runs.folder import RunFolder
-from tf_hrl.sweep.trials import Result, Trial, fingerprint
+from tf_hrl.sweep.trials import Result, Trial
 
 if TYPE_CHECKING:
     from tf_hrl.graph import Callback
-
-_NOT_OF_TRAINING = ("VisualizationParameters.", "TaskParameters.device", "train.threads")
 
 
 class Attempt(NamedTuple):
     """What the command says about all its runs, besides their configs."""
 
     device: str | None = None
+    trust: bool = False
+    accept_changes: bool = False
 
 
 def serve(trial: str, attempt: Sequence[Any], launched_at: float) -> None:
@@ -46,10 +48,12 @@ def run_trial(
 ) -> None:
     """Stores the result, the error or the refusal. Its time counts from `launched_at`."""
     started = time.monotonic() - (time.time() - launched_at)
-    with trial.lock(), showing_notes(set(), lambda note: print(note.getMessage(), flush=True)):
+    notes = showing_notes(set(), lambda note: print(note.getMessage(), flush=True))
+    with trial.lock(), notes, trusting(attempt.trust):
         folder = RunFolder(trial.root)
         resumed = folder.record.exists()
         earlier = trial.stored() if resumed else {}
+        earlier.pop("refused", None)
         result: Result = {"seed": trial.seed, "resumed": resumed, "config": trial.variant.digest}
         try:
             try:
@@ -70,7 +74,7 @@ def run_trial(
             if is_finished:
                 from tf_hrl.sweep.verdict import judge_run
 
-                result |= judge_run(folder)
+                result |= judge_run(folder, attempt.accept_changes)
                 # A process that was killed could not count its own share, but its checkpoints did.
                 recorded = folder.read_record()["wall_seconds"]
                 result["wall_seconds"] = max(result["wall_seconds"], recorded)
@@ -100,15 +104,16 @@ def _train(trial: Trial, attempt: Attempt, started: float, callbacks: Sequence["
 
 
 def _asked_of(trial: Trial) -> dict[str, Any]:
-    """Returns the run's step limit, and a digest of whatever else could ask it for more steps."""
+    """Returns the run's step limit, and the other settings that could ask it for more steps."""
     config = trial.variant.config()
-    if fingerprint(config) != trial.variant.digest:
+    if config_digest(config) != trial.variant.digest:
         raise UsageError("Its config or code changed during the sweep. Run the command again.")
     stops_at_mark = config.value("TaskParameters.apply_stop_condition")
     budgets = ("train.max_steps", "PresetValidationParameters.max_steps")
     unused = budgets if stops_at_mark else ("PresetValidationParameters.",)
-    digest = fingerprint(config, without=(*_NOT_OF_TRAINING, *unused))
-    return {"limit": config.value("train.max_steps"), "stops": stops_at_mark, "digest": digest}
+    ignored = (*INCIDENTAL, "VisualizationParameters.", *unused)
+    settings = sorted(str(x) for x in config.in_force() if not x.setting.startswith(ignored))
+    return {"limit": config.value("train.max_steps"), "stops": stops_at_mark, "settings": settings}
 
 
 def _check_same_length(
@@ -118,7 +123,7 @@ def _check_same_length(
     steps = folder.read_record()["env_steps"]
     is_over = earlier["limit"] != now["limit"] and steps > (now["limit"] or steps)
     ends_now = now["stops"] and not was_judged  # as an unfinished run may be told to
-    if is_over or (earlier["digest"] != now["digest"] and not ends_now):
+    if is_over or (earlier["settings"] != now["settings"] and not ends_now):
         raise UsageError(
             f"{folder.root} has trained for {steps:,} steps with another length or rule for "
             "stopping, so its score would not be this config's. Give the earlier settings or more "
