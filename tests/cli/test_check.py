@@ -10,7 +10,7 @@ from tests import toys
 from tests.cases import ordinary_envs
 from tests.commands import command
 from tf_hrl.api import check, random_play
-from tf_hrl.api.fitting import try_config
+from tf_hrl.api.check import try_config
 from tf_hrl.api.summary import memory_use, summarize
 from tf_hrl.envs.factory import make_batch
 from tf_hrl.hierarchy import GoalSpace
@@ -153,7 +153,7 @@ def test_a_broken_goal_contract_is_reported(run):
 
 def test_a_config_decides_the_reading_and_the_memory(run):
     bindings = [
-        "AgentParameters.input_filter = None",
+        "AgentParameters.input_filter = [@ObservationRescale()]",
         "AgentParameters.memory_size = 1000000000000",
     ]
     flags = ["--gin_file", "dqn", *(f"--gin_param={each}" for each in bindings)]
@@ -230,7 +230,7 @@ def test_training_opens_with_the_same_reading():
     graph = toys.build([toys.level("dqn", memory_size=100_000)], f"{CASES}:Masked-v0")
     *reading, memory = summarize(graph.collector)
     assert reading == [
-        "Observation: 4 numbers (ObservationRescale)",
+        "Observation: 4 numbers (ObservationNormalization)",
         "Actions: Discrete(4), as one choice of 4; masked by action_masks()",
         "Time limit: 10 steps",
     ]

@@ -57,6 +57,12 @@ def test_the_only_copy_is_lent_to_evaluation_only_if_that_wants_the_same_task(tm
     assert (lent.model, is_borrowed) == (env.model, True)
 
 
+def test_a_factory_that_cannot_take_the_tasks_evaluation_arguments_is_told_the_way_out():
+    env = batch(lambda: PointMaze())
+    with pytest.raises(UsageError, match="a copy with its own target.*eval_kwargs = {}"):
+        make_or_borrow(env.parameters, 2, env, evaluation=True)
+
+
 @pytest.mark.parametrize("make", [PointMaze, partial(gymnasium.make, "tf_hrl/PointMaze-v0")])
 def test_an_instance_does_not_lose_the_arguments_of_its_evaluation(make):
     instance = as_env(make())

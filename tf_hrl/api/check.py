@@ -5,20 +5,24 @@ import logging.handlers
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from tf_hrl.api.fitting import Fit, general_presets, try_config
 from tf_hrl.api.random_play import Extent, Play, RandomPlayer
 from tf_hrl.api.summary import (
+    MemoryUse,
     describe_actions,
     describe_limit,
     describe_range,
     describe_space,
+    memory_use,
     observation_readings,
 )
 from tf_hrl.config.building import Builder
+from tf_hrl.config.preset_headers import read_presets
+from tf_hrl.config.reading import read_config
 from tf_hrl.config.resolving import plan_config
 from tf_hrl.config.statements import Config
 from tf_hrl.core.errors import UsageError
@@ -27,13 +31,54 @@ from tf_hrl.core.spaces import Leaf, bounds, entry_name, is_goal_dict, left_out
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.info import SUCCESS_UNKNOWN
+from tf_hrl.graph.building import build_levels, complete_directives, limits_for
 from tf_hrl.graph.graph_manager import GraphManager
+from tf_hrl.hierarchy.level import LevelManager
+from tf_hrl.hierarchy.stepping import Stack
 from tf_hrl.report.tables import MISSING, number, plain_table
+from tf_hrl.training.collector import Collector
 
+_TRIAL_MEMORY_SIZE = 256
 # Shares of the declared range. One element of a vector may well move little in a few episodes.
 _SLIVER_OF_ELEMENT, _SLIVER_OF_GRID = 0.01, 0.05
 _SLOW_STEPS_PER_SECOND = 500
 _MOST_INDICES = 6
+
+
+class Fit(NamedTuple):
+    """A config's levels, and about what training would take with all of its environments."""
+
+    levels: list[LevelManager]
+    memory: MemoryUse
+
+
+def general_presets() -> dict[str, GraphManager]:
+    """The presets that offer to run on any `--env`, with their graphs not yet built."""
+    graphs = {}
+    for name, preset in read_presets().items():
+        if preset.is_general:
+            plan = plan_config(read_config([preset.path]))
+            graphs[name] = Builder(plan).build(plan.root).graph_manager
+    return graphs
+
+
+def try_config(graph: GraphManager, env: BatchedEnvironment) -> Fit:
+    """Builds the levels of `graph` on a batch of one row. Raises what training would raise."""
+    small = [
+        dataclasses.replace(each, memory_size=min(each.memory_size, _TRIAL_MEMORY_SIZE))
+        for each in graph.agents_params
+    ]
+    limits = limits_for(graph.steps_limits, env)
+    agents, _ = complete_directives(small, limits, env, graph.env_params, seed=0, trial=True)
+    levels = build_levels(agents, limits, env)
+    stack = Stack(levels, graph.env_params.end_goal, graph.check_goals_every_step)
+    collector = Collector(stack, graph.env_params, seed=0, eager=True)
+    rows, replay = graph.env_params.num_envs, 0.0
+    for level, wanted in zip(levels, graph.agents_params, strict=True):
+        if trainer := collector.trainers.get(level.name):
+            scale = rows if trainer.on_policy else wanted.memory_size / level.parameters.memory_size
+            replay += trainer.memory.size_in_bytes * scale
+    return Fit(levels, MemoryUse(replay, memory_use(collector).networks, env.size_in_bytes * rows))
 
 
 def check(config: Config, episodes: int) -> str:

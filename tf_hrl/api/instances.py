@@ -29,8 +29,7 @@ class EnvironmentInstance:
         if kwargs:
             raise UsageError(
                 f"The environment {self!r} is already made, so it cannot take {', '.join(kwargs)}. "
-                "Give its id, or a function that makes it. To evaluate on the training task, set "
-                "EnvironmentParameters.eval_kwargs = {}."
+                "Give its id, or a function that makes it."
             )
         if isinstance(self._env, TensorEnvironment):
             return self._env

@@ -3,6 +3,7 @@
 import argparse
 
 from tf_hrl.cli.train import count, read_arguments
+from tf_hrl.config.trust import trusting
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.process import DEFAULT_THREADS, import_tensorflow, use_threads
 
@@ -28,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--episodes", type=count, default=5, metavar="N", help="how many to play (default: 5)")
     add("--seed", type=count, metavar="N", help="picks the episodes and the actions (default: 0)")
+    add("--trust", action="store_true", help="let a config from someone else's run import code")
     parser.set_defaults(max_steps=None, num_envs=None)
 
 
@@ -39,11 +41,12 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("Say what to check: --env with a gymnasium id, or a --gin_file.")
     check_count("--episodes", args.episodes)
     args.gin_file = args.gin_file or [_DEFAULT_CONFIG]
-    config = read_arguments(args)
-    import_tensorflow()
-    use_threads(DEFAULT_THREADS)
+    with trusting(args.trust):
+        config = read_arguments(args)
+        import_tensorflow()
+        use_threads(DEFAULT_THREADS)
 
-    from tf_hrl.api.check import check
+        from tf_hrl.api.check import check
 
-    print(check(config, args.episodes))
+        print(check(config, args.episodes))
     return 0

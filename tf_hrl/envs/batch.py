@@ -39,17 +39,6 @@ _READING_SETTINGS = (
 _EXACT_IN_FLOAT32 = 2**24
 
 
-class StepStalledError(Exception):
-    """A step called TensorFlow, and waits for the thread of the graph loop that waits for it.
-
-    That loop has been left, after `completed` whole steps. `finish_step` gives the step's result.
-    """
-
-    def __init__(self, completed: int, finish_step: Callable[[], Nest]) -> None:
-        super().__init__("The loop goes on from Python, since the environment calls TensorFlow.")
-        self.completed, self.finish_step = completed, finish_step
-
-
 class Command(NamedTuple):
     """An action for each row, and what to reset after it even if the episode would go on."""
 

@@ -30,6 +30,7 @@ from tf_hrl.envs.tensor_batch import TensorBatch
 from tf_hrl.envs.wrappers import GymWrapper, get_env
 
 _LOG = logging.getLogger(__name__)
+_OWN_TASK = "To evaluate on the training task, set EnvironmentParameters.eval_kwargs = {}."
 
 
 def make_batch(
@@ -47,7 +48,7 @@ def make_batch(
     if parameters.single_copy and (rows > 1 or like) and not (like and like.in_graph):
         raise SecondCopyError("EnvironmentParameters.single_copy allows no further copy.")
     if evaluation and (like or parameters.eval_kwargs is not None):
-        return _make_batch(parameters, rows, evaluation_kwargs(parameters, like), like)
+        return _make_for_evaluation(parameters, rows, evaluation_kwargs(parameters, like), like)
     try:
         batch = _make_batch(parameters, rows, parameters.kwargs, like)
     except SecondCopyError as error:
@@ -60,7 +61,7 @@ def make_batch(
     parameters = batch.parameters  # with what its trial found
     with closing(batch):  # Only a copy can say with which arguments it wants to be evaluated.
         kwargs = evaluation_kwargs(parameters, batch)
-    return _make_batch(parameters, rows, kwargs)
+    return _make_for_evaluation(parameters, rows, kwargs, None)
 
 
 def make_or_borrow(
@@ -92,8 +93,7 @@ def _cannot_evaluate(
         make_batch(parameters, 1, like=like).close()
     except SecondCopyError:
         return UsageError(
-            f"{error} So evaluation cannot have a copy with its own {names}. To evaluate on the "
-            "training task, set EnvironmentParameters.eval_kwargs = {}."
+            f"{error} So evaluation cannot have a copy with its own {names}. {_OWN_TASK}"
         )
     return UsageError(
         f"Making the environment with evaluation's {names} raised {error.__cause__ or error!r}. "
@@ -129,6 +129,21 @@ def make_one(
 ) -> TensorEnvironment | GymWrapper:
     """One environment, as a tensor task where it is one."""
     return _registered_task(parameters, kwargs) or _checked(_recipe(parameters, kwargs).make())
+
+
+def _make_for_evaluation(
+    parameters: EnvironmentParameters,
+    rows: int,
+    kwargs: ChainMap[str, Any],
+    like: BatchedEnvironment | None,
+) -> BatchedEnvironment:
+    try:
+        return _make_batch(parameters, rows, kwargs, like)
+    except UsageError as error:
+        if isinstance(error, SecondCopyError) or not (names := ", ".join(kwargs.maps[0])):
+            raise
+        message = f"Evaluation needs a copy with its own {names}. {error} {_OWN_TASK}"
+        raise type(error)(message) from error.__cause__
 
 
 def _make_batch(

@@ -14,11 +14,10 @@ from gymnasium.wrappers import NormalizeObservation, TimeLimit
 
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.spaces import entry_name, leaves
-from tf_hrl.core.tensors import Nest, Observation, flatten_rows, spec, specs_of
+from tf_hrl.core.tensors import Nest, Observation, Packer, flatten_rows, spec, specs_of
 from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep, GoalTerms, StepIf, given_origins
 from tf_hrl.envs.goals import GoalLayout
 from tf_hrl.envs.host import trials
-from tf_hrl.envs.host.bundle import ArrayBundle
 from tf_hrl.envs.host.caller import CallerThread
 from tf_hrl.envs.host.episodes import EpisodeRunner
 from tf_hrl.envs.host.goal_terms import GoalTracker, can_terminate
@@ -43,6 +42,46 @@ _EXPORT_NOTES = (
         "not stored. A new run would export them.",
     ),
 )
+
+
+class ArrayBundle:
+    """Joins a nest's floats and flags into one matrix. Integers and images travel beside it.
+
+    Each array costs time on its way out of Python.
+    """
+
+    def __init__(self, specs: Nest) -> None:
+        self._specs, flat = specs, tf.nest.flatten(specs)
+        self._joined = [i for i, s in enumerate(flat) if not s.dtype.is_integer]
+        self._apart = [i for i, s in enumerate(flat) if s.dtype.is_integer]
+        self._packer = Packer([flat[i] for i in self._joined])
+        self.piece_specs = [tf.TensorSpec([self._packer.width]), *(flat[i] for i in self._apart)]
+
+    def pack(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The pieces, from the nest's arrays in the order of `tf.nest.flatten`."""
+        rows = len(arrays[0])
+        columns = [arrays[i].reshape(rows, -1) for i in self._joined]
+        matrix = np.concatenate(columns, axis=1, dtype=np.float32)
+        return [matrix, *(arrays[i] for i in self._apart)]
+
+    def unpack(self, pieces: Sequence[tf.Tensor]) -> Nest:
+        """The nest, from the pieces."""
+        return self._nested([*self._packer.unpack(pieces[0]), *pieces[1:]])
+
+    def unpack_arrays(self, pieces: Sequence[np.ndarray]) -> Nest:
+        """The same in NumPy."""
+        flat = tf.nest.flatten(self._specs)
+        specs = [flat[i] for i in self._joined]
+        parts = np.split(pieces[0], np.cumsum([x.shape.num_elements() for x in specs])[:-1], axis=1)
+        joined = (
+            part.reshape(len(part), *x.shape).astype(x.dtype.as_numpy_dtype)
+            for part, x in zip(parts, specs, strict=True)
+        )
+        return self._nested([*joined, *pieces[1:]])
+
+    def _nested(self, tensors: Sequence[Any]) -> Nest:
+        by_place = dict(zip(self._joined + self._apart, tensors, strict=True))
+        return tf.nest.pack_sequence_as(self._specs, [by_place[i] for i in sorted(by_place)])
 
 
 class HostBatch(BatchedEnvironment):
@@ -155,16 +194,10 @@ class HostBatch(BatchedEnvironment):
         return lambda wanted, command: callback.call_if(wanted, *command)
 
     def unpack(self, packed: Nest) -> EnvStep:
-        reached, results, following = self._bundle.unpack(packed)
-        keys, terms = self.parameters.log_info, tuple[Any, ...]()
-        reward, terminated, truncated, success, *more = tf.unstack(
-            results[:, : self._single_results], axis=1
-        )
-        if self._goals:
-            terms = GoalTerms(more[-2], more[-1] > 0, results[:, self._single_results :])
-        logged = dict(zip(keys, more, strict=False))
-        ends = terminated > 0, truncated > 0
-        return EnvStep(reached, reward, *ends, success, {}, following, terms, logged)
+        if tf.executing_eagerly():  # Each of TensorFlow's eager operations costs as much as a step.
+            arrays = self._bundle.unpack_arrays([np.asarray(x) for x in packed])
+            return tf.nest.map_structure(tf.constant, self._as_step(*arrays, columns=np.transpose))
+        return self._as_step(*self._bundle.unpack(packed), columns=partial(tf.unstack, axis=1))
 
     def track_goal_terms(self) -> GoalTerms:
         if self._goals is None:
@@ -273,6 +306,21 @@ class HostBatch(BatchedEnvironment):
         self._single_results = width
         results = spec(width + (self._goals.info_width if self._goals else 0))
         self._bundle = ArrayBundle((self.observation_spec, results, self.observation_spec))
+
+    def _as_step(
+        self,
+        reached: Observation,
+        results: Any,
+        following: Observation,
+        columns: Callable[..., Any],
+    ) -> EnvStep:
+        reward, terminated, truncated, success, *more = columns(results[:, : self._single_results])
+        terms: Nest = ()
+        if self._goals:
+            terms = GoalTerms(more[-2], more[-1] > 0, results[:, self._single_results :])
+        logged = dict(zip(self.parameters.log_info, more, strict=False))
+        ends = terminated > 0, truncated > 0
+        return EnvStep(reached, reward, *ends, success, {}, following, terms, logged)
 
     def _current_observation(self) -> Observation:
         return {name: tf.constant(x) for name, x in self._episodes.observation.items()}

@@ -17,6 +17,7 @@ from tf_hrl.envs.host.goal_functions import (
     GoalFunctions,
     InfoNeededError,
     Scores,
+    state_of,
 )
 from tf_hrl.envs.host.inspection import (
     BOOKKEEPING_WRAPPERS,
@@ -25,7 +26,6 @@ from tf_hrl.envs.host.inspection import (
     python_hooks,
 )
 from tf_hrl.envs.host.simulators import Arrays, Result, Simulators, WrapperGroup
-from tf_hrl.envs.host.stand_ins import state_of
 from tf_hrl.envs.host.trials import Trial
 from tf_hrl.envs.info import InfoEntry, InfoTable, entries_of
 from tf_hrl.envs.wrappers import GymWrapper
