@@ -114,7 +114,8 @@ def test_a_signal_waits_for_the_end_of_the_program():
 _FROM_PIXELS = """
 import gymnasium
 from tests import toys
-from tf_hrl.graph import EnvironmentEpisodes
+from tf_hrl.agents import RandomAgent
+from tf_hrl.graph import AgentParameters, EnvironmentEpisodes
 
 frames = []
 
@@ -123,7 +124,7 @@ def make():
     env = gymnasium.wrappers.AddRenderObservation(env)
     return gymnasium.wrappers.TransformObservation(env, lambda x: frames.append(x) or x, None)
 
-graph = toys.build([toys.level(toys.Scripted)], make, eager=False, num_envs=2, max_frames=3)
+graph = toys.build([AgentParameters(RandomAgent)], make, eager=False, num_envs=2, max_frames=3)
 graph.train_and_act(8)
 graph.play(EnvironmentEpisodes(1), env_params=graph.env_params)  # which closes its copy
 graph.train_and_act(8)

@@ -196,8 +196,8 @@ class HostBatch(BatchedEnvironment):
     def unpack(self, packed: Nest) -> EnvStep:
         if tf.executing_eagerly():  # Each of TensorFlow's eager operations costs as much as a step.
             arrays = self._bundle.unpack_arrays([np.asarray(x) for x in packed])
-            return tf.nest.map_structure(tf.constant, self._as_step(*arrays, columns=np.transpose))
-        return self._as_step(*self._bundle.unpack(packed), columns=partial(tf.unstack, axis=1))
+            return tf.nest.map_structure(tf.constant, self._as_step(arrays, np.transpose))
+        return self._as_step(self._bundle.unpack(packed), partial(tf.unstack, axis=1))
 
     def track_goal_terms(self) -> GoalTerms:
         if self._goals is None:
@@ -307,13 +307,8 @@ class HostBatch(BatchedEnvironment):
         results = spec(width + (self._goals.info_width if self._goals else 0))
         self._bundle = ArrayBundle((self.observation_spec, results, self.observation_spec))
 
-    def _as_step(
-        self,
-        reached: Observation,
-        results: Any,
-        following: Observation,
-        columns: Callable[..., Any],
-    ) -> EnvStep:
+    def _as_step(self, parts: Nest, columns: Callable[[Any], Any]) -> EnvStep:
+        reached, results, following = parts
         reward, terminated, truncated, success, *more = columns(results[:, : self._single_results])
         terms: Nest = ()
         if self._goals:
