@@ -3,7 +3,7 @@
 import pytest
 
 from tests.commands import TINY, command
-from tf_hrl.api.threads import useful_threads
+from tf_hrl.api.training import useful_threads
 from tf_hrl.cli import train
 from tf_hrl.config.reading import read_config
 
@@ -33,7 +33,7 @@ def test_a_run_stores_the_choice_and_keeps_it_on_a_larger_machine(
 ):
     (config := tmp_path / "tiny.gin").write_text(TINY + own)
     flags = ["train", "--gin_file", config, "--root_dir", tmp_path / "run", "--eager"]
-    monkeypatch.setattr("tf_hrl.api.threads._WORK_PER_THREAD", 1)
+    monkeypatch.setattr("tf_hrl.api.training._WORK_PER_THREAD", 1)
     for cores, steps in ((2, 4), (3, 6)):
         monkeypatch.setattr(train, "available_cores", lambda cores=cores: cores)
         wider = ["--gin_param", "TD3Agent.hidden_sizes = [4, 4]"]

@@ -1,10 +1,18 @@
 import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
 
-from tests.commands import TINY, script, weights
+from tests.commands import SCRIPTS, TINY, script, weights
 from tf_hrl.xla import cache
+
+MODEL = """
+import os, tf_hrl
+tf_hrl.Model("tiny.gin", seed=5, settings={"train.threads": 1}).train(4)
+assert "TF_XLA_FLAGS" not in os.environ
+"""
 
 
 def stored(folder):
@@ -12,7 +20,9 @@ def stored(folder):
 
 
 @pytest.mark.slow
-def test_a_second_run_and_a_resumed_one_compile_nothing_and_end_alike(tmp_path, monkeypatch):
+def test_another_seed_a_model_and_a_resumed_run_compile_nothing_and_end_alike(
+    tmp_path, monkeypatch
+):
     folder = tmp_path / 'a "cache"'
     monkeypatch.setenv("TF_HRL_CACHE", str(folder))
     (tmp_path / "tiny.gin").write_text(TINY)
@@ -23,8 +33,15 @@ def test_a_second_run_and_a_resumed_one_compile_nothing_and_end_alike(tmp_path, 
         assert done.returncode == 0, done.stderr
         return stored(folder / "programs")
 
-    first = train("first", 4)
+    subprocess.run(
+        [sys.executable, "-c", MODEL],
+        cwd=tmp_path,
+        check=True,
+        env=os.environ | {"PYTHONPATH": str(SCRIPTS.parent)},
+    )
+    first = stored(folder / "programs")
     assert len(first) >= 2  # training and evaluation
+    assert train("first", 4) == first
     assert train("first", 8) == first
 
     largest = max((folder / "programs").glob("*.pb"), key=lambda path: path.stat().st_size)

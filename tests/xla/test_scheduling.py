@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from tf_hrl.xla import scheduling
+from tf_hrl.xla import cache
 
 PROGRAM = """
 import os
 import tensorflow as tf
-from tf_hrl.xla.scheduling import schedule_for_one_thread
+from tf_hrl.xla.cache import schedule_for_one_thread
 
 tf.config.threading.set_intra_op_parallelism_threads(1)
 schedule_for_one_thread()
@@ -45,9 +45,7 @@ def test_later_programs_are_ordered_for_memory_and_the_users_flags_are_kept(tmp_
 def test_the_option_is_set_only_where_it_fits(monkeypatch, threads, flags, asks):
     seen = []
     monkeypatch.setattr(tf.config.threading, "get_intra_op_parallelism_threads", lambda: threads)
-    monkeypatch.setattr(
-        scheduling, "compiled", lambda _: lambda _: seen.append(os.getenv("XLA_FLAGS"))
-    )
+    monkeypatch.setattr(cache, "compiled", lambda _: lambda _: seen.append(os.getenv("XLA_FLAGS")))
     monkeypatch.setenv("XLA_FLAGS", flags)
-    scheduling.schedule_for_one_thread.__wrapped__()
+    cache.schedule_for_one_thread.__wrapped__()
     assert ("MEMORY_OPTIMIZED" in "".join(seen), os.environ["XLA_FLAGS"]) == (asks, flags)

@@ -2,16 +2,19 @@
 
 import contextlib
 import dataclasses
+import inspect
+import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from tf_hrl import agents
 from tf_hrl.api.callbacks import describe_evaluation
 from tf_hrl.api.model import Model, open_model
 from tf_hrl.api.run import Run
 from tf_hrl.api.summary import summarize
-from tf_hrl.config.statements import Config
+from tf_hrl.config.statements import Config, Reference
 from tf_hrl.core import process
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.signals import stopping_on_signals
@@ -23,6 +26,8 @@ from tf_hrl.runs.folder import RunFolder
 from tf_hrl.serving.versions import latest_version
 from tf_hrl.training.device import prepare_devices
 from tf_hrl.xla.cache import keep_programs
+
+_WORK_PER_THREAD = 128 * 256 * 128  # multiplications in one product; less is quicker on one thread
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +99,7 @@ def _has_nothing_left(run: Run, folder: RunFolder, record: dict[str, Any]) -> bo
     is_there = planned is not None and planned <= run.graph.env_steps
     if not (is_there or record["budget"] == run.budget()):
         return False
-    run.is_finished = latest_version(folder.policy) is not None  # or the export is still to do
+    run.is_finished = latest_version(folder.policy) is not None  # If not, it closes again.
     return run.is_finished
 
 
@@ -141,3 +146,30 @@ def _announce_export(run: Run, folder: RunFolder) -> Path:
     print(f"Finished {run.graph.env_steps:,} {run.graph.step_name} in {run.wall_seconds:.0f} s.")
     print(f"Exported {which} to {path}")
     return path
+
+
+def useful_threads(config: Config, cores: int) -> int:
+    """Chooses how many compute threads to take, from the largest matrix product of any update.
+
+    The config is not yet checked, because importing a user's module may start TensorFlow.
+    """
+    return max(min(max(_products(config), default=0) // _WORK_PER_THREAD, cores), 1)
+
+
+def _products(config: Config) -> Iterator[int]:
+    for scope in {each.scope for each in config.bindings} | {""}:
+        seen = [x for within in ("", scope) for x in config.bindings if x.scope == within]
+        level = Config(seen)
+        if isinstance(agent := level.value("AgentParameters.agent"), Reference):
+            name = agent.name.rpartition(".")[2]
+            batch, widths = (_value(level, name, x) for x in ("batch_size", "hidden_sizes"))
+            if isinstance(widths, Sequence) and all(type(x) is int for x in (batch, *widths)):
+                yield from (batch * a * b for a, b in itertools.pairwise(widths))
+
+
+def _value(config: Config, agent: str, parameter: str) -> Any:
+    """What is bound, or else a built-in agent's default."""
+    kind = getattr(agents, agent, None)
+    known = inspect.signature(kind).parameters if isinstance(kind, type) else {}
+    default = known[parameter].default if parameter in known else None
+    return config.value(f"{agent}.{parameter}", default)

@@ -105,8 +105,7 @@ def run(args: argparse.Namespace) -> int:
         check_address(args.ray)
     import_tensorflow()
 
-    from tf_hrl.api.threads import useful_threads
-    from tf_hrl.api.training import train
+    from tf_hrl.api.training import train, useful_threads
 
     is_open = config.value("train.threads") is None and config.value("train.workers", 1) == 1
     if (

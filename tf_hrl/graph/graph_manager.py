@@ -48,8 +48,8 @@ from tf_hrl.training.snapshot import (
     take_snapshot,
     weight_variables,
 )
+from tf_hrl.xla.cache import schedule_for_one_thread
 from tf_hrl.xla.memory import OWNERS
-from tf_hrl.xla.scheduling import schedule_for_one_thread
 
 _LOG = logging.getLogger(__name__)
 Line = dict[str, Any]

@@ -1,9 +1,10 @@
-"""Keeps compiled programs on disk, so that a second run or a resumed one need not compile them.
+"""Sets the compiler's options, above all to keep its programs on disk for the next run.
 
 TensorFlow stores and finds the programs, by a hash of their code. This adds what that hash leaves
 out (the machine and the compiler's options), a checksum for each file, and a limit on their number.
 """
 
+import functools
 import hashlib
 import os
 import re
@@ -17,11 +18,13 @@ import psutil
 import tensorflow as tf
 
 from tf_hrl.core.process import available_cores, processor, processor_features
+from tf_hrl.core.tensors import compiled
 from tf_hrl.xla import private
 from tf_hrl.xla.memory import without_own_tracebacks
 
 MAX_PROGRAMS = 100
 _FLAG = "--tf_xla_persistent_cache"
+_SCHEDULER = "--xla_cpu_scheduler_type"
 _PROGRAM = re.compile(r"[0-9a-f]{16}_")  # as `_machine_key` begins a name
 _ROOM_NEEDED = 2**30
 _NUMBERING_STRIDE = 2**16
@@ -34,12 +37,25 @@ def keep_programs(threads: object) -> None:
     TF_HRL_CACHE names the folder. If that is empty, or the folder cannot be used, nothing is kept.
     """
     if not private.has_started():
-        with adding_flags("TF_XLA_FLAGS", _prepare_folder(threads)):
+        with _adding_flags("TF_XLA_FLAGS", _prepare_folder(threads)):
             private.eager_context()  # which reads them
 
 
+@functools.cache
+def schedule_for_one_thread() -> None:
+    """On one compute thread, has XLA order kernels so that they reuse memory.
+
+    By default it orders them to run side by side, and wakes a second thread for microseconds of
+    work. The results are the same. Nothing changes if XLA has already compiled something.
+    """
+    has_one_thread = tf.config.threading.get_intra_op_parallelism_threads() == 1
+    if has_one_thread and _SCHEDULER not in os.environ.get("XLA_FLAGS", ""):
+        with _adding_flags("XLA_FLAGS", f"{_SCHEDULER}=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"):
+            compiled(lambda x: x)(tf.constant(0.0))  # XLA reads the variable once.
+
+
 @contextmanager
-def adding_flags(variable: str, flags: str) -> Iterator[None]:
+def _adding_flags(variable: str, flags: str) -> Iterator[None]:
     """Adds to an environment variable for a while. Left set, it would reach other programs."""
     given = os.environ.get(variable)
     if given and not given.lstrip().startswith("--"):  # It names a file of flags.
