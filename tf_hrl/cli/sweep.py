@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tf_hrl.cli.train import count
+from tf_hrl.cli.train import add_trust_arguments, count
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.process import available_cores, import_tensorflow
 from tf_hrl.core.signals import exit_status
@@ -44,8 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--num_envs", type=count, metavar="N", help="as for train")
     add("--max_steps", type=count, metavar="N", help="as for train")
     add("--device", help="as for train")
-    add("--trust", action="store_true", help="as for train")
-    add("--accept_changes", action="store_true", help="as for train")
+    add_trust_arguments(parser)
     add("--stop_at_mark", action="store_true", help="end a run once an evaluation meets the mark")
     add("--no_reports", action="store_true", help="write no report, for the runs or the sweep")
     add = parser.add_argument_group("on Ray Tune").add_argument
@@ -68,13 +67,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tf_hrl.config.trust import trusting
-
-    with trusting(args.trust):
-        return _sweep(args)
-
-
-def _sweep(args: argparse.Namespace) -> int:
     from tf_hrl.runs.digests import overrides_digest
     from tf_hrl.sweep import pool
     from tf_hrl.sweep.search import Search, search_space

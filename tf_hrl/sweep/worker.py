@@ -99,7 +99,14 @@ def _train(trial: Trial, attempt: Attempt, started: float, callbacks: Sequence["
 
     steps = Checkpoints(folder.checkpoints).paths
     before = max(steps(), default=0)
-    train(config, folder, attempt.device, callbacks=callbacks, started=started)
+    train(
+        config,
+        folder,
+        attempt.device,
+        callbacks=callbacks,
+        started=started,
+        accept_changes=attempt.accept_changes,
+    )
     return max(steps(), default=0) != before
 
 
