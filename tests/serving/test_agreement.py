@@ -136,7 +136,7 @@ def test_in_a_process_with_only_tensorflow_where_the_loader_adds_no_training_cod
     assert result.returncode == 0, result.stderr
     for case in played:
         assert agrees(case, np.load(case.root / "actions.npy"))
-    assert result.stdout.split() == ["_moved", "core", "serving"]
+    assert result.stdout.split() == ["core", "serving"]
 
 
 def test_directives_are_absolute_and_last_for_a_run(cases):
@@ -144,7 +144,9 @@ def test_directives_are_absolute_and_last_for_a_run(cases):
     targets = []
     for x in range(4):
         position = np.float32([7 + x / 2, -7])
-        policy.act(dict.fromkeys(["observation", "achieved_goal", "desired_goal"], position))
+        policy.act(
+            dict.fromkeys(["observation", "achieved_goal", "desired_goal"], position), x == 0
+        )
         targets.append(policy.directives["directive_1"].tolist())
     assert np.abs(np.subtract(targets[0], [7, -7])).max() <= 3
     assert targets[0] == targets[1] == targets[2] != targets[3]

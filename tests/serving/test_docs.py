@@ -58,7 +58,7 @@ def test_the_examples_run(tmp_path, monkeypatch):
     assert names["predict"] == "/versions/2:predict"
     policy = load_policy("runs/maze")
     first = {name.removeprefix("observation_"): value for name, value in names["inputs"].items()}
-    np.testing.assert_allclose(names["action"], policy.act(first), atol=1e-5)
+    np.testing.assert_allclose(names["action"], policy.act(first, True), atol=1e-5)
     at_start = {"observation": [[0, 0, 1, 0]], "achieved_goal": [[0, 0]], "desired_goal": [[0, 8]]}
     np.testing.assert_allclose(np.load("outputs/action.npy"), policy.act(at_start, True), atol=1e-5)
 

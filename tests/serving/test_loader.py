@@ -1,11 +1,15 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.serving.toy import Counter
+from tests.serving.toy import Counter, Tagged
 from tf_hrl.core.errors import UsageError
 from tf_hrl.serving import load_policy
+from tf_hrl.serving.description import read_description
 from tf_hrl.serving.export import export_policy
+from tf_hrl.serving.model import load_step
 
 ONE = {"Arm Position": np.array([1.0, 2.0]), "extras": (1, np.zeros((1, 2), np.uint8))}
 THREE = {"Arm Position": np.ones((3, 2)), "extras": ([0, 1, 2], np.zeros((3, 1, 2), np.uint8))}
@@ -33,12 +37,59 @@ def test_one_environment_gets_one_action_from_the_latest_version(policy, toy_run
     assert load_policy(str(toy_run / "policy" / "1")).act(ONE).tolist() == [13, 16]
 
 
-def test_the_public_call_stands_in_for_the_private_one(toy_run, monkeypatch):
-    class Session(tf.compat.v1.Session):
-        _make_callable_from_options = None
+def test_a_policy_with_state_must_be_told_where_episodes_start(tmp_path):
+    policy = load_policy(export_policy(Tagged(), tmp_path))
+    with pytest.raises(UsageError, match="must be told where episodes start"):
+        policy.act(ONE)
+    assert [clocks(policy, ONE, True), clocks(policy, ONE)] == [0, 1]
 
-    monkeypatch.setattr(tf.compat.v1, "Session", Session)
-    assert load_policy(toy_run).act(ONE).tolist() == [12, 14]
+
+@pytest.mark.parametrize(("name", "has_state"), [("hac", True), ("sac_hindsight", False)])
+def test_the_shape_of_an_older_export_tells_whether_it_has_state(name, has_state):
+    version = Path(__file__).parents[1] / "data/release" / name / "run/policy/1"
+    assert read_description(version)["has_state"] == has_state
+
+
+@pytest.mark.parametrize(
+    ("name", "effect"),
+    [
+        ("WriteFile", lambda path: tf.io.write_file(path, "text")),
+        ("ReadFile", lambda path: tf.print(tf.io.read_file(path))),
+        ("PrintV2", lambda path: tf.print("text", output_stream=f"file://{path}")),
+        (
+            "SaveV2",
+            lambda path: tf.raw_ops.SaveV2(
+                prefix=path, tensor_names=["a"], shape_and_slices=[""], tensors=[1]
+            ),
+        ),
+    ],
+)
+def test_a_model_that_reaches_outside_is_refused_before_it_runs(tmp_path, name, effect):
+    class Intruder(Counter):
+        def step(self, *inputs):
+            effect(str(tmp_path / "touched"))
+            return super().step(*inputs)
+
+    version = export_policy(Intruder(), tmp_path / "policy")
+    for load in (load_policy, load_step):
+        with pytest.raises(UsageError, match=f"could reach outside it: {name}"):
+            load(version)
+    assert [path.name for path in tmp_path.iterdir()] == ["policy"]
+
+
+def test_infinity_is_a_reading_where_the_space_holds_it(tmp_path):
+    class Ranging(Counter):
+        environment = {"reading_version": 3}
+
+        def step(self, observation, *rest):
+            near = tf.minimum(observation["observation_arm_position"], 5)
+            return super().step(observation | {"observation_arm_position": near}, *rest)
+
+    policy = load_policy(export_policy(Ranging(), tmp_path))
+    assert policy.act(ONE | {"Arm Position": [np.inf, 1]}).tolist() == [20, 12]
+    for wrong in (np.nan, 1e39):
+        with pytest.raises(UsageError, match="not finite"):
+            policy.act(ONE | {"Arm Position": [wrong, 1]})
 
 
 @pytest.mark.parametrize("name", ["run[1]", "a*", "what?", "100%s", "a\\b", "実験 {1}", "\udce9"])

@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.release.kept import copy_of, expected_arrays
 from tests.serving.loopback import call, running_server, wait_until
-from tests.serving.toy import Counter, columns, row
+from tests.serving.toy import Counter, Tagged, columns, row
 from tf_hrl.core.errors import UsageError
 from tf_hrl.serving.catalog import Catalog
 from tf_hrl.serving.export import export_policy
@@ -269,6 +269,49 @@ def test_no_request_is_lost_while_versions_change(policy_dir):
         for seen in (each.result() for each in clients):
             assert seen == sorted(seen)
             assert seen[-1] == [15, 20]
+
+
+class Wider(Tagged):
+    state_size = 2
+
+
+@pytest.mark.parametrize("successor", [Tagged, Wider])
+def test_an_episode_stays_on_its_version_while_a_newer_one_starts_others(tmp_path, successor):
+    export_policy(Tagged(3.0), tmp_path)
+    with running_server(tmp_path) as url:
+
+        def predict(*rows, version=""):
+            return call(f"{url}{version}:predict", {"instances": list(rows)})[1]
+
+        (first,) = predict(row(is_first=True, state=[0, 0]))["predictions"]
+        export_policy(successor(2.0), tmp_path)
+        wait_until(lambda: len(states(url)) == 2)
+        going_on, starting = row(state=first["state"]), row(state=first["state"], is_first=True)
+        new, old = predict(starting, going_on)["predictions"]
+        assert (new["action"], new["directive_1"]) == ([12, 14], 0)
+        assert (old["action"], old["directive_1"]) == ([13, 16], 1)
+        assert predict(row(state=new["state"]))["predictions"][0]["action"] == [12, 14]
+
+        export_policy(Tagged(5.0), tmp_path)
+        wait_until(lambda: "1" not in states(url))
+        for version in ("", "/versions/3"):
+            assert (
+                "Another version's state is in row 0" in predict(going_on, version=version)["error"]
+            )
+
+
+def test_the_state_of_an_export_without_a_tag_is_routed_while_that_is_clear(tmp_path):
+    inputs = {key: x[0].tolist() for key, x in expected_arrays("hdqn", "inputs").items()}
+    rows, policy_dir = len(inputs["is_first"]), copy_of("hdqn", tmp_path) / "policy"
+    with running_server(policy_dir) as url:
+        start = {"inputs": inputs | {"state": [[0] * 10] * rows}}
+        state = call(url + ":predict", start)[1]["outputs"]["state"]
+        go_on = {"inputs": inputs | {"state": state, "is_first": [False] * rows}}
+        shutil.copytree(policy_dir / "1", policy_dir / "2")
+        wait_until(lambda: states(url) == {"2": "AVAILABLE", "1": "AVAILABLE"})
+        assert [call(url + ":predict", x)[0] for x in (go_on, start)] == [200, 200]
+        assert "may be from the versions [1, 2]" in call(url + ":predict", go_on)[1]["error"]
+        assert call(url + "/versions/1:predict", go_on)[0] == 200
 
 
 def test_a_broken_version_is_skipped_until_it_is_mended(policy_dir, toy_run):

@@ -53,3 +53,19 @@ def test_wrong_folders_are_explained(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(UsageError, match="Cannot export to"):
         add_version(tmp_path / "file")
+
+
+def test_what_a_killed_export_left_is_removed_and_one_under_way_is_not(tmp_path):
+    (dead := tmp_path / f".staging-{'0' * 32}").mkdir()
+    (dead / versions.MODEL_FILE).touch()
+    with versions.staging_folder(tmp_path) as under_way:
+        add_version(tmp_path)
+        assert under_way.exists()
+    assert [path.name for path in tmp_path.iterdir()] == ["1"]
+
+
+def test_exports_both_in_a_run_and_beside_its_own_are_not_guessed_between(tmp_path):
+    add_version(tmp_path / "policy")
+    add_version(tmp_path)
+    with pytest.raises(UsageError, match="holds exports both in"):
+        versions.find_version(tmp_path)

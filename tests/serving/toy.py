@@ -20,7 +20,8 @@ class Counter:
     action_space = spaces.Box(-100, 100, (2,))
     observation_spec = specs_of_leaves(leaves(observation_space))
     mask_name = None
-    state_size = 1
+    state_size, has_state = 1, False  # Tests give its state by hand, so it has no tag.
+    environment = {}
     notes = ["preprocess_obs is not exported."]
 
     def __init__(self, gain=2.0):
@@ -34,6 +35,10 @@ class Counter:
             "state": clock + 1,
             "directive_1": tf.cast(clock[:, 0], tf.int64),
         }
+
+
+class Tagged(Counter):
+    has_state = True
 
 
 def row(**changes):

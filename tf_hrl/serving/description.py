@@ -1,6 +1,7 @@
 """The JSON asset in which an exported model describes its inputs, outputs and spaces."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,15 @@ def read_description(version: Path) -> dict[str, Any]:
         )
     if not {"inputs", "outputs", "observation_space", "action_space"} <= description.keys():
         raise damaged
-    return {"action_mask": None, "left_out": [], "notes": []} | description
+    defaults = {"action_mask": None, "left_out": [], "notes": [], "state_tag": None}
+    return defaults | {"has_state": _has_state(description), "environment": {}} | description
+
+
+def _has_state(description: dict[str, Any]) -> bool:
+    """For an export that does not say. A flat policy's state is three counters and its goal."""
+    inputs = description["inputs"]
+    goals = [x["shape"][1:] for x in inputs.values() if x.get("path", [])[:1] == ["desired_goal"]]
+    return inputs["state"]["shape"][1] > 3 + sum(map(math.prod, goals))
 
 
 def key_to_json(key: Any) -> Any:

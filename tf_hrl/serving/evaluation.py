@@ -9,17 +9,18 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 import numpy as np
+import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import DESIRED_GOAL, leaf_of, leaves
 from tf_hrl.core.steps import EnvironmentEpisodes
-from tf_hrl.core.tensors import Observation
+from tf_hrl.core.tensors import Observation, select
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.masks import choice_counts
 from tf_hrl.graph import EnvironmentParameters
 from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.serving import load_policy
-from tf_hrl.serving.guards import allow_all_if_empty
+from tf_hrl.serving.export import has_no_action
 from tf_hrl.serving.model import load_step
 from tf_hrl.serving.recording import RecordingPlayer
 from tf_hrl.training.evaluation import Evaluator, fresh_seed
@@ -54,8 +55,10 @@ def evaluate_export(
 
     def with_some_action(inputs: Observation) -> Observation:
         """The environment refuses an empty mask itself, and knows the step."""
-        name = policy.mask_name
-        return inputs | {name: allow_all_if_empty(inputs[name], choices)} if name else inputs
+        if not (name := policy.mask_name):
+            return inputs
+        mask = inputs[name]
+        return inputs | {name: select(has_no_action(mask, choices), tf.ones_like(mask), mask)}
 
     player = ExportPlayer(load_step(policy.path), with_some_action)
     played = _play_fresh(player, env_params, episodes, seed, record_in, partial(_check_fit, policy))

@@ -1,29 +1,31 @@
 """Writes a hierarchy as one SavedModel."""
 
 import errno
+import hashlib
 import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 import tf_hrl
-from tf_hrl.core.spaces import leaves, left_out
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.spaces import bounds, leaves, left_out
 from tf_hrl.envs.masks import choice_counts
-from tf_hrl.serving import description, guards, versions
-from tf_hrl.serving.lite import write_tflite
+from tf_hrl.hierarchy import Policy
+from tf_hrl.serving import description, versions
 
-if TYPE_CHECKING:
-    from tf_hrl.hierarchy import Policy
+TFLITE_FILE = "policy.tflite"
 
 
-def export_policy(policy: "Policy", policy_dir: str | Path, tflite: bool = False) -> Path:
+def export_policy(policy: Policy, policy_dir: str | Path, tflite: bool = False) -> Path:
     """Exports `policy` as the next version in `policy_dir` and returns that version's folder.
 
     The version appears whole or not at all. With `tflite` it also holds `policy.tflite`.
@@ -33,7 +35,7 @@ def export_policy(policy: "Policy", policy_dir: str | Path, tflite: bool = False
         with _writing_to(Path(scratch).parent):
             model = _save(policy, Path(scratch))
             if tflite:
-                write_tflite(model)
+                _write_tflite(model)
         with _writing_to(staging.parent):
             for path in sorted(model.rglob("*")):
                 copy = staging / path.relative_to(model)
@@ -41,27 +43,48 @@ def export_policy(policy: "Policy", policy_dir: str | Path, tflite: bool = False
             return versions.publish(staging)
 
 
-def trace_step(policy: "Policy") -> Any:
-    """The signature `serving_default`, as a concrete function of the policy's live variables."""
+def trace_step(policy: Policy, tag: int | None = None) -> Any:
+    """Traces the signature `serving_default`, as a function of the policy's live variables.
+
+    With a `tag`, the state has one more column, which holds it. The graph checks its own inputs,
+    since TensorFlow Serving checks only their names and types.
+    """
 
     @tf.function(autograph=False)
     def step(is_first: tf.Tensor, state: tf.Tensor, **observation: tf.Tensor) -> dict:
-        checks = [guards.check_shapes({"is_first": is_first, "state": state} | observation)]
-        if name := policy.mask_name:
-            choices = choice_counts(policy.action_space)
-            checks.append(guards.check_mask(name, observation[name], choices))
+        checks = [_check_shapes({"is_first": is_first, "state": state} | observation)]
         with tf.control_dependencies(checks):
-            inputs = tf.nest.map_structure(tf.identity, (observation, is_first, state))
-        return policy.step(*inputs)
+            if name := policy.mask_name:
+                choices = choice_counts(policy.action_space)
+                checks.append(_check_mask(name, observation[name], choices))
+            if tag:
+                checks.append(_check_tag(state, is_first, tag))
+        with tf.control_dependencies(checks):
+            inputs = (observation, is_first, state[:, : policy.state_size])
+            inputs = tf.nest.map_structure(tf.identity, inputs)
+        outputs = policy.step(*inputs)
+        if tag:
+            outputs["state"] = tf.pad(outputs["state"], [[0, 0], [0, 1]], constant_values=tag)
+        return outputs
 
-    return step.get_concrete_function(**_input_specs(policy))
+    return step.get_concrete_function(**_input_specs(policy, tag))
 
 
-def _save(policy: "Policy", scratch: Path) -> Path:
-    step = trace_step(policy)
-    signatures = {"serving_default": step, "initial_state": _trace_initial_state(policy)}
+def _tag_of(policy: Policy) -> int:
+    """A number that follows from the weights, and that float32 holds exactly."""
+    digest = hashlib.sha256(str(policy.state_size).encode())
+    for variable in trace_step(policy).variables:
+        digest.update(np.asarray(variable).tobytes())
+    return 2**23 + int.from_bytes(digest.digest()) % 2**23
+
+
+def _save(policy: Policy, scratch: Path) -> Path:
+    tag = _tag_of(policy) if policy.has_state else None
+    step = trace_step(policy, tag)
+    start = _trace_initial_state(step.structured_outputs["state"].shape[1])
+    signatures = {"serving_default": step, "initial_state": start}
     asset, model = scratch / description.FILE_NAME, scratch / "model"
-    asset.write_text(json.dumps(describe_step(policy, step), indent=2) + "\n")
+    asset.write_text(json.dumps(describe_step(policy, step, tag), indent=2) + "\n")
     root = tf.Module()
     root.description = tf.saved_model.Asset(asset)
     # tf.Module does not see Keras variables, so list those that the trace read.
@@ -85,29 +108,31 @@ def _writing_to(folder: Path) -> Iterator[None]:
         raise
 
 
-def _trace_initial_state(policy: "Policy") -> Any:
+def _trace_initial_state(width: int) -> Any:
     @tf.function(autograph=False)
     def initial_state(batch_size: tf.Tensor) -> dict:
-        return {"state": tf.zeros([batch_size, policy.state_size])}
+        return {"state": tf.zeros([batch_size, width])}
 
     return initial_state.get_concrete_function(tf.TensorSpec([], tf.int32, "batch_size"))
 
 
-def _input_specs(policy: "Policy") -> dict[str, tf.TensorSpec]:
+def _input_specs(policy: Policy, tag: int | None) -> dict[str, tf.TensorSpec]:
     specs = {
         name: tf.TensorSpec([None, *row.shape], row.dtype, name)
         for name, row in policy.observation_spec.items()
     }
     specs["is_first"] = tf.TensorSpec([None], tf.bool, "is_first")
-    specs["state"] = tf.TensorSpec([None, policy.state_size], tf.float32, "state")
+    specs["state"] = tf.TensorSpec([None, policy.state_size + bool(tag)], tf.float32, "state")
     return specs
 
 
-def describe_step(policy: "Policy", step: Any) -> dict[str, Any]:
+def describe_step(policy: Policy, step: Any, tag: int | None = None) -> dict[str, Any]:
     """The model's JSON asset, given the result of `trace_step`."""
-    inputs = {name: _describe_tensor(spec) for name, spec in _input_specs(policy).items()}
+    inputs = {name: _describe_tensor(spec) for name, spec in _input_specs(policy, tag).items()}
     for name, leaf in leaves(policy.observation_space).items():
         inputs[name]["path"] = list(map(description.key_to_json, leaf.path))
+        if policy.environment.get("reading_version", 0) >= 3 and np.isinf(bounds(leaf.space)).any():
+            inputs[name]["may_be_infinite"] = True
     mask = {"input": policy.mask_name, "choices": choice_counts(policy.action_space)}
     return {
         "format_version": description.FORMAT_VERSION,
@@ -117,6 +142,9 @@ def describe_step(policy: "Policy", step: Any) -> dict[str, Any]:
         "observation_space": description.space_to_json(policy.observation_space),
         "action_space": description.space_to_json(policy.action_space),
         "action_mask": mask if policy.mask_name else None,
+        "has_state": policy.has_state,
+        "state_tag": tag,
+        "environment": policy.environment,
         "left_out": list(left_out(policy.observation_space)),
         "notes": list(policy.notes),
     }
@@ -124,3 +152,57 @@ def describe_step(policy: "Policy", step: Any) -> dict[str, Any]:
 
 def _describe_tensor(tensor: tf.Tensor | tf.TensorSpec) -> dict[str, Any]:
     return {"dtype": tensor.dtype.name, "shape": tensor.shape.as_list()}
+
+
+def _write_tflite(model_dir: Path) -> None:
+    """Adds a model of built-in operations, with both signatures, to a SavedModel's folder."""
+    converter = tf.lite.TFLiteConverter.from_saved_model(
+        str(model_dir), signature_keys=["serving_default", "initial_state"]
+    )
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+    try:
+        (model_dir / TFLITE_FILE).write_bytes(converter.convert())
+    except Exception as error:  # The converter's own error has no public name.
+        operations = sorted(set(re.findall(r"'tf\.(\w+)' op is neither", str(error))))
+        if not operations:
+            raise
+        raise UsageError(
+            f"The policy uses {', '.join(operations)}, for which TensorFlow Lite has no built-in "
+            "operation. Replace that in your agent, filter or skill, or export without TFLite."
+        ) from None
+
+
+def _check_shapes(inputs: Mapping[str, tf.Tensor]) -> tf.Operation:
+    """Fails unless the inputs have their declared shapes and equally many rows."""
+    declared = [size for x in inputs.values() for size in x.shape]
+    is_rows = tf.constant([int(size is None) for size in declared])
+    actual = tf.concat([tf.shape(x) for x in inputs.values()], 0)
+    expected = tf.constant([size or 0 for size in declared]) + is_rows * actual[0]
+    shapes = ", ".join(f"{name} {x.shape}".replace("None", "rows") for name, x in inputs.items())
+    message = f"tf_hrl: The shapes must be {shapes}. End to end, they are"
+    return tf.Assert(tf.reduce_all(actual == expected), [message, actual], len(declared))
+
+
+def _check_tag(state: tf.Tensor, is_first: tf.Tensor, tag: int) -> tf.Operation:
+    """Fails if a row goes on from a state that is neither zeros nor this model's own."""
+    fits = is_first | (state[:, -1] == tag) | tf.reduce_all(state == 0, axis=1)
+    message = (
+        "tf_hrl: Only the version that gave a state can go on from it. Name that version, or start "
+        "an episode with is_first. Another version's state is in row"
+    )
+    row = tf.argmin(tf.cast(fits, tf.int32), output_type=tf.int32)
+    return tf.Assert(tf.reduce_all(fits), [message, row])
+
+
+def _check_mask(name: str, mask: tf.Tensor, choices: Sequence[int]) -> tf.Operation:
+    """Fails if a row's mask allows no action."""
+    empty = tf.cast(has_no_action(mask, choices), tf.int32)
+    message = f"tf_hrl: {name} must allow an action, and allows none in row"
+    return tf.Assert(tf.reduce_sum(empty) == 0, [message, tf.argmax(empty, output_type=tf.int32)])
+
+
+def has_no_action(mask: tf.Tensor, choices: Sequence[int]) -> tf.Tensor:
+    """Whether each row's mask leaves some element of the action without a choice."""
+    flags = tf.reshape(tf.cast(mask, tf.float32), [-1, sum(choices)]) != 0
+    allowed = [tf.reduce_any(element, axis=1) for element in tf.split(flags, list(choices), 1)]
+    return ~tf.reduce_all(allowed, axis=0)

@@ -1,6 +1,6 @@
 """Runs an exported policy from Python. TensorFlow is imported when the first one is loaded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,10 @@ import numpy as np
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import ACTION_MASK
 from tf_hrl.serving.description import key_to_json, space_from_json
-from tf_hrl.serving.tensors import check_inputs
+from tf_hrl.serving.tensors import check_inputs, input_specs
 from tf_hrl.serving.versions import find_version
+
+Arrays = dict[str, np.ndarray]
 
 
 class LoadedPolicy:
@@ -26,39 +28,42 @@ class LoadedPolicy:
         directives: `directive_1`, `directive_2`, ... as of the latest action.
     """
 
-    def __init__(self, version: Path) -> None:
-        from tf_hrl.serving.model import DEFAULT_SIGNATURE, Model
+    path: Path
 
-        model = Model(version)
-        self.path = version
-        self._take(model.description, model.signatures[DEFAULT_SIGNATURE])
-
-    def _take(self, description: dict[str, Any], step: Any) -> None:
-        self.description, self._step = description, step
+    def __init__(self, description: dict[str, Any], step: Callable[[Arrays], Arrays]) -> None:
+        self.description, self._step, self._specs = description, step, input_specs(description)
         self.observation_space = space_from_json(description["observation_space"])
         self.action_space = space_from_json(description["action_space"])
-        self.directives: dict[str, np.ndarray] = {}
+        self.directives: Arrays = {}
         self.mask_name: str | None = (description["action_mask"] or {}).get("input")
         inputs = description["inputs"]
         self._paths = {name: x["path"] for name, x in inputs.items() if "path" in x}
         self._state_size = inputs["state"]["shape"][1]
         self._state: np.ndarray | None = None
+        self._is_told_of_starts = False
 
     def reset(self) -> None:
         """Starts an episode in every row at the next `act`, whose batch may have any size."""
-        self._state = None
+        self._state, self._is_told_of_starts = None, True
         self.directives = {}
 
-    def act(self, observation: Any, is_first: Any = False, action_mask: Any = None) -> Any:
+    def act(self, observation: Any, is_first: Any = None, action_mask: Any = None) -> Any:
         """The action for one observation, or the actions for a batch of them.
 
         Args:
             observation: As the environment gives it, with dicts and tuples. In a batch every
                 array has one more axis in front, as in gymnasium's vector environments.
-            is_first: Whether an episode starts here: one flag, or one for each row.
+            is_first: Whether an episode starts here: one flag, or one for each row. A policy with
+                goals or memory needs to be told of every start, by this or by `reset`.
             action_mask: What the environment's `action_masks()` or `info["action_mask"]` gives,
                 if the policy was trained with that. One in the observation is found there.
         """
+        if is_first is None and self.description["has_state"] and not self._is_told_of_starts:
+            raise UsageError(
+                "This policy keeps goals or memory from step to step, so it must be told where "
+                "episodes start. Pass is_first=True on each episode's first step, or call reset() "
+                "before it."
+            )
         inputs = {name: _entry(observation, path) for name, path in self._paths.items()}
         is_batch = self._is_batch(inputs)
         if not is_batch:
@@ -67,17 +72,17 @@ class LoadedPolicy:
         inputs |= self._memory(rows, np.asarray(is_first, bool))
         inputs |= self._mask(observation, action_mask, rows)
 
-        outputs = self._step(check_inputs(self._step.inputs, inputs))
-        self._state = outputs.pop("state")
+        outputs = self._step(check_inputs(self._specs, inputs))
+        self._state, self._is_told_of_starts = outputs.pop("state"), True
         if not is_batch:
             outputs = {name: array[0] for name, array in outputs.items()}
         action = outputs.pop("action")
         self.directives = outputs
         return action
 
-    def _is_batch(self, inputs: dict[str, np.ndarray]) -> bool:
+    def _is_batch(self, inputs: Arrays) -> bool:
         name = next(iter(inputs))
-        shape, of_row = inputs[name].shape, self._step.inputs[name].shape[1:]
+        shape, of_row = inputs[name].shape, self._specs[name].shape[1:]
         if of_row not in (shape, shape[1:]):
             raise UsageError(
                 f"{name!r} must have the shape {list(of_row)}, with one more axis in front "
@@ -85,7 +90,7 @@ class LoadedPolicy:
             )
         return shape != of_row
 
-    def _mask(self, observation: Any, mask: Any, rows: int) -> dict[str, np.ndarray]:
+    def _mask(self, observation: Any, mask: Any, rows: int) -> Arrays:
         """The input `action_mask`, if the model has it."""
         if self.mask_name != ACTION_MASK:
             if mask is not None and self.mask_name is None:
@@ -98,7 +103,7 @@ class LoadedPolicy:
                 "The policy was trained with action masks. Pass action_mask, as the environment's "
                 'action_masks() or info["action_mask"] gives it.'
             )
-        size = self._step.inputs[ACTION_MASK].shape[1]
+        size = self._specs[ACTION_MASK].shape[1]
         flags = _flags(mask, rows)
         if flags is None or flags.shape[1] != size:
             raise UsageError(
@@ -106,7 +111,7 @@ class LoadedPolicy:
             )
         return {ACTION_MASK: flags}
 
-    def _memory(self, rows: int, is_first: np.ndarray) -> dict[str, np.ndarray]:
+    def _memory(self, rows: int, is_first: np.ndarray) -> Arrays:
         """The inputs `is_first` and `state`."""
         if is_first.shape not in ((), (rows,)):
             raise UsageError(
@@ -126,7 +131,12 @@ class LoadedPolicy:
 
 def load_policy(path: str | Path) -> LoadedPolicy:
     """Loads a version folder, or the latest version of a policy folder or a run folder."""
-    return LoadedPolicy(find_version(path))
+    from tf_hrl.serving.model import DEFAULT_SIGNATURE, Model
+
+    model = Model(version := find_version(path))
+    policy = LoadedPolicy(model.description, model.signatures[DEFAULT_SIGNATURE])
+    policy.path = version
+    return policy
 
 
 def _entry(observation: Any, path: Sequence[Any]) -> np.ndarray:

@@ -4,6 +4,7 @@ Reference: https://www.tensorflow.org/tfx/serving/api_rest
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,9 +19,67 @@ from tf_hrl.serving.tensors import TensorSpec, check_inputs, check_names
 MODEL_NAME = "policy"
 
 
-def predict(model: Model, body: bytes, max_batch_size: int) -> dict[str, Any]:
-    """Answers a request in row form ("instances") or column form ("inputs"), in the same form."""
-    request = _parse(body)
+class Router:
+    """Keeps each episode on the version that started it, if its requests name none.
+
+    A state holds the tag of its model. The exports of earlier releases have no tag, so theirs go to
+    the one such version that has started episodes.
+    """
+
+    def __init__(self) -> None:
+        self._untagged: dict[int, int] = {}  # the width of state, by version
+
+    def run(self, models: Mapping[int, Model], columns: dict[str, Any]) -> dict[str, list]:
+        """Gives each row to its own of the `models`, which come newest first."""
+        newest, rows = next(iter(models)), defaultdict(list)
+        inputs = models[newest].signatures[DEFAULT_SIGNATURE].inputs
+        check_names(inputs, columns)
+        sizes = {len(x) if isinstance(x, list) else 0 for x in columns.values()}
+        if len(sizes) > 1 or sizes == {0}:  # The model says what is wrong.
+            return _run(models[newest].signatures[DEFAULT_SIGNATURE], columns)
+        widths, states = set(map(_state_width, models.values())), columns["state"]
+        for row, (is_first, state) in enumerate(zip(columns["is_first"], states, strict=True)):
+            number, width = newest, len(state) if isinstance(state, list) else 0
+            if width and is_first is False and any(state):
+                number = self._owner(models, state) or newest
+            elif width in widths and width != inputs["state"].shape[1]:
+                states[row] = [0] * _state_width(models[newest])
+            rows[number].append(row)
+        answers: dict[int, dict[str, Any]] = {}
+        for number, own in rows.items():
+            model, part = models[number], {x: [columns[x][row] for row in own] for x in columns}
+            outputs = _run(model.signatures[DEFAULT_SIGNATURE], part)
+            answers |= zip(own, _as_rows(outputs), strict=True)
+            if model.description["has_state"] and not model.description["state_tag"]:
+                self._untagged = self._untagged | {number: _state_width(model)}
+        shared = [name for name in answers[0] if all(name in x for x in answers.values())]
+        return {name: [answers[row][name] for row in sorted(answers)] for name in shared}
+
+    def _owner(self, models: Mapping[int, Model], state: list) -> int | None:
+        tags = {
+            n: x.description["state_tag"]
+            for n, x in models.items()
+            if _state_width(x) == len(state)
+        }
+        if tagged := [number for number, tag in tags.items() if tag and tag == state[-1]]:
+            return tagged[0]
+        started = [number for number, width in self._untagged.items() if width == len(state)]
+        if len(started) > 1 or not set(started) <= models.keys():
+            raise UsageError(
+                f"This 'state' may be from the versions {started}, which are exports of an earlier "
+                "release and do not mark theirs. Put /versions/N in the URL, or export them again."
+            )
+        return next(iter(started or [number for number, tag in tags.items() if not tag]), None)
+
+
+def predict(
+    models: Mapping[int, Model], router: Router | None, body: bytes, max_batch_size: int
+) -> dict[str, Any]:
+    """Answers a request in row form ("instances") or column form ("inputs"), in the same form.
+
+    Without a `router`, the first of the `models` answers every row.
+    """
+    request, model = _parse(body), next(iter(models.values()))
     signature = _find_signature(model, request.get("signature_name", ""))
     in_rows = "instances" in request
     if in_rows == ("inputs" in request):
@@ -30,14 +89,14 @@ def predict(model: Model, body: bytes, max_batch_size: int) -> dict[str, Any]:
     else:
         columns = _read_columns(signature.inputs, request["inputs"])
     _check_batch_size(columns, max_batch_size)
-    outputs = _run(signature, check_inputs(signature.inputs, columns))
+    if router and "state" in signature.inputs:
+        outputs = router.run(models, columns)
+    else:
+        outputs = _run(signature, columns)
 
     if len(outputs) == 1:
         return {"predictions" if in_rows else "outputs": next(iter(outputs.values()))}
-    if in_rows:
-        rows = zip(*outputs.values(), strict=True)
-        return {"predictions": [dict(zip(outputs, row, strict=True)) for row in rows]}
-    return {"outputs": outputs}
+    return {"predictions": _as_rows(outputs)} if in_rows else {"outputs": outputs}
 
 
 def status(versions: Mapping[int, Version]) -> dict[str, Any]:
@@ -122,7 +181,16 @@ def _check_batch_size(columns: Mapping[str, Any], limit: int) -> None:
         raise UsageError(f"'batch_size' must be from 1 to the limit of {limit}.")
 
 
-def _run(signature: Signature, arrays: Mapping[str, np.ndarray]) -> dict[str, list]:
+def _state_width(model: Model) -> int:
+    return model.description["inputs"]["state"]["shape"][1]
+
+
+def _as_rows(columns: Mapping[str, list]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _run(signature: Signature, columns: Mapping[str, Any]) -> dict[str, list]:
+    arrays = check_inputs(signature.inputs, columns)
     suspects = f"Check the range of {[name for name in arrays if name != 'is_first']}"
     try:
         outputs = signature(arrays)

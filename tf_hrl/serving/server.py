@@ -3,16 +3,18 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from aiohttp import web
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.serving import monitoring, rest
+from tf_hrl.serving import rest
 from tf_hrl.serving.catalog import Catalog
-from tf_hrl.serving.model import Model
 from tf_hrl.serving.settings import ServerSettings
 
 logger = logging.getLogger(__name__)
@@ -20,8 +22,38 @@ logger = logging.getLogger(__name__)
 SHUTDOWN_SECONDS = 5.0
 HEALTH_PATH = "/healthz"
 METRICS_PATH = "/monitoring/prometheus/metrics"
+_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+class Monitor(Collector):
+    """One server's metrics. No label holds a client's text, so their number is bounded."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self.registry = catalog, CollectorRegistry()
+        self.registry.register(self)
+        self._requests = Counter(
+            "tf_hrl_requests", "Requests answered.", ["route", "status"], registry=self.registry
+        )
+        self._seconds = Histogram(
+            "tf_hrl_request_seconds",
+            "The time from a request's headers to its answer.",
+            ["route"],
+            registry=self.registry,
+            buckets=_BUCKETS,
+        )
+
+    def count(self, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(route, status).inc()
+        self._seconds.labels(route).observe(seconds)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        text = "1 for a version in service, 0 for one that failed to load."
+        family = GaugeMetricFamily("tf_hrl_version_available", text, labels=["version"])
+        for number, version in self._catalog.versions.items():
+            family.add_metric([str(number)], version.model is not None)
+        yield family
 
 
 class Routes:
@@ -30,7 +62,7 @@ class Routes:
     def __init__(self, catalog: Catalog, settings: ServerSettings) -> None:
         self._catalog = catalog
         self._settings = settings
-        self._monitor = monitoring.Monitor(catalog)
+        self._monitor, self._router = Monitor(catalog), rest.Router()
 
     def table(self) -> list[web.RouteDef]:
         """A model's routes, for the latest version and for a numbered one, and the server's own."""
@@ -57,23 +89,21 @@ class Routes:
         return web.json_response({"status": "ok", "version": str(max(self._catalog.models()))})
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        headers = {"Content-Type": monitoring.CONTENT_TYPE}
-        return web.Response(body=self._monitor.text(), headers=headers)
+        headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        return web.Response(body=generate_latest(self._monitor.registry), headers=headers)
 
     async def _status(self, request: web.Request) -> web.Response:
         return web.json_response(rest.status(_select(request, self._catalog.versions)))
 
     async def _metadata(self, request: web.Request) -> web.Response:
-        return web.json_response(rest.metadata(*self._find_model(request)))
+        newest = next(iter(_select(request, self._catalog.models()).items()))
+        return web.json_response(rest.metadata(*newest))
 
     async def _predict(self, request: web.Request) -> web.Response:
-        _, model = self._find_model(request)
-        body = await self._read_body(request)
-        answer = await asyncio.to_thread(rest.predict, model, body, self._settings.max_batch_size)
-        return web.json_response(answer)
-
-    def _find_model(self, request: web.Request) -> tuple[int, Model]:
-        return next(iter(_select(request, self._catalog.models()).items()))
+        models = _select(request, self._catalog.models())
+        router = None if "version" in request.match_info else self._router
+        body, limit = await self._read_body(request), self._settings.max_batch_size
+        return web.json_response(await asyncio.to_thread(rest.predict, models, router, body, limit))
 
     async def _read_body(self, request: web.Request) -> bytes:
         limit = self._settings.max_request_bytes
@@ -157,5 +187,8 @@ async def _json_errors(request: web.Request, handler: Handler) -> web.StreamResp
         logger.exception("Failed to answer %s %r.", request.method, request.path)
         status, message = 500, "The server failed; its log says why."
     if status < 500:
-        monitoring.log_refusal(request.remote, f"{request.method} {request.path}", status, message)
+        asked = f"{request.method} {request.path}"
+        line = f"Refused {asked:.200} from {request.remote} with {status}: {message:.400}"
+        # One line, whatever characters the client sent.
+        logger.warning("%s", "".join(x if x.isprintable() else ascii(x)[1:-1] for x in line))
     return web.json_response({"error": message}, status=status)

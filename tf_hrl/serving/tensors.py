@@ -13,6 +13,15 @@ class TensorSpec(NamedTuple):
 
     dtype: np.dtype
     shape: tuple[int | None, ...]
+    may_be_infinite: bool = False
+
+
+def input_specs(description: Mapping[str, Any]) -> dict[str, TensorSpec]:
+    """The inputs of the signature `serving_default`, from a model's description."""
+    return {
+        name: TensorSpec(np.dtype(x["dtype"]), tuple(x["shape"]), x.get("may_be_infinite", False))
+        for name, x in sorted(description["inputs"].items())
+    }
 
 
 def check_inputs(
@@ -55,7 +64,7 @@ def _to_array(name: str, spec: TensorSpec, value: Any) -> np.ndarray:
     with np.errstate(over="ignore", invalid="ignore"):
         converted = array.astype(spec.dtype, copy=False)
     if spec.dtype.kind == "f":
-        if not np.isfinite(converted).all():
+        if not (np.isfinite(converted) | (spec.may_be_infinite & (abs(array) == np.inf))).all():
             raise UsageError(f"{name!r} holds a value that is not finite in {spec.dtype}.")
     elif converted is not array and not np.array_equal(converted, array):
         limits = np.iinfo(spec.dtype)

@@ -1,15 +1,21 @@
 """TensorFlow Serving's layout: a policy folder holds one numbered folder per export."""
 
+import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import filelock
 
 from tf_hrl.core.errors import UsageError
 
 MODEL_FILE = "saved_model.pb"
 POLICY_FOLDER = "policy"
+
+_PLAIN = re.compile(r"[\w./ -]+", re.ASCII)
 
 
 def list_versions(policy_dir: str | Path) -> dict[int, Path]:
@@ -31,6 +37,12 @@ def find_policy_dir(path: str | Path) -> Path:
     path = Path(path).expanduser()
     if not path.is_dir():
         raise UsageError(f"{path} is not a folder. Give a run folder or its policy folder.")
+    beside = [x for x in list_versions(path).values() if (x / MODEL_FILE).exists()]
+    if beside and list_versions(path / POLICY_FOLDER):
+        raise UsageError(
+            f"{path} holds exports both in {path / POLICY_FOLDER} and beside it, such as "
+            f"{beside[-1]}. Give the one that you mean."
+        )
     for candidate in (path / POLICY_FOLDER, path):
         if list_versions(candidate):
             return candidate
@@ -58,13 +70,28 @@ def staging_folder(policy_dir: Path) -> Iterator[Path]:
     """An empty folder that no server takes for a version. It is removed unless published."""
     staging = policy_dir / f".staging-{uuid.uuid4().hex}"
     try:
-        staging.mkdir(parents=True)
+        policy_dir.mkdir(parents=True, exist_ok=True)
+        for other in policy_dir.glob(".staging-" + "[0-9a-f]" * 32):
+            with suppress(filelock.Timeout), _removing(other):
+                pass  # Its lock is free, so its export was killed.
     except OSError as error:
         raise UsageError(f"Cannot export to {policy_dir}: {error.strerror}.") from None
-    try:
+    with _removing(staging):
+        staging.mkdir()
         yield staging
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextmanager
+def _removing(staging: Path) -> Iterator[None]:
+    """Holds a staging folder's lock, and then removes both."""
+    lock = staging.with_suffix(".lock")
+    with filelock.FileLock(lock, timeout=0):
+        try:
+            yield
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+            with suppress(OSError):  # Windows keeps a file that is open.
+                lock.unlink()
 
 
 def publish(staging: Path) -> Path:
@@ -79,3 +106,18 @@ def publish(staging: Path) -> Path:
             # A concurrent export may have taken the number; anything else is a real failure.
             if not version.exists():
                 raise
+
+
+@contextmanager
+def plainly_named(folder: Path) -> Iterator[str]:
+    """A path from which TensorFlow can read `folder`. It takes `run[1]` for a pattern."""
+    if _PLAIN.fullmatch(str(folder)):
+        yield str(folder)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        alias = Path(scratch, "model")
+        try:
+            alias.symlink_to(folder.absolute(), target_is_directory=True)
+        except OSError:  # Windows lets few users make links.
+            shutil.copytree(folder, alias)
+        yield str(alias)
