@@ -4,12 +4,13 @@ import argparse
 import ast
 import json
 import sys
-from contextlib import closing, nullcontext
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tf_hrl.cli.export import checkpoint
+from tf_hrl.config.trust import trusting
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.process import DEFAULT_THREADS, hide_gpus, import_tensorflow, use_threads
 from tf_hrl.serving.versions import find_version
@@ -47,13 +48,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--video",
         type=partial(_new_file, suffixes=[".gif", ".mp4"]),
         metavar="FILE",
-        help="also record an episode as .gif or .mp4",
+        help="also record one of the episodes as .gif or .mp4",
+    )
+    parser.add_argument(
+        "--video_episode", type=int, default=0, metavar="N", help="which one, counted from 0"
     )
     parser.add_argument(
         "--save_episodes",
         type=partial(_new_file, suffixes=[".npz"]),
         metavar="FILE",
         help="also write the episodes as an .npz file, which `train --dataset` reads",
+    )
+    parser.add_argument(
+        "--overwrite", action="store_true", help="let --video and --save_episodes replace a file"
+    )
+    parser.add_argument(
+        "--trust",
+        action="store_true",
+        help="import and call the code that someone else's run names",
+    )
+    parser.add_argument(
+        "--accept_changes",
+        action="store_true",
+        help="go on although the run's code or map has changed",
     )
 
 
@@ -66,38 +83,58 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--checkpoint needs --root_dir: an export has only its own weights.")
     if args.episodes is not None:
         check_count("--episodes", args.episodes)
+    for path in (args.video, args.save_episodes):
+        if path and path.exists() and not args.overwrite:
+            raise UsageError(f"{path} exists already. Choose another name, or pass --overwrite.")
     source = args.model_dir if args.root_dir is None else args.root_dir
     version = find_version(source) if args.checkpoint is None else None
     import_tensorflow()
     hide_gpus()
     use_threads(DEFAULT_THREADS)
+    with trusting(args.trust):
+        _evaluate(args, source, version)
+    return 0
 
+
+def _evaluate(args: argparse.Namespace, source: str, version: Path | None) -> None:
+    from tf_hrl.runs.digests import map_digest, refuse_changes
     from tf_hrl.runs.files import replacing
+    from tf_hrl.runs.folder import RunFolder
     from tf_hrl.runs.loading import load_to_act
     from tf_hrl.serving import load_policy
-    from tf_hrl.serving.evaluation import evaluate_export, evaluate_graph
+    from tf_hrl.serving.evaluation import Recording, evaluate_export, evaluate_graph, task_of
     from tf_hrl.serving.live import LivePolicy
 
     env_params, mark = _task(args)
     episodes = args.episodes or mark.episodes
-    with replacing(args.save_episodes) if args.save_episodes else nullcontext() as file:
-        if version:
-            played = evaluate_export(version, env_params, episodes, args.seed, file)
-        else:
-            graph = load_to_act(source, args.checkpoint)
-            graph.close()  # Only its levels are needed, and the simulator may exist only once.
-            played = evaluate_graph(graph, episodes, args.seed, None, env_params, file)
+    if not 0 <= args.video_episode < episodes:
+        raise UsageError(f"--video_episode must be from 0 to {episodes - 1}, as they are counted.")
+    recording = Recording(bool(args.save_episodes)) if args.video or args.save_episodes else None
+
+    def check_map(env: Any) -> None:
+        if args.root_dir and not (args.accept_changes or args.env or args.env_kwarg):
+            refuse_changes(RunFolder(args.root_dir), map_digest(env))
+
+    if version:
+        played = evaluate_export(version, env_params, episodes, args.seed, recording, check_map)
+    else:
+        graph = load_to_act(source, args.checkpoint, accept_changes=args.accept_changes)
+        graph.close()  # Only its levels are needed, and the simulator may exist only once.
+        played = evaluate_graph(graph, episodes, args.seed, None, env_params, recording)
     weights = version or f"the checkpoint '{args.checkpoint}' of {source}"
     print(f"Played {played.metrics['episodes']} episodes with {weights}", played, sep="\n")
     if played.metrics.get("cut_off_share"):
         print(f"Episodes that had not ended were cut off at {env_params.max_eval_frames:,} steps.")
-    if args.save_episodes:
+    if recording and args.save_episodes:
+        with replacing(args.save_episodes) as file:
+            recording.write(file)
         print(f"Saved the episodes in {args.save_episodes}")
-    if args.video:
-        _record(args, load_policy(version) if version else LivePolicy(graph.policy), env_params)
+    if recording and args.video:
+        policy = load_policy(version) if version else LivePolicy(graph.policy)
+        episode = played.episodes[args.video_episode], *recording.episode(args.video_episode)
+        _record(args, policy, task_of(policy, env_params), episode)
     for line in [*(played.episodes if args.per_episode else ()), played.metrics]:
         print(json.dumps(line))
-    return 0
 
 
 def _keyword(text: str) -> tuple[str, Any]:
@@ -122,16 +159,21 @@ def _new_file(text: str, suffixes: list[str]) -> Path:
     return path
 
 
-def _record(args: argparse.Namespace, policy: Any, env_params: Any) -> None:
+def _record(args: argparse.Namespace, policy: Any, env_params: Any, episode: Any) -> None:
     from tf_hrl.report.playback import Playback
-    from tf_hrl.report.video import check_drawable, record_video
+    from tf_hrl.report.video import check_drawable, record_scored, record_video
     from tf_hrl.runs.loading import load_settings
 
     levels = load_settings(args.root_dir).graph_manager.agents_params if args.root_dir else None
     with closing(Playback.for_drawing(env_params, levels)) as playback:
         check_drawable(playback)
-        record_video(args.video, playback, policy, args.seed)
-    print(f"Recorded an episode in {args.video}")
+        if record_scored(args.video, playback, policy, *episode):
+            which, row = f"episode {args.video_episode}", episode[0]
+        else:
+            print("The environment does not repeat an episode from its seed and its actions.")
+            record_video(args.video, playback, policy)
+            which, row = "a further episode, which the means leave out,", playback.outcome
+    print(f"Recorded {which} in {args.video}: {json.dumps(row)}")
 
 
 def _task(args: argparse.Namespace) -> tuple[Any, Any]:
@@ -139,9 +181,10 @@ def _task(args: argparse.Namespace) -> tuple[Any, Any]:
     from tf_hrl.runs.loading import load_task
     from tf_hrl.serving.evaluation import changed_task
 
-    sys.path.append(str(Path.cwd()))  # where `train` also looks for the module of a module:Id
+    if args.env and ":" in args.env:  # where `train` also looks for the module of a module:Id
+        sys.path.append(str(Path.cwd()))
     if args.root_dir is None:
         env_params, mark = EnvironmentParameters(args.env), PresetValidationParameters()
     else:
-        env_params, mark = load_task(args.root_dir)
+        env_params, mark = load_task(args.root_dir, accept_changes=args.accept_changes)
     return changed_task(env_params, args.env, dict(args.env_kwarg)), mark

@@ -3,7 +3,9 @@
 import argparse
 from pathlib import Path
 
+from tf_hrl.config.trust import trusting
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.process import import_tensorflow
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,21 +22,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="where to write (default: DIR/report, or runs/report for several)",
     )
+    parser.add_argument(
+        "--trust",
+        action="store_true",
+        help="play the exports whose maps are not stored, which imports and runs the runs' code",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    from tf_hrl.report.records import read_groups
-    from tf_hrl.report.writing import FOLDER_NAME, PAGE_NAME, announce_report, is_report
+    from tf_hrl.report import writing
+    from tf_hrl.report.records import FOLDER_NAME, read_groups
 
     groups = read_groups(args.root_dir)
     default = Path(args.root_dir[0] if len(args.root_dir) == 1 else "runs", FOLDER_NAME)
     output = Path(args.output_dir or default).expanduser()
     if any(path.is_file() for path in (output, *output.parents)):
         raise UsageError(f"{output} is a file, or lies in one. Give a folder as --output_dir.")
-    if (output / PAGE_NAME).exists() and not is_report(output / PAGE_NAME):
-        raise UsageError(
-            f"{output / PAGE_NAME} is not a report, so it is left alone. Choose another "
-            "--output_dir."
-        )
-    announce_report(groups, output)
+    if args.trust:
+        import_tensorflow()
+        for each in writing.mapped_runs(groups):
+            if not writing.has_stored_paths(each):
+                with trusting():
+                    writing.store_paths(each.folder)
+        groups = read_groups(args.root_dir)
+    writing.announce_report(groups, output)
     return 0

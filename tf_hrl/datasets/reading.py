@@ -47,7 +47,7 @@ def read_dataset(parameters: DatasetParameters, env: EnvironmentParameters) -> E
 
 
 def fitted(episodes: Episodes, env: BatchedEnvironment) -> Episodes:
-    """Gives the episodes `env`'s types, and its input names for their observations.
+    """Gives the episodes `env`'s types and origins, and its input names for their observations.
 
     A goal that was not recorded is each episode's last state. The rewards do not belong to that
     goal, so they are dropped.
@@ -64,10 +64,14 @@ def fitted(episodes: Episodes, env: BatchedEnvironment) -> Episodes:
                 f"{episodes.name} has the observations {list(episodes.observations)}, but the "
                 f"environment's have {entry!r}. Add that key, or {_ITS_OWN}."
             )
+        if name in env.origins:
+            values = _shaped(values, leaf.shape, entry, episodes) - env.origins[name]
         observations[name] = _as_leaf(values, leaf, f"the observation {entry!r}", episodes)
     if env.mask_name == ACTION_MASK:
         observations[ACTION_MASK] = _masks(episodes, env)
-    rewards = None if rewards is None else rewards.astype(np.float32)
+    rewards = (
+        None if rewards is None else (rewards.astype(float) - env.reward_origin).astype(np.float32)
+    )
     actions = _actions(episodes, env)
     return replace(episodes, observations=observations, actions=actions, rewards=rewards)
 

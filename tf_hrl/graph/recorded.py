@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from gymnasium import spaces
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
-from tf_hrl.core.spaces import entry_name, join
+from tf_hrl.core.spaces import entry_name, join, leaves
 from tf_hrl.core.steps import EnvironmentEpisodes
 from tf_hrl.core.tensors import Nest
 from tf_hrl.datasets.episodes import Episodes
@@ -19,10 +18,10 @@ from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.datasets.reading import fitted, read_dataset
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.masks import FROM_INFO
+from tf_hrl.envs.origins import REWARD, find_origins, find_reward_origin
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.envs.tensor import TensorEnvironment
-from tf_hrl.hierarchy.directives import desired_leaves, joined
-from tf_hrl.hierarchy.goal_bounds import RandomRollout
+from tf_hrl.hierarchy.directives import Steps, desired_leaves, joined
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.training.parameters import ScheduleParameters
 
@@ -74,12 +73,30 @@ def read_if_needed(
 
 def offline_task(env: EnvironmentParameters, episodes: Episodes | None) -> EnvironmentParameters:
     """One copy of the environment, for its spaces, or else the dataset's spaces."""
-    if env.env is None and episodes is not None:
-        stand_in = partial(SpacesOnly, episodes, env)
-        return EnvironmentParameters(
-            stand_in, end_goal=env.end_goal, reading_version=env.reading_version
-        )
-    return replace(env, num_envs=1)
+    if env.env is not None or episodes is None:
+        return replace(env, num_envs=1)
+    stand_in = SpacesOnly(episodes, env)
+    is_open = env.origins is None and env.reading_version >= 3
+    return EnvironmentParameters(
+        lambda: stand_in,
+        end_goal=env.end_goal,
+        origins=_origins(episodes, stand_in.observation_space) if is_open else env.origins,
+        ignored_keys=env.ignored_keys,
+        ignore_action_mask=env.ignore_action_mask,
+        reading_version=env.reading_version,
+    )
+
+
+def _origins(episodes: Episodes, space: spaces.Space) -> dict[str, Any]:
+    recorded = episodes.observations
+    samples = {
+        name: recorded[key if (key := entry_name(x.path)) in recorded else str(episodes.goal_entry)]
+        for name, x in leaves(space).items()
+        if x.dtype == "float32"
+    }
+    origins = {name: x.tolist() for name, x in find_origins(samples).items()}
+    reward = 0 if episodes.rewards is None else find_reward_origin(episodes.rewards)
+    return origins | ({REWARD: reward} if reward else {})
 
 
 def check_goal(env: BatchedEnvironment, asked: EnvironmentParameters) -> None:
@@ -110,7 +127,7 @@ def offline_schedule(schedule: Any, can_evaluate: bool) -> ScheduleParameters:
 
 def as_rollout(
     dataset: DatasetParameters, fitting: Episodes | None, env: BatchedEnvironment
-) -> RandomRollout:
+) -> Steps:
     """The dataset as random play would give it, to estimate goals from. It may be read already."""
     episodes = fitting or fitted(read_dataset(dataset, env.parameters), env)
     before, after = (
@@ -122,7 +139,7 @@ def as_rollout(
     )
     desired = desired_leaves(env).values()
     goals = joined(before, desired) if desired else None
-    return RandomRollout(before, after, goals, episodes.episode_of_step[:, None])
+    return Steps(before, after, goals, episodes.episode_of_step[:, None])
 
 
 def digest_of(episodes: Episodes | None) -> dict[str, np.ndarray]:

@@ -15,8 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from tf_hrl.report.maps import draw_graph, draw_paths, draw_skills, draw_states
-from tf_hrl.report.paths import Paths
-from tf_hrl.report.records import Group, median_series
+from tf_hrl.report.records import Group, Paths, median_series
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
@@ -182,9 +181,9 @@ def _draw_panel(ax: Any, groups: Sequence[Group], panel: Panel) -> None:
             seeds = [series for series in every if series.values.size]
             if not seeds:
                 continue
-            for series in seeds if len(seeds) > 1 else ():
+            for series in seeds if len(every) > 1 else ():
                 ax.plot(*series, **style, lw=0.7, alpha=0.35, marker=_marker(series.steps))
-            middle = median_series(seeds)
+            middle = median_series(every)
             ax.plot(*middle, **style, lw=1.2 if curve.dashed else 2, marker=_marker(middle.steps))
             keys[curve.label] = Line2D([], [], color=_GREY, linestyle=style["linestyle"])
     for mark in dict.fromkeys(group.runs[0].mark for group in groups):

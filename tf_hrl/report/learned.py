@@ -14,10 +14,8 @@ from tf_hrl.core.spaces import ACTION_MASK
 from tf_hrl.core.tensors import Observation, compiled, zeros
 from tf_hrl.envs.masks import random_action
 from tf_hrl.graph.graph_manager import GraphManager
-from tf_hrl.hierarchy.learned_skills import LearnedSkills
-from tf_hrl.hierarchy.learned_space import LearnedSpace
 from tf_hrl.hierarchy.stepping import Stack, States
-from tf_hrl.report.playback import Actor, Playback, as_batch_of_one
+from tf_hrl.report.playback import Actor, Playback, playback_seed
 
 _MOST_SKILLS = 8
 _SKILL_STEPS = 100
@@ -27,16 +25,15 @@ _ROAMING_EPISODES, _ROAMING_STEPS = 5, 400
 class DirectedActor:
     """Plays the levels below `number`'s manager, which gives what `directive` returns."""
 
-    def __init__(self, stack: Stack, number: int) -> None:
+    def __init__(self, stack: Stack, number: int, playback: Playback) -> None:
+        self._read = playback.read
         self.directives: dict[str, np.ndarray] = {}
         self.directive: Callable[[], Any] = bool
         self.mask_name, self.embedded = stack.env.mask_name, list[np.ndarray]()
         self._stack, self._number, self._step = stack, number, compiled(self._decide, xla=False)
 
     def act(self, observation: Any, is_first: Any = False, action_mask: Any = None) -> Any:
-        inputs = as_batch_of_one(self._stack.env.observation_space, observation)
-        if action_mask is not None:
-            inputs[ACTION_MASK] = tf.constant(np.asarray(action_mask, bool)[None])
+        inputs = self._read(observation)
         if is_first:
             self._states = zeros(self._stack.state_spec, 1)
         directive = tf.constant(np.asarray(self.directive())[None])
@@ -74,10 +71,10 @@ def describe_learned(graph: GraphManager, playback: Playback) -> dict[str, Any]:
     number, space = next(
         (number, level.in_action_space)
         for number, level in enumerate(graph.levels)
-        if level.embed and isinstance(level.in_action_space, LearnedSpace)
+        if level.in_action_space.is_learned
     )
-    actor, paths, embedded = DirectedActor(graph.collector.stack, number), [], []
-    is_skills = isinstance(space, LearnedSkills)
+    actor, paths, embedded = DirectedActor(graph.collector.stack, number, playback), [], []
+    is_skills = not space.has_goal
     draws = [_seeded(space.space).sample] * _ROAMING_EPISODES
     for index, actor.directive in enumerate(_each_skill(space.space) if is_skills else draws):
         paths.append(
@@ -114,7 +111,7 @@ def play_path(
 ) -> list[list[float]]:
     """Where the actor was at each of its actions. A slow simulator is cut off after `seconds`."""
     deadline, points = time.monotonic() + seconds, []
-    for moment in itertools.islice(playback.episode(actor, 0, number), steps):
+    for moment in itertools.islice(playback.episode(actor, playback_seed(number)), steps):
         if playback.outcome is None:
             points.append(np.round(moment.position, 3).tolist())
         if time.monotonic() > deadline:
@@ -122,11 +119,16 @@ def play_path(
     return points
 
 
+def in_two_numbers(points: np.ndarray) -> list[list[float]]:
+    """The first two numbers of each point. A point of one number gets a zero."""
+    return np.pad(points, [(0, 0), (0, 1)])[:, :2].astype(float).round(4).tolist()
+
+
 def _in_plane(points: np.ndarray) -> list[list[float]]:
     """Points of more than two numbers are seen along their two main axes."""
     if points.shape[1] > 2:
         points = points @ np.linalg.eigh(np.cov(points.T))[1][:, -2:]
-    return np.pad(points, [(0, 0), (0, 1)])[:, :2].astype(float).round(3).tolist()
+    return in_two_numbers(points)
 
 
 def _seeded(space: Any) -> Any:

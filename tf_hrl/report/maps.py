@@ -7,7 +7,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, LogNorm, hsv_to_rgb
 from matplotlib.patches import Rectangle
 
-from tf_hrl.report.paths import Paths
+from tf_hrl.report.records import Paths
 from tf_hrl.report.tables import number
 
 _EPISODE_COLOURS = ("#d55e00", "#0072b2", "#cc79a7", "#e69f00")

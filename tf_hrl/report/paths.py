@@ -1,69 +1,83 @@
-"""Where the exported policy goes, and the subgoals that it sets on the way, as plain data."""
+"""Where the exported policy goes, the subgoals that it sets, and where training went, as data."""
 
 import copy
-import json
 import time
+import zipfile
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from tf_hrl.core import process
+from tf_hrl.core.manifest import SavedArrays
 from tf_hrl.core.spaces import ACHIEVED_GOAL, is_goal_dict, leaves, main_leaf
-from tf_hrl.report.replay import Replay, count_visits
-from tf_hrl.runs.files import write_text
+from tf_hrl.core.tensors import Observation
+from tf_hrl.envs.tasks.layouts import BLOCK, CHASM, DOOR, KEY, WALL, Layout
+from tf_hrl.hierarchy.directives import DirectiveSpace, desired_leaves
+from tf_hrl.hierarchy.planning.level import PlannerLevel
+from tf_hrl.report.learned import describe_learned, in_two_numbers
+from tf_hrl.report.playback import Actor, Moment, Playback, playback_seed
+from tf_hrl.report.records import Paths
+from tf_hrl.runs.checkpoints import Checkpoints, read_state
 from tf_hrl.runs.folder import RunFolder
-from tf_hrl.serving.versions import latest_version
+from tf_hrl.runs.loading import load_settings, load_to_act
+from tf_hrl.serving import load_policy
 
-Paths = dict[str, Any]
-
-FILE_NAME = "paths.json"
 _MOST_EPISODES = 4
 _ENOUGH_STEPS = 1200
 _MOST_SECONDS = 5  # for a slow simulator, whose path is then cut short
+_BINS = 60
+_MOST_ACTIONS = 500_000  # the newest that are read
 
 
-def load_paths(folder: RunFolder, kept_in: Path, keep: bool) -> Paths:
-    """What the maps and the goal figures show of a run's latest export.
+class Replay:
+    """One level's stored actions, each environment's in order. It has none if none are saved."""
 
-    It has `episodes` if the task has a position, `goals` if a level has a list of them, a `graph`
-    if one plans, and `learned` if one learns its directives. They are found only if `kept_in` lacks
-    them, since that needs TensorFlow.
+    def __init__(self, folder: RunFolder, level: str) -> None:
+        items, count = (f"training/trainers/{level}/memory/ring/{x}" for x in ("items", "count"))
+        saved = SavedArrays()
+        for path in Checkpoints(folder.checkpoints).paths().values():
+            with suppress(OSError, zipfile.BadZipFile):  # Training may have removed it meanwhile.
+                saved = read_state(path, [items, count])
+                break
+        self.columns = {x.name: x for x in saved.columns.get(items, ())}
+        if not self.columns:
+            return
+        self._items, counts = saved[items], saved[count]
+        rows = len(counts)
+        slots = len(self._items) // rows
+        newest = min(slots - 1, _MOST_ACTIONS // rows)
+        numbers = counts[:, None] - np.arange(newest, 0, -1)
+        self.row, held = np.nonzero(numbers >= 0)
+        self._slots = numbers[self.row, held] % slots * rows + self.row
+
+    def read(self, name: str) -> np.ndarray:
+        """One field of every action: [actions, numbers]."""
+        return self._items[self._slots, self.columns[name].span]
+
+    def turns(self) -> tuple[np.ndarray, np.ndarray]:
+        """The index of the last action of each whole turn, and the turn's length."""
+        starts = np.flatnonzero(self.read("starts_run")[:, 0])
+        is_whole = self.row[starts[:-1]] == self.row[starts[1:]]
+        return starts[1:][is_whole] - 1, np.diff(starts)[is_whole]
+
+
+def gather(folder: RunFolder, version: Path) -> Paths:
+    """Plays an export of a run, for the maps and the goal figures. This runs the run's own code.
+
+    The result has `episodes` if the task has a position, `goals` if a level has a list of them, a
+    `graph` if one plans, and `learned` if one learns its directives.
     """
-    version = latest_version(folder.policy)
-    if version is None:
-        return {}
-    changed = [path.stat().st_mtime for path in (version / "saved_model.pb", folder.config)]
-    stamp = [version.name, *changed]
-    with suppress(OSError, ValueError, LookupError):
-        if (paths := json.loads((kept_in / FILE_NAME).read_bytes()))["export"] == stamp:
-            return paths
-    paths = {"export": stamp} | _gather(folder, version)
-    if keep:
-        write_text(kept_in / FILE_NAME, json.dumps(paths))
-    return paths
-
-
-def _gather(folder: RunFolder, version: Path) -> Paths:
-    process.import_tensorflow()
-
-    from tf_hrl.hierarchy.learned_space import LearnedSpace
-    from tf_hrl.report.goal_lists import goal_figures
-    from tf_hrl.report.learned import describe_learned
-    from tf_hrl.report.planning import describe_planner
-    from tf_hrl.report.playback import Playback
-    from tf_hrl.runs.loading import load_settings, load_to_act
-    from tf_hrl.serving import load_policy
-
     graph = load_settings(folder.root).graph_manager
     levels, trained = graph.agents_params, None
-    if any(isinstance(level.in_action_space, LearnedSpace) for level in levels):
+    if any(x.in_action_space and x.in_action_space.is_learned for x in levels):
         trained = load_to_act(folder.root)
         trained.close()  # Only its levels are needed, and the simulator may exist only once.
     with closing(Playback(graph.env_params, levels)) as playback:
-        first = copy.deepcopy(playback.start(0))
+        first = playback.env.reset(playback_seed(0))
+        start = playback.read(first)
         has_map = playback.position(first) is not None
         in_plane = playback.levels_in_plane(first) or []
         paths: Paths = {}
@@ -80,18 +94,18 @@ def _gather(folder: RunFolder, version: Path) -> Paths:
         if has_map and trained:
             paths["learned"] = describe_learned(trained, playback)
     if any(level.planner is not None for level in levels):
-        paths["graph"] = describe_planner(folder, first, in_plane)
+        paths["graph"] = _describe_planner(folder, start, in_plane)
     return paths
 
 
-def _play(playback: Any, policy: Any) -> tuple[list[Paths], dict[int, list[Any]]]:
+def _play(playback: Playback, policy: Actor) -> tuple[list[Paths], dict[int, list[Any]]]:
     """Some episodes, and the directive on each of their steps for each level with a list."""
     episodes: list[Paths] = []
     directives: dict[int, list[Any]] = {number: [] for number in playback.goal_lists}
     deadline, steps = time.monotonic() + _MOST_SECONDS, 0
     while len(episodes) < _MOST_EPISODES and steps < _ENOUGH_STEPS:
         moments = []
-        for moment in playback.episode(policy, 0, len(episodes)):
+        for moment in playback.episode(policy, playback_seed(len(episodes))):
             moments.append(moment._replace(observation=copy.deepcopy(moment.observation)))
             if playback.outcome is None:
                 for number, given in directives.items():
@@ -106,7 +120,7 @@ def _play(playback: Any, policy: Any) -> tuple[list[Paths], dict[int, list[Any]]
     return episodes, directives
 
 
-def _trace(playback: Any, moments: Sequence[Any]) -> Paths:
+def _trace(playback: Playback, moments: Sequence[Moment]) -> Paths:
     """`subgoals` holds, for each level, the step at which each new goal was set and its point."""
     subgoals: dict[str, list[list[float]]] = {}
     for step, moment in enumerate(moments):
@@ -115,17 +129,19 @@ def _trace(playback: Any, moments: Sequence[Any]) -> Paths:
             if not earlier or earlier[-1][1:] != _rounded(goal):
                 earlier.append([step, *_rounded(goal)])
     target = playback.target(moments[0].observation)
-    total, success = playback.outcome or (None, None)
+    outcome = playback.outcome or {}
     return {
         "positions": _rounded([moment.position for moment in moments]),
         "subgoals": subgoals,
         "target": None if target is None else _rounded(target),
-        "return": total,
-        "success": success,
+        "return": outcome.get("return"),
+        "success": outcome.get("success"),
     }
 
 
-def _visits(folder: RunFolder, playback: Any, bottom: int, in_plane: list[int]) -> Paths | None:
+def _visits(
+    folder: RunFolder, playback: Playback, bottom: int, in_plane: list[int]
+) -> Paths | None:
     """Where the steps in the bottom level's replay ended, if it holds the position."""
     replay, space = Replay(folder, f"level_{bottom}"), playback.env.observation_space
     entry = ACHIEVED_GOAL if is_goal_dict(space) else main_leaf(space)
@@ -141,9 +157,7 @@ def _visits(folder: RunFolder, playback: Any, bottom: int, in_plane: list[int]) 
     return count_visits(points) if len(points) else None
 
 
-def _floor_plan(layout: Any) -> Paths:
-    from tf_hrl.envs.tasks.layouts import BLOCK, CHASM, DOOR, KEY, WALL
-
+def _floor_plan(layout: Layout | None) -> Paths:
     if layout is None:
         return {}
     kinds = {"wall": WALL, "block": BLOCK, "chasm": CHASM, "key": KEY, "door": DOOR}
@@ -153,3 +167,82 @@ def _floor_plan(layout: Any) -> Paths:
 
 def _rounded(points: Any) -> list:
     return np.round(np.asarray(points, float), 4).tolist()
+
+
+def count_visits(points: np.ndarray) -> dict[str, Any]:
+    """A histogram of [n, 2] points. Whole numbers get a bin each."""
+    edges = []
+    for values in points.T:
+        low, high = float(values.min()), float(values.max())
+        is_grid = (values == np.round(values)).all() and high - low < 2 * _BINS
+        cells = np.arange(low - 0.5, high + 1)
+        edges.append(cells if is_grid else np.histogram_bin_edges(values, _BINS))
+    counts, x, y = np.histogram2d(points[:, 0], points[:, 1], edges)
+    return {"counts": counts.T.astype(int).tolist(), "x": x.tolist(), "y": y.tolist()}
+
+
+def goal_figures(
+    goals: DirectiveSpace, directives: Sequence[np.ndarray], replay: Replay
+) -> dict[str, Any]:
+    """The goals' `names`, and a list for each figure, with None where a goal has no turns.
+
+    `directives` are the export's, one for each step that it has played.
+    """
+    names = goals.names()
+    count = len(names)
+    targets = goals.target(tf.range(count, dtype=tf.int64), tf.zeros([count, goals.size]))
+    played = np.bincount(_positions_in(goals.describe(targets), directives), minlength=count)
+    figures = {"names": names, "export_share": (played / played.sum()).tolist()}
+    if "target" not in replay.columns:
+        return figures
+    last, lengths = replay.turns()
+    if not len(last):
+        return figures
+    pursued = replay.read("target")[last]
+    chosen = _positions_in(targets, pursued)
+    turns = np.bincount(chosen, minlength=count)
+
+    def means(values: Any) -> list[float | None]:
+        totals = np.bincount(chosen, np.asarray(values, float), count)
+        return [float(total / n) if n else None for total, n in zip(totals, turns, strict=True)]
+
+    figures |= {"training_share": (turns / turns.sum()).tolist(), "turn_length": means(lengths)}
+    if goals.has_goal:
+        ends = tf.constant(replay.read("next_achieved")[last])
+        figures["reach_rate"] = means(goals.reached(ends, tf.constant(pursued)))
+    return figures
+
+
+def _positions_in(table: Any, values: Any) -> np.ndarray:
+    """For each of `values`, the nearest row of `table`."""
+    table = np.asarray(table, float).reshape(len(table), -1)
+    values = np.asarray(values, float).reshape(len(values), -1)
+    return np.argmin(np.square(table).sum(axis=1) - 2 * values @ table.T, axis=1)
+
+
+def _describe_planner(
+    folder: RunFolder, observation: Observation, in_plane: list[int]
+) -> dict[str, Any]:
+    """The top planner's graph in the exported weights, and its plan from `observation`.
+
+    `in_plane` has the numbers of the levels whose goals begin with the position.
+    """
+    with closing(load_to_act(folder.root)) as graph:
+        index, level = next(
+            (i, x) for i, x in enumerate(graph.levels) if isinstance(x, PlannerLevel)
+        )
+        env, found = level.real_environment, level.describe_graph()
+        start = level.achieved(observation).numpy()[0]
+        goal: Any = graph.env_params.end_goal
+        if goal is None:
+            goal = [x for name in desired_leaves(env) for x in np.ravel(observation[name])]
+        # Below a manager, the task need not have a goal that the planner could be given.
+        has_plan = np.size(goal) == start.size and len(found.nodes) > 0
+        plan = level.path(start, np.ravel(goal)) if has_plan else found.nodes[:0]
+    return {
+        "nodes": in_two_numbers(found.nodes),
+        "edges": found.edges.tolist(),
+        "failed_edges": found.failed_edges.tolist(),
+        "plan": in_two_numbers(plan),
+        "is_on_map": index + 1 in in_plane,
+    }

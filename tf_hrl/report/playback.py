@@ -3,7 +3,8 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 import tensorflow as tf
@@ -15,23 +16,19 @@ from tf_hrl.core.spaces import (
     DESIRED_GOAL,
     is_goal_dict,
     join,
-    leaves,
     split,
 )
+from tf_hrl.core.tensors import Observation
 from tf_hrl.envs.adapter import GymnasiumAdapter
 from tf_hrl.envs.batch import BatchedEnvironment
-from tf_hrl.envs.factory import as_batch, make_batch
-from tf_hrl.envs.host.simulators import read_mask
+from tf_hrl.envs.factory import make_batch
+from tf_hrl.envs.host.batch import HostBatch
 from tf_hrl.envs.info import position_in, success_in
-from tf_hrl.envs.masks import MaskLayout
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.envs.tasks.layouts import Layout
-from tf_hrl.envs.wrappers import get_env, step_limit
+from tf_hrl.envs.wrappers import step_limit
 from tf_hrl.hierarchy.directives import DirectiveSpace
-from tf_hrl.hierarchy.feature_goals import FeatureGoals
-from tf_hrl.hierarchy.learned_space import LearnedSpace
 from tf_hrl.hierarchy.parameters import AgentParameters
-from tf_hrl.serving.live import LivePolicy
 
 
 class Actor(Protocol):
@@ -43,22 +40,12 @@ class Actor(Protocol):
     def act(self, observation: Any, is_first: Any = False, action_mask: Any = None) -> Any: ...
 
 
-LiveActor = LivePolicy  # the same for levels that are still training
-
-
 class Moment(NamedTuple):
     """An observation, and the lower levels' targets in the plane, by the level's number."""
 
     observation: Any
     subgoals: dict[int, np.ndarray]
     position: Any = None
-
-
-class Outcome(NamedTuple):
-    """How an episode went."""
-
-    total_reward: float
-    success: bool | None  # None if the task does not say
 
 
 class Playback:
@@ -69,7 +56,7 @@ class Playback:
     this raises `SecondCopyError`. Otherwise only one copy is open at a time.
 
     Attributes:
-        outcome: That of the latest episode, or None while it is under way.
+        outcome: The latest episode's row, as in an evaluation, or None while it is under way.
         goal_lists: The levels' spaces that are lists of goals or skills, by the level's number.
     """
 
@@ -83,16 +70,20 @@ class Playback:
         self._batch = make_batch(in_this_process, 1, evaluation=True, like=beside)
         if self._batch.in_graph:
             task, task.max_frames = self._batch.model, self._batch.max_frames
-            self._batch = as_batch(get_env(GymnasiumAdapter(lambda: task)))
+            adapted, settings = (
+                partial(GymnasiumAdapter, lambda: task),
+                self._batch.reading_settings(),
+            )
+            self._batch = make_batch(EnvironmentParameters(adapted, **settings), 1)
         self.env = made = self._batch.model
         self._most_steps = step_limit(made) or max(parameters.max_eval_frames, made.max_frames or 0)
         layout = self._batch.declared("layout")
         self.layout = layout if isinstance(layout, Layout) else None
         self._success_fn = parameters.success_fn
-        self.outcome: Outcome | None = None
+        self.outcome: dict[str, Any] | None = None
         fitted = _fitted_spaces(levels or (), self._batch)
         self.goal_lists = {number: x for number, x in fitted.items() if x.names()}
-        points = {number: x for number, x in fitted.items() if _has_points(x)}
+        points = {number: x for number, x in fitted.items() if x.has_places and x.size >= 2}
         self._goal_spaces = None if levels is None else points
 
     @classmethod
@@ -136,29 +127,27 @@ class Playback:
             return np.ravel(observation["desired_goal"])[:2]
         return self._batch.declared("target") if self.layout else None
 
-    def start(self, seed: int, number: int = 0) -> Any:
-        """The first observation of an episode."""
-        return self.env.reset(derive_seed(seed, "playback", number) % 2**32)
+    def episode(
+        self, actor: Actor, seed: int, actions: Sequence[Any] | None = None
+    ) -> Iterator[Moment]:
+        """Yields every moment of the episode with this seed, its last included.
 
-    def episode(self, actor: Actor, seed: int, number: int = 0) -> Iterator[Moment]:
-        """Every moment of one episode, its last included. Each waits for the simulator's step."""
-        observation = self.start(seed, number)
+        If there are recorded `actions`, those are taken, and the actor only gives its subgoals.
+        """
+        observation = self.env.reset(seed)
         drawn, subgoals = self.levels_in_plane(observation), {}
         self.outcome, total = None, 0.0
-        for step in range(self._most_steps):
+        for step in range(self._most_steps if actions is None else len(actions)):
             action = actor.act(observation, step == 0, **self._mask_for(actor, observation))
-            subgoals = {
-                level: directive[:2]
-                for name, directive in sorted(actor.directives.items())
-                for level in [int(name.rpartition("_")[2])]
-                if np.size(directive) >= 2 and (drawn is None or level in drawn)
-            }
+            subgoals = subgoals_of(actor, drawn)
             yield Moment(observation, subgoals, self.position(observation))
-            observation, reward, terminated, over = self.env.step(action)
+            taken = action if actions is None else actions[step]
+            observation, reward, terminated, over = self.env.step(self._in_space(taken))
             total += float(reward)
             if over:
                 break
-        self.outcome = Outcome(total, self._success(observation, float(reward), bool(terminated)))
+        success = self._success(observation, float(reward), bool(terminated))
+        self.outcome = {"seed": seed, "return": total, "length": step + 1, "success": success}
         yield Moment(observation, subgoals, self.position(observation))
 
     def levels_in_plane(self, observation: Any) -> list[int] | None:
@@ -173,19 +162,25 @@ class Playback:
             and np.allclose(self._achieved(level, observation)[:2], position)
         ]
 
+    def read(self, observation: Any) -> Observation:
+        """The latest observation as the levels take it: flat, centred, and in a batch of one."""
+        return cast(HostBatch, self._batch).read(observation)
+
     def close(self) -> None:
         self._batch.close()
 
+    def _in_space(self, action: Any) -> Any:
+        return np.asarray(action, self.env.action_space.dtype)[()]
+
     def _mask_for(self, actor: Actor, observation: Any) -> dict[str, np.ndarray]:
-        if (source := self._batch.mask_source) is None or actor.mask_name != ACTION_MASK:
+        if not self._batch.mask_name == ACTION_MASK == actor.mask_name:
             return {}
-        layout = MaskLayout(self.env.observation_space, self.env.action_space, source)
-        return {"action_mask": read_mask(layout, self.env, observation, is_last=False)}
+        return {"action_mask": self.read(observation)[ACTION_MASK].numpy()[0]}
 
     def _success(self, observation: Any, reward: float, terminated: bool) -> bool | None:
-        success, space = success_in(self.env.info), self.env.observation_space
+        success, batch = success_in(self.env.info), self._batch
         if self._success_fn is not None:
-            nested = join(space, as_batch_of_one(space, observation))
+            nested = join(batch.observation_space, batch.uncentred(self.read(observation)))
             success = self._success_fn(nested, tf.constant([reward]), tf.constant([terminated]))
         with suppress(TypeError, ValueError):  # It is not one number.
             if (value := np.asarray(success, float).item()) >= 0:
@@ -193,23 +188,26 @@ class Playback:
         return None
 
     def _achieved(self, level: int, observation: Any) -> np.ndarray:
-        space = self.env.observation_space
-        nested = join(space, as_batch_of_one(space, observation))
+        nested = join(self._batch.observation_space, self.read(observation))
         return np.asarray((self._goal_spaces or {})[level].achieved(nested))[0]
+
+
+def playback_seed(number: int) -> int:
+    """The seed of an episode that is played only to be drawn."""
+    return derive_seed(0, "playback", number) % 2**32
+
+
+def subgoals_of(actor: Actor, levels: list[int] | None) -> dict[int, np.ndarray]:
+    """The points that the actor's latest directives give these levels, or any level."""
+    directives = {int(name.rpartition("_")[2]): x for name, x in actor.directives.items()}
+    return {
+        level: directive[:2]
+        for level, directive in sorted(directives.items())
+        if np.size(directive) >= 2 and (levels is None or level in levels)
+    }
 
 
 def _fitted_spaces(levels: Sequence[AgentParameters], env: Any) -> dict[int, DirectiveSpace]:
     """The lower levels' spaces of goals or skills, by their level's number."""
     spaces = {number: level.in_action_space for number, level in enumerate(levels) if number}
     return {number: x.fitted(env) if x.has_goal else x for number, x in spaces.items() if x}
-
-
-def _has_points(space: DirectiveSpace) -> bool:
-    """Whether its targets can be places in a plane."""
-    return space.has_goal and space.size >= 2 and not isinstance(space, FeatureGoals | LearnedSpace)
-
-
-def as_batch_of_one(space: Any, observation: Any) -> dict[str, tf.Tensor]:
-    """One nested observation as the levels take it."""
-    flat = split(space, observation)
-    return {n: tf.constant(np.asarray(flat[n], x.dtype)[None]) for n, x in leaves(space).items()}

@@ -1,8 +1,10 @@
 """What a report reads from run folders. None of it needs TensorFlow."""
 
 import dataclasses
+import json
 import os
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +16,11 @@ from tf_hrl.config.statements import Config
 from tf_hrl.core.errors import UsageError
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.metrics import Line, read_metrics
+
+Paths = dict[str, Any]  # what `paths.gather` gives
+
+FOLDER_NAME = "report"
+PATHS_NAME = "paths.json"
 
 _NOT_OF_THE_EXPERIMENT = ("train.seed", "train.report", "train.module_paths")
 
@@ -34,7 +41,16 @@ class Run:
     record: dict[str, Any]
     lines: list[Line]
     config: Config
-    paths: dict[str, Any] = dataclasses.field(default_factory=dict)  # once a report has played it
+
+    @cached_property
+    def paths(self) -> Paths:
+        """What was stored when an export of the run was played, with the config's landmarks."""
+        try:
+            paths = dict(json.loads((self.folder.root / FOLDER_NAME / PATHS_NAME).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return {}
+        landmarks = self.config.value("VisualizationParameters.landmarks", {})
+        return paths | ({"landmarks": landmarks} if isinstance(landmarks, dict) else {})
 
     @property
     def mark(self) -> Mark:
@@ -96,6 +112,8 @@ def read_groups(paths: Sequence[str | Path]) -> list[Group]:
 
 def median_series(many: Sequence[Series]) -> Series:
     """The median of the runs, over the steps that all of them cover."""
+    if lacking := [x for x in many if not x.steps.size]:
+        return lacking[0]
     first, last = max(x.steps[0] for x in many), min(x.steps[-1] for x in many)
     steps = max((x.steps for x in many), key=len)
     steps = steps[(first <= steps) & (steps <= last)]

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from tf_hrl.report import charts
 from tf_hrl.report.charts import Curve, Panel, both_phases
-from tf_hrl.report.paths import Paths
-from tf_hrl.report.records import Group, Run
+from tf_hrl.report.records import Group, Paths, Run
 
 _ACTIVITIES = {
     "train": "training",
@@ -47,11 +46,14 @@ class Section(NamedTuple):
     legend: Sequence[tuple[str, str]] = ()
 
 
-def sections(groups: Sequence[Group], maps: Sequence[tuple[str, Paths]]) -> Iterator[Section]:
+def played_sections(maps: Sequence[tuple[str, Paths]]) -> list[Section]:
+    """The figures of what each named run's export did when it was played."""
+    return [*_maps(maps), *_learned(maps), *_goals(maps)]
+
+
+def sections(groups: Sequence[Group], played: Sequence[Section]) -> Iterator[Section]:
     yield from _learning(groups)
-    yield from _maps(maps)
-    yield from _learned(maps)
-    yield from _goals(maps)
+    yield from played
     levels = dict.fromkeys(name for group in groups for run in group.runs for name in run.levels)
     for level in levels:
         yield from _level(groups, level)
@@ -120,7 +122,9 @@ def _learning(groups: Sequence[Group]) -> Iterator[Section]:
         "far target of a maze. Training includes exploration."
     )
     if any(len(group.runs) > 1 for group in groups):
-        summary += " Each seed is a faint line, and their median is the strong one."
+        summary += (
+            " Each seed is a faint line, and their median is the strong one, as far as all go."
+        )
     if panels := [panel for panel in panels if charts.has_data(groups, panel)]:
         yield Section("learning", "Learning curves", summary, charts.draw_panels(groups, panels))
 
@@ -197,15 +201,19 @@ def _role(run: Run, level: str) -> tuple[str, str]:
 
 
 def _time(groups: Sequence[Group]) -> Iterator[Section]:
-    timed = [Group(x.label, [run for run in x.runs if "seconds" in run.record]) for x in groups]
-    if timed := [group for group in timed if group.runs]:
+    timed = []
+    for group in groups:
+        runs = [run for run in group.runs if "seconds" in run.record]
+        is_whole = len(runs) == len(group.runs) and all(x.record.get("finished") for x in runs)
+        timed += [group] if is_whole else [Group(run.name, [run]) for run in runs]
+    if timed:
         times = []
         for group in timed:
             seeds = [_seconds(run) for run in group.runs]
             times.append({name: statistics.mean(x[name] for x in seeds) for name in seeds[0]})
         summary = "Wall time. Acting and learning are one compiled loop, and count as training."
         if any(len(group.runs) > 1 for group in timed):
-            summary += " Each bar is the mean of its seeds."
+            summary += " Seeds share a bar, their mean, if all have finished."
         yield Section("time", "Where the time went", summary, charts.draw_times(timed, times))
 
 

@@ -6,24 +6,28 @@ import math
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from gymnasium.spaces import Discrete
 from PIL import Image, ImageDraw
 
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.tensors import Nest
 from tf_hrl.envs.adapter import GymnasiumAdapter
 from tf_hrl.envs.making import SecondCopyError
 from tf_hrl.envs.tasks import drawing
 from tf_hrl.graph import Callback
-from tf_hrl.report.playback import Actor, LiveActor, Playback
+from tf_hrl.graph.graph_manager import GraphManager
+from tf_hrl.report.playback import Actor, Playback, playback_seed, subgoals_of
 from tf_hrl.runs.files import replacing
 from tf_hrl.runs.metrics import Line
+from tf_hrl.serving.live import LivePolicy
 
 _DEFAULT_RATE = 30
 _GRID_RATE = 6  # A walk from cell to cell would be over in a blink.
@@ -34,14 +38,46 @@ _HOLD_LAST_MILLISECONDS = 1000
 _KEY_HEIGHT = 24
 
 
-def record_video(path: Path, playback: Playback, actor: Actor, seed: int = 0) -> None:
-    """Writes one episode, in the format that the file's name ends with."""
+_Frames = Iterator[tuple[np.ndarray, list[int]]]  # each with the levels whose subgoals it shows
+
+
+def record_video(path: Path, playback: Playback, actor: Actor) -> None:
+    """Plays a new episode, and writes it in the format that the file's name ends with."""
+    _write(path, playback, _played(playback, actor, playback_seed(0)))
+
+
+def record_scored(
+    path: Path,
+    playback: Playback,
+    actor: Actor,
+    row: dict[str, Any],
+    actions: Sequence[Any],
+    states: Sequence[Nest],
+) -> bool:
+    """Writes an episode of an evaluation, and returns whether it could be had again.
+
+    A tensor task is drawn from its `states`. Any other takes the `actions` again, from the seed
+    in the episode's `row`.
+    """
+    if states:
+        _write(path, playback, _drawn(playback, actor, states))
+        return True
+    if row["seed"] is None:
+        return False
+    _write(path, playback, _played(playback, actor, row["seed"], actions))
+    again = playback.outcome or {}
+    # Evaluation sums its rewards in float32.
+    is_as_paid = math.isclose(again["return"], row["return"], rel_tol=1e-3, abs_tol=1e-12)
+    return is_as_paid and (again["length"], again["success"]) == (row["length"], row["success"])
+
+
+def _write(path: Path, playback: Playback, frames: _Frames) -> None:
     simulator = playback.env.internal_env.unwrapped
     rate = simulator.metadata.get("render_fps") or _DEFAULT_RATE
     if playback.layout and isinstance(simulator.action_space, Discrete):
         rate = _GRID_RATE
     write = _write_gif if path.suffix.lower() == ".gif" else _write_mp4
-    write(path, _frames(playback, actor, seed), rate)
+    write(path, _with_key(frames) if playback.layout else (x for x, _ in frames), rate)
 
 
 def check_drawable(playback: Playback) -> None:
@@ -65,8 +101,14 @@ def check_drawable(playback: Playback) -> None:
         )
 
 
+def dumping_videos(graph: Any, folder: Path, best_line: Any) -> Any:
+    return filming(graph, folder, best_line if callable(best_line) else lambda: best_line)
+
+
 @contextmanager
-def dumping_videos(graph: Any, folder: Path, best_line: Line | None) -> Iterator[list[Callback]]:
+def filming(
+    graph: GraphManager, folder: Path, best_line: Callable[[], Line | None]
+) -> Iterator[list[Callback]]:
     """The callbacks that a graph's visualization parameters ask for, if any."""
     wanted = {".gif": graph.vis_params.dump_gifs, ".mp4": graph.vis_params.dump_mp4}
     suffixes = [suffix for suffix in wanted if wanted[suffix]]
@@ -82,12 +124,12 @@ def dumping_videos(graph: Any, folder: Path, best_line: Line | None) -> Iterator
         ) from None
     with closing(playback):
         check_drawable(playback)
-        yield [_Dumper(playback, LiveActor(graph.policy), folder, suffixes, best_line)]
+        yield [_Dumper(playback, LivePolicy(graph.policy), folder, suffixes, best_line)]
 
 
 @dataclass
 class _Dumper(Callback):
-    """Records an episode after each evaluation that beats all before it.
+    """Records an episode after each evaluation that has just become the run's best.
 
     It has an environment and seeds of its own, so training is the same with it as without.
     """
@@ -96,27 +138,46 @@ class _Dumper(Callback):
     actor: Actor
     folder: Path
     suffixes: list[str]
-    best: Line | None
+    best_line: Callable[[], Line | None]
 
     def on_metrics(self, graph: Any, line: Line) -> None:
-        score = graph.preset_validation_params.score
-        if line["phase"] == "eval" and (not self.best or score(line) > score(self.best)):
-            self.best = line
+        best = self.best_line()
+        if line["phase"] == "eval" and best and best["env_steps"] == line["env_steps"]:
             for suffix in self.suffixes:
                 path = self.folder / f"step_{line['env_steps']:012d}{suffix}"
                 record_video(path, self.playback, self.actor)
 
 
-def _frames(playback: Playback, actor: Actor, seed: int) -> Iterator[np.ndarray]:
+def _played(
+    playback: Playback, actor: Actor, seed: int, actions: Sequence[Any] | None = None
+) -> _Frames:
     env: Any = playback.env.internal_env
-    key = None
-    for moment in playback.episode(actor, seed):
+    for moment in playback.episode(actor, seed, actions):
         if playback.layout or isinstance(env.unwrapped, GymnasiumAdapter):
             env.unwrapped.subgoals = list(moment.subgoals.values())
-        frame = np.array(np.asarray(env.render())[..., :3], np.uint8)
-        if playback.layout and key is None:
-            key = _key(frame.shape[1], list(moment.subgoals))
-        yield frame if key is None else np.concatenate([frame, key])
+        yield _as_rgb(env.render()), list(moment.subgoals)
+
+
+def _drawn(playback: Playback, actor: Actor, states: Sequence[Nest]) -> _Frames:
+    task: Any = playback.env.internal_env.unwrapped
+    drawn = playback.levels_in_plane(playback.env.reset(0))
+    for step, state in enumerate(states):
+        if step < len(states) - 1:
+            observed = task.observe(tf.nest.map_structure(lambda x: tf.constant(x[None]), state))
+            actor.act(tf.nest.map_structure(lambda x: np.asarray(x)[0], observed), step == 0)
+        subgoals = subgoals_of(actor, drawn)
+        yield _as_rgb(task.draw(state, list(subgoals.values()))), list(subgoals)
+
+
+def _as_rgb(image: Any) -> np.ndarray:
+    return np.array(np.asarray(image)[..., :3], np.uint8)
+
+
+def _with_key(frames: _Frames) -> Iterator[np.ndarray]:
+    key = None
+    for frame, levels in frames:
+        key = _key(frame.shape[1], levels) if key is None else key
+        yield np.concatenate([frame, key])
 
 
 def _key(width: int, levels: list[int]) -> np.ndarray:

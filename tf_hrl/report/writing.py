@@ -1,50 +1,84 @@
-"""Writes a report's page and figures."""
+"""Writes a report's page and figures. Only `store_paths` imports or runs anything of a run's."""
 
+import base64
+import json
+import logging
 import re
-import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from tf_hrl.core.errors import UsageError
 from tf_hrl.report.diagnoses import diagnose
-from tf_hrl.report.paths import Paths, load_paths
-from tf_hrl.report.records import Group, read_groups
-from tf_hrl.runs.files import replacing
+from tf_hrl.report.records import FOLDER_NAME, PATHS_NAME, Group, Run, read_groups
+from tf_hrl.runs.files import replacing, write_text
+from tf_hrl.runs.folder import RunFolder
+from tf_hrl.serving.versions import latest_version
 
-FOLDER_NAME = "report"
+logger = logging.getLogger(__name__)
+
 PAGE_NAME = "index.html"
-_OUR_FIGURES = re.compile(
-    r"(learning|paths|graph|embedding|skills|time|level_\d+|goals(_\d+)?)\.png"
-)
 _MOST_MAPS = 6
+_FIGURE = re.compile(r"learning|paths|graph|embedding|skills|time|level_\d+|goals(_\d+)?")
+
+
+def store_paths(folder: RunFolder) -> None:
+    """Plays a run's latest export, and stores what the maps need in the run's report folder."""
+    from tf_hrl.report.paths import gather
+
+    if version := latest_version(folder.policy):
+        try:
+            paths = gather(folder, version)
+        except Exception as error:  # Such as an environment that is not installed here.
+            paths = {"problem": str(error)}
+        text = json.dumps({"export": [version.name]} | paths)
+        write_text(folder.root / FOLDER_NAME / PATHS_NAME, text)
+
+
+def has_stored_paths(run: Run) -> bool:
+    """Whether the run has the paths of its latest export."""
+    version, played = latest_version(run.folder.policy), run.paths.get("export")
+    is_latest = version and isinstance(played, list) and played[:1] == [version.name]
+    return bool(is_latest) and "problem" not in run.paths
+
+
+def mapped_runs(groups: Sequence[Group]) -> list[Run]:
+    """The first seeds of each group, which are those that get maps."""
+    return [run for group in groups for run in group.runs[: max(_MOST_MAPS // len(groups), 1)]]
 
 
 def write_report(groups: Sequence[Group], output: Path) -> Path:
     """Writes the page and the figures into the folder `output`, and returns the page."""
-    maps, notes = _maps(groups, output)
-
     import matplotlib.style
 
     from tf_hrl.report import charts, page, sections
 
+    runs = mapped_runs(groups)
+    notes = [note for run in runs if (note := _note_on_map(run))]
     with matplotlib.style.context(["default", charts.STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The page has the name in full.
-        drawn = list(sections.sections(groups, maps))
-    files = {f"{section.name}.png": section.png for section in drawn}
-    files[PAGE_NAME] = page.render_page(groups, drawn, notes).encode(errors="replace")
-    if is_report(output / PAGE_NAME):
-        for path in output.iterdir():
-            if _OUR_FIGURES.fullmatch(path.name):
-                path.unlink()
+        try:
+            played = sections.played_sections([(run.name, run.paths) for run in runs])
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            played, notes = [], [f"There are no maps, since a {PATHS_NAME} is damaged: {error!r}."]
+        # A figure's name may be that of a level, which is the run's own text.
+        drawn = [x for x in sections.sections(groups, played) if _FIGURE.fullmatch(x.name)]
+    # The page comes first: a figure is known for ours by being in it.
+    files = {PAGE_NAME: page.render_page(groups, drawn, notes).encode(errors="replace")}
+    files |= {f"{section.name}.png": section.png for section in drawn}
+    earlier = _earlier_report(output)
+    for path in (output / name for name in files):
+        if path.exists() and path not in earlier:
+            raise UsageError(
+                f"{path} is not a report's, so it is left alone. Move it, or write the report to "
+                "another folder."
+            )
+    for path in earlier[1:]:
+        path.unlink()
     for name, data in files.items():
         with replacing(output / name) as file:
             file.write(data)
     return output / PAGE_NAME
-
-
-def is_report(page: Path) -> bool:
-    """Whether a file is the page of an earlier report."""
-    return page.is_file() and b" - tf_hrl report</title>" in page.read_bytes()
 
 
 def announce_report(groups: Sequence[Group], output: Path) -> None:
@@ -58,24 +92,36 @@ def announce_report(groups: Sequence[Group], output: Path) -> None:
     print(f"The report is {page}", flush=True)
 
 
-def report_at_the_end(runs: Sequence[Path], root: Path) -> None:
-    """Reports on work that is done and saved, so that no failure here may count against it."""
+def report_at_the_end(runs: Sequence[Path], root: Path, plays: bool = False) -> None:
+    """Reports on work that is done and saved, so that no failure here may count against it.
+
+    If it `plays`, it first stores the runs' paths.
+    """
     try:
+        for run in runs if plays else ():
+            store_paths(RunFolder(run))
         announce_report(read_groups(runs), root / FOLDER_NAME)
     except Exception as error:
-        print(f"No report was written: {error!r}. `report` can try again.", file=sys.stderr)
+        logger.warning("No report was written: %r. `report` can try again.", error)
 
 
-def _maps(groups: Sequence[Group], output: Path) -> tuple[list[tuple[str, Paths]], list[str]]:
-    """The paths of the first seeds of each group, and why any are missing."""
-    maps, notes = [], []
-    for run in (run for x in groups for run in x.runs[: max(_MOST_MAPS // len(groups), 1)]):
-        own = run.folder.root / FOLDER_NAME
-        try:
-            paths = load_paths(run.folder, own, keep=own == output.resolve())
-        except Exception as error:  # Such as an environment that is not installed here.
-            notes.append(f"{run.name} has no map, because it could not be played: {error}")
-            continue
-        run.paths.update(paths)
-        maps.append((run.name, paths))
-    return maps, notes
+def _earlier_report(output: Path) -> list[Path]:
+    """The page of an earlier report in this folder, and the figures that it holds."""
+    page = output / PAGE_NAME
+    text = page.read_bytes() if page.is_file() else b""
+    if b" - tf_hrl report</title>" not in text:
+        return []
+    held = {*re.findall(rb'"data:image/png;base64,(.*?)"', text)}
+    figures = (x for x in output.glob("*.png") if _FIGURE.fullmatch(x.stem) and x.is_file())
+    return [page, *(x for x in figures if base64.b64encode(x.read_bytes()) in held)]
+
+
+def _note_on_map(run: Run) -> str | None:
+    if has_stored_paths(run) or not latest_version(run.folder.policy):
+        return None
+    if "problem" in run.paths:
+        return f"{run.name} has no map, because it could not be played: {run.paths['problem']}"
+    return (
+        f"{run.name} has {'only maps of an earlier export' if run.paths else 'no map'} stored. "
+        "`tf-hrl report --trust` plays its latest export for one, which runs the run's code."
+    )

@@ -1,10 +1,10 @@
-"""Plays an export, or a graph that holds a checkpoint, on fresh episodes."""
+"""Plays an export, or a graph that holds a checkpoint, on fresh episodes, and can record them."""
 
 import dataclasses
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -12,27 +12,112 @@ import numpy as np
 import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import DESIRED_GOAL, leaf_of, leaves
+from tf_hrl.core.spaces import DESIRED_GOAL, entry_name, leaf_of, leaves
 from tf_hrl.core.steps import EnvironmentEpisodes
-from tf_hrl.core.tensors import Observation, select
-from tf_hrl.envs.batch import BatchedEnvironment
+from tf_hrl.core.tensors import Nest, Observation, select
+from tf_hrl.datasets.npz import write_npz
+from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
 from tf_hrl.envs.masks import choice_counts
 from tf_hrl.graph import EnvironmentParameters
 from tf_hrl.graph.graph_manager import GraphManager
-from tf_hrl.serving import load_policy
 from tf_hrl.serving.export import has_no_action
+from tf_hrl.serving.loader import LoadedPolicy, load_policy
 from tf_hrl.serving.model import load_step
-from tf_hrl.serving.recording import RecordingPlayer
 from tf_hrl.training.evaluation import Evaluator, fresh_seed
+from tf_hrl.training.metrics import Metrics
 from tf_hrl.training.players import ExportPlayer, Player, StackPlayer
 from tf_hrl.training.results import Evaluation
 from tf_hrl.training.snapshot import holding_weights
 
+_OBSERVED = ("observations", "next_observations")
+# An export may be a stranger's, so it sets these and never the environment itself.
+_READING = (
+    "origins",
+    "max_sequence_length",
+    "ignored_keys",
+    "ignore_action_mask",
+    "reading_version",
+    "goal_info_key",
+)
 
-def judge_export(
-    model_dir: str | Path, env_params: EnvironmentParameters, episodes: int, seed: int = 0
-) -> dict[str, Any]:
-    """The metrics of `evaluate_export`."""
+
+class Recording:
+    """Keeps what an evaluation plays, for a video and, `with_observations`, for a dataset."""
+
+    def __init__(self, with_observations: bool) -> None:
+        self._left_out = () if with_observations else _OBSERVED
+        self._batches = defaultdict[str, list[Any]](list)
+        self._steps: dict[str, Any] = {}
+        self._episode_of_step = np.zeros(0, int)
+
+    def keep(self, **values: Nest) -> None:
+        """Hands one batched step's values to Python. XLA cannot compile that."""
+        values = {key: x for key, x in values.items() if key not in self._left_out}
+
+        def keep(*arrays: np.ndarray) -> bool:
+            for key, x in tf.nest.pack_sequence_as(values, list(map(np.array, arrays))).items():
+                self._batches[key].append(x)
+            return True
+
+        tf.numpy_function(keep, tf.nest.flatten(values), tf.bool)
+
+    def finish(self, env: BatchedEnvironment, episodes: int) -> None:
+        """Puts the steps of the episodes that counted in order, in the environment's own units."""
+        steps = {
+            key: tf.nest.map_structure(lambda *x: np.stack(x), *batches)
+            for key, batches in self._batches.items()
+        }
+        over = steps["terminals"] | steps["timeouts"]
+        number = (np.cumsum(over, axis=0) - over) * env.rows + np.arange(env.rows)
+        time, row = np.nonzero(number < episodes)
+        order = np.argsort(number[time, row], kind="stable")
+        self._episode_of_step = number[time, row][order]
+        self._steps = steps = tf.nest.map_structure(lambda x: x[time[order], row[order]], steps)
+        steps["rewards"] = steps["rewards"].astype(float) + env.reward_origin
+        keys = {name: entry_name(leaf.path) for name, leaf in env.leaves.items()}
+        for side in steps.keys() & _OBSERVED:
+            observed = env.uncentred(steps[side])
+            steps[side] = {keys.get(name, name): x for name, x in observed.items()}
+
+    def episode(self, index: int) -> tuple[list[Any], list[Nest]]:
+        """An episode's actions and, in a tensor task, its states from the first to the last."""
+        steps = np.flatnonzero(self._episode_of_step == index)
+        actions = list(self._steps["actions"][steps])
+        if not (states := self._steps["states"]):
+            return actions, []
+        places = [(states[0], steps[0]), *((states[1], step) for step in steps)]
+        return actions, [tf.nest.map_structure(itemgetter(step), x) for x, step in places]
+
+    def write(self, file: IO[bytes]) -> None:
+        """Writes the episodes as a dataset."""
+        steps = {key: x for key, x in self._steps.items() if key != "states"}
+        write_npz(file, steps, is_nested=list(steps["observations"]) != ["observation"])
+
+
+class _RecordingPlayer:
+    def __init__(self, player: Player, recording: Recording) -> None:
+        self._player, self._keep = player, recording.keep
+        self.state_spec, self.level_names = player.state_spec, player.level_names
+
+    def act(self, state: Nest, observation: Observation) -> tuple[Nest, tf.Tensor, Metrics]:
+        state, action, metrics = self._player.act(state, observation)
+        self._keep(observations=observation, actions=action)
+        return state, action, metrics
+
+    def observe(
+        self, state: Nest, step: EnvStep, over: tf.Tensor
+    ) -> tuple[Nest, tf.Tensor, Metrics]:
+        self._keep(
+            next_observations=step.observation,
+            rewards=step.reward,
+            terminals=step.terminated,
+            timeouts=over & ~step.terminated,
+            states=step.states,
+        )
+        return self._player.observe(state, step, over)
+
+
+def judge_export(model_dir: Any, env_params: Any, episodes: int, seed: int = 0) -> Any:
     return evaluate_export(model_dir, env_params, episodes, seed).metrics
 
 
@@ -41,49 +126,28 @@ def evaluate_export(
     env_params: EnvironmentParameters,
     episodes: int,
     seed: int = 0,
-    record_in: IO[bytes] | None = None,
+    recording: Recording | None = None,
+    check: Callable[[BatchedEnvironment], Any] = bool,
 ) -> Evaluation:
-    """Plays an export on episodes from a stream that training never draws from.
-
-    If there is a file to `record_in`, they are written there as a dataset.
-    """
+    """Plays an export on episodes that training never draws. `check` may refuse the environment."""
     policy = load_policy(model_dir)
-    choices = choice_counts(policy.action_space)
-    if DESIRED_GOAL in policy.description["inputs"] and env_params.goal_info_key is None:
-        is_pair = len(leaves(policy.observation_space)) == 2  # as the offline presets make it
-        env_params = dataclasses.replace(env_params, goal_info_key="goal" if is_pair else None)
+    task, choices = task_of(policy, env_params), choice_counts(policy.action_space)
 
-    def with_some_action(inputs: Observation) -> Observation:
-        """The environment refuses an empty mask itself, and knows the step."""
-        if not (name := policy.mask_name):
-            return inputs
-        mask = inputs[name]
-        return inputs | {name: select(has_no_action(mask, choices), tf.ones_like(mask), mask)}
+    def as_exported(inputs: Observation) -> Observation:
+        for name, origin in policy.origins.items():
+            inputs[name] = tf.cast(inputs[name], tf.float64) + origin
+        if name := policy.mask_name or "":  # The environment refuses an empty one, with its step.
+            is_empty = has_no_action(inputs[name], choices)
+            inputs[name] = select(is_empty, tf.ones_like(inputs[name]), inputs[name])
+        return inputs
 
-    player = ExportPlayer(load_step(policy.path), with_some_action)
-    played = _play_fresh(player, env_params, episodes, seed, record_in, partial(_check_fit, policy))
+    def check_fit(env: BatchedEnvironment) -> None:
+        _check_fit(policy, env)
+        check(env)
+
+    player = ExportPlayer(load_step(policy.path), as_exported)
+    played = _play_fresh(player, task, episodes, seed, recording, check_fit)
     del played.metrics["levels"]  # the export does not show its levels' insides
-    return played
-
-
-def _play_fresh(
-    player: Player,
-    env_params: EnvironmentParameters,
-    episodes: int,
-    seed: int,
-    record_in: IO[bytes] | None,
-    check_fit: Callable[[BatchedEnvironment], None],
-) -> Evaluation:
-    """Plays without XLA, in environments of its own, which `check_fit` may refuse."""
-    recorder = RecordingPlayer(player)
-    length = EnvironmentEpisodes(episodes)
-    evaluator = Evaluator(recorder if record_in else player, env_params, length, xla=False)
-    with closing(evaluator.env) as env:
-        check_fit(env)
-        played = evaluator.play(fresh_seed(seed))
-    assert played is not None
-    if record_in:
-        recorder.write(record_in, env, episodes)
     return played
 
 
@@ -93,19 +157,30 @@ def evaluate_graph(
     seed: int = 0,
     weights: Mapping[str, np.ndarray] | None = None,
     env_params: EnvironmentParameters | None = None,
-    record_in: IO[bytes] | None = None,
+    recording: Recording | None = None,
 ) -> Evaluation:
     """Plays a built graph on the episodes that `evaluate_export` would play."""
-    if record_in:
-        stack, task = graph.collector.stack, env_params or graph.env_params
+    stack = graph.collector.stack
+    task = _read_as(env_params or graph.env_params, stack.env.reading_settings())
+    if recording:
         with holding_weights(stack, weights):
-            return _play_fresh(
-                StackPlayer(stack), task, episodes, seed, record_in, graph.check_fits
-            )
-    played = graph.play(EnvironmentEpisodes(episodes), fresh_seed(seed), weights, env_params)
+            player = StackPlayer(stack)
+            return _play_fresh(player, task, episodes, seed, recording, graph.check_fits)
+    length = EnvironmentEpisodes(episodes)
+    played = graph.play(length, fresh_seed(seed), weights, env_params and task)
     if played is None:  # Only a request to stop training ends it early.
         raise KeyboardInterrupt
     return played
+
+
+def task_of(policy: LoadedPolicy, env_params: EnvironmentParameters) -> EnvironmentParameters:
+    """Gives an environment the settings under which a policy read its own."""
+    older = {"reading_version": min(env_params.reading_version, 2)}
+    task = _read_as(env_params, policy.description["environment"] or older)
+    is_pair = len(leaves(policy.observation_space)) == 2  # as the offline presets make it
+    if is_pair and DESIRED_GOAL in policy.description["inputs"] and task.goal_info_key is None:
+        return dataclasses.replace(task, goal_info_key="goal")
+    return task
 
 
 def changed_task(
@@ -124,19 +199,48 @@ def changed_task(
     return dataclasses.replace(own, kwargs=kwargs or {}, eval_kwargs=eval_kwargs)
 
 
-def _check_fit(policy: Any, env: BatchedEnvironment) -> None:
-    inputs = policy.description["inputs"]
-    needed = {name: (x["shape"][1:], x["dtype"]) for name, x in inputs.items() if "path" in x}
-    given = {name: (list(x.shape), x.dtype) for name, x in env.leaves.items()}
+def _read_as(task: EnvironmentParameters, settings: Mapping[str, Any]) -> EnvironmentParameters:
+    given = {name: settings[name] for name in _READING if settings.get(name) is not None}
+    return dataclasses.replace(task, **given)
+
+
+def _play_fresh(
+    player: Player,
+    env_params: EnvironmentParameters,
+    episodes: int,
+    seed: int,
+    recording: Recording | None,
+    check_fit: Callable[[BatchedEnvironment], None],
+) -> Evaluation:
+    """Plays without XLA, in environments of its own, which `check_fit` may refuse."""
+    player = _RecordingPlayer(player, recording) if recording else player
+    evaluator = Evaluator(player, env_params, EnvironmentEpisodes(episodes), xla=False)
+    with closing(evaluator.env) as env:
+        check_fit(env)
+        played = evaluator.play(fresh_seed(seed))
+    assert played is not None
+    if recording:
+        recording.finish(env, episodes)
+    return played
+
+
+def _check_fit(policy: LoadedPolicy, env: BatchedEnvironment) -> None:
+    needed, given = (
+        {name: (x.shape, x.dtype) for name, x in leaves(space).items()}
+        for space in (policy.observation_space, env.uncentred_space)
+    )
     actions = [(leaf_of(x.action_space)[2:], choice_counts(x.action_space)) for x in (policy, env)]
     if needed != given or actions[0] != actions[1]:
         raise UsageError(
             f"The model maps {policy.observation_space} to {policy.action_space}, but the "
-            f"environment has {env.observation_space} and {env.action_space}. Give the --env that "
-            "it was trained on."
+            f"environment has {env.uncentred_space} and {env.action_space}. Give the environment "
+            "that it was trained on."
         )
-    if policy.mask_name not in (None, env.mask_name):
+    # An export of an earlier release may have left a mask unread, and acts as it did.
+    is_strict = policy.mask_name or policy.description["environment"]
+    if is_strict and policy.mask_name != env.mask_name:
         raise UsageError(
-            "The model was trained with action masks, and the environment gives none. Give the "
-            "--env that it was trained on."
+            f"The model was trained {'with' if policy.mask_name else 'without'} action masks, and "
+            f"the environment gives {'none' if policy.mask_name else 'them'}. Give the environment "
+            "that it was trained on."
         )

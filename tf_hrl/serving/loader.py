@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import ACTION_MASK
+from tf_hrl.core.spaces import ACTION_MASK, pad_sequences
 from tf_hrl.serving.description import key_to_json, space_from_json
 from tf_hrl.serving.tensors import check_inputs, input_specs
 from tf_hrl.serving.versions import find_version
@@ -25,6 +25,7 @@ class LoadedPolicy:
         action_space: The gymnasium space of its actions.
         mask_name: The input that holds the action mask, or None. If it is "action_mask", `act`
             needs that argument.
+        origins: What the model subtracts from its float64 inputs, by their names.
         directives: `directive_1`, `directive_2`, ... as of the latest action.
     """
 
@@ -38,6 +39,8 @@ class LoadedPolicy:
         self.mask_name: str | None = (description["action_mask"] or {}).get("input")
         inputs = description["inputs"]
         self._paths = {name: x["path"] for name, x in inputs.items() if "path" in x}
+        origins = description["environment"].get("origins") or {}
+        self.origins = {name: np.array(origins[name]) for name in origins.keys() & inputs}
         self._state_size = inputs["state"]["shape"][1]
         self._state: np.ndarray | None = None
         self._is_told_of_starts = False
@@ -64,13 +67,14 @@ class LoadedPolicy:
                 "episodes start. Pass is_first=True on each episode's first step, or call reset() "
                 "before it."
             )
+        observation = pad_sequences(self.observation_space, observation)
         inputs = {name: _entry(observation, path) for name, path in self._paths.items()}
         is_batch = self._is_batch(inputs)
         if not is_batch:
             inputs = {name: array[None] for name, array in inputs.items()}
         rows = len(next(iter(inputs.values())))
         inputs |= self._memory(rows, np.asarray(is_first, bool))
-        inputs |= self._mask(observation, action_mask, rows)
+        inputs |= self._mask(observation, action_mask, inputs["is_first"])
 
         outputs = self._step(check_inputs(self._specs, inputs))
         self._state, self._is_told_of_starts = outputs.pop("state"), True
@@ -90,7 +94,7 @@ class LoadedPolicy:
             )
         return shape != of_row
 
-    def _mask(self, observation: Any, mask: Any, rows: int) -> Arrays:
+    def _mask(self, observation: Any, mask: Any, is_first: np.ndarray) -> Arrays:
         """The input `action_mask`, if the model has it."""
         if self.mask_name != ACTION_MASK:
             if mask is not None and self.mask_name is None:
@@ -98,12 +102,14 @@ class LoadedPolicy:
             return {}
         if mask is None and isinstance(observation, Mapping):
             mask = observation.get(ACTION_MASK)
+        rows, size = len(is_first), self._specs[ACTION_MASK].shape[1]
+        if mask is None and is_first.all():  # Some environments give none before their first step.
+            mask = np.ones((rows, size or 0), bool)
         if mask is None:
             raise UsageError(
                 "The policy was trained with action masks. Pass action_mask, as the environment's "
                 'action_masks() or info["action_mask"] gives it.'
             )
-        size = self._specs[ACTION_MASK].shape[1]
         flags = _flags(mask, rows)
         if flags is None or flags.shape[1] != size:
             raise UsageError(
