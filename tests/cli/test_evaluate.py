@@ -44,12 +44,23 @@ def test_a_model_is_played_on_an_environment_from_the_working_folder(capsys, tmp
     assert (figures["episodes"], figures["return_mean"], figures["success_rate"]) == (27, 6, 1)
 
 
+@pytest.mark.parametrize(("flag", "name"), [("--save_episodes", "a.npz"), ("--video", "a.gif")])
+def test_a_file_is_replaced_only_on_request(capsys, tmp_path, flag, name):
+    (file := tmp_path / name).write_bytes(b"mine")
+    flags = ["--root_dir", RUN, "--episodes", 1, flag, file]
+    assert main(["evaluate", *map(str, flags)]) == 2
+    assert "pass --overwrite" in capsys.readouterr().err
+    assert file.read_bytes() == b"mine"
+    evaluate(capsys, *flags, "--overwrite")
+    assert file.read_bytes().startswith((b"PK", b"GIF"))
+
+
 def test_the_shipped_ant_walks_to_a_near_target():
     from tf_hrl.graph import EnvironmentParameters
-    from tf_hrl.serving.evaluation import judge_export
+    from tf_hrl.serving.evaluation import evaluate_export
 
     task = EnvironmentParameters("tf_hrl/AntMaze-v0", {"target": (16, 0)}, max_frames=200)
-    assert judge_export(REPOSITORY / "models" / "ant_maze", task, 6)["success_rate"] >= 0.5
+    assert evaluate_export(REPOSITORY / "models" / "ant_maze", task, 6).success_rate >= 0.5
 
 
 @pytest.mark.parametrize(
@@ -59,6 +70,7 @@ def test_the_shipped_ant_walks_to_a_near_target():
         (["--model_dir", RUN, "--env", "Pendulum-v1", "--checkpoint", 1], "needs --root_dir"),
         (["--root_dir", RUN, "--checkpoint", 1], "Choose from best, last, 13"),
         (["--root_dir", RUN, "--episodes", 0], "at least 1"),
+        (["--root_dir", RUN, "--episodes", 2, "--video_episode", 2], "from 0 to 1"),
         (["--root_dir", RUN / "nowhere"], "is not a folder"),
         (["--model_dir", RUN, "--env", "CartPole-v1"], "that it was trained on"),
     ],

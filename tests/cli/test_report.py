@@ -48,8 +48,6 @@ def test_a_run_with_no_metrics_yet_has_a_page(tmp_path):
     write_run(tmp_path, periods=0)
     (tmp_path / "run.json").write_text(json.dumps({"format_version": 1, "seed": 0}))
     assert command("report", "--root_dir", tmp_path) == 0
-    (tmp_path / "report" / "level_7.png").touch()
-    assert command("report", "--root_dir", tmp_path) == 0
     assert [path.name for path in (tmp_path / "report").iterdir()] == ["index.html"]
     text = Page(tmp_path / "report" / "index.html").text
     assert "unfinished" in text
@@ -57,12 +55,41 @@ def test_a_run_with_no_metrics_yet_has_a_page(tmp_path):
     assert "None of the usual failures" not in text
 
 
-def test_an_export_that_cannot_be_played_costs_only_the_map(tmp_path):
-    write_run(tmp_path, periods=0)
-    (tmp_path / "policy" / "1").mkdir(parents=True)
-    (tmp_path / "policy" / "1" / "saved_model.pb").touch()
+def test_a_runs_code_is_run_only_on_trust_and_a_failure_costs_only_the_map(tmp_path):
+    run = write_run(tmp_path / "theirs", periods=0, config="import planted_module")
+    (run / "planted_module.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    (run / "policy" / "1").mkdir(parents=True)
+    (run / "policy" / "1" / "saved_model.pb").touch()
     assert command("report", "--root_dir", tmp_path) == 0
-    assert "has no map" in Page(tmp_path / "report" / "index.html").text
+    assert "has no map stored" in Page(tmp_path / "report" / "index.html").text
+    assert not (tmp_path / "ran").exists()
+    assert command("report", "--root_dir", tmp_path, "--trust") == 0
+    assert "could not be played" in Page(tmp_path / "report" / "index.html").text
+    assert (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "stored", ['{"export": ["1"], "episodes": [{}]}', '{"goals": 3}', "[", "3"]
+)
+def test_damaged_paths_cost_only_the_map(tmp_path, stored):
+    (write_run(tmp_path, periods=0) / "report").mkdir()
+    (tmp_path / "report" / "paths.json").write_text(stored)
+    assert command("report", "--root_dir", tmp_path) == 0
+
+
+def test_a_report_replaces_its_own_figures_and_no_others(tmp_path, capsys):
+    report = write_run(tmp_path, periods=0) / "report"
+    assert command("report", "--root_dir", tmp_path) == 0
+    (report / "skills.png").write_text("mine")
+    timed = (tmp_path / "run.json").read_text()
+    (tmp_path / "run.json").write_text(json.dumps({"format_version": 1, "seed": 0}))
+    assert command("report", "--root_dir", tmp_path) == 0
+    assert sorted(path.name for path in report.iterdir()) == ["index.html", "skills.png"]
+    (report / "time.png").write_text("mine")
+    (tmp_path / "run.json").write_text(timed)
+    assert command("report", "--root_dir", tmp_path) == 2
+    assert "time.png is not a report's" in capsys.readouterr().err
+    assert (report / "time.png").read_text() == "mine"
 
 
 @pytest.mark.parametrize(
@@ -86,7 +113,7 @@ def test_bad_input_is_refused(tmp_path, monkeypatch, capsys, flags, message):
     assert (tmp_path / "site" / "index.html").read_text() == "mine"
 
 
-def test_a_report_that_fails_at_the_end_of_a_run_only_says_so(tmp_path, capsys):
+def test_a_report_that_fails_at_the_end_of_a_run_only_says_so(tmp_path, caplog):
     (write_run(tmp_path, periods=0) / "report").touch()
     writing.report_at_the_end([tmp_path], tmp_path)
-    assert "No report was written" in capsys.readouterr().err
+    assert "No report was written" in caplog.text

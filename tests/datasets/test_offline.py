@@ -106,6 +106,7 @@ def test_evaluation_takes_its_goals_from_the_info_and_repeats(tmp_path):
                 "--root_dir",
                 tmp_path / "run",
                 "--episodes=3",
+                "--overwrite",
                 "--save_episodes",
                 file,
                 *more,

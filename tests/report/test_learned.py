@@ -30,7 +30,7 @@ def skills(tmp_path_factory):
 
 
 def test_the_report_has_each_skills_path_and_sees_that_they_stay_put(skills, capsys):
-    assert command("report", "--root_dir", skills) == 0
+    assert command("report", "--root_dir", skills, "--trust") == 0
     assert "level_1's skills stay put" in capsys.readouterr().out
     assert {"skills.png", "embedding.png"} <= {x.name for x in (skills / "report").iterdir()}
     learned = json.loads((skills / "report/paths.json").read_bytes())["learned"]

@@ -12,8 +12,7 @@ from tf_hrl.envs.tasks.four_rooms import FourRooms
 from tf_hrl.graph import VisualizationParameters
 from tf_hrl.hierarchy import GoalList
 from tf_hrl.report import maps
-from tf_hrl.report.goal_lists import goal_figures
-from tf_hrl.report.replay import Replay, count_visits
+from tf_hrl.report.paths import Replay, count_visits, goal_figures
 from tf_hrl.runs.checkpoints import Checkpoint, Checkpoints
 from tf_hrl.runs.folder import RunFolder
 

@@ -26,3 +26,4 @@ def test_the_median_covers_the_steps_that_every_seed_has():
     seeds = [([0, 10, 20, 30], [0, 1, 2, 3]), ([0, 20], [10, 30]), ([5, 25], [900, 900])]
     middle = median_series([Series(*np.array(seed, float)) for seed in seeds])
     np.testing.assert_equal(middle, ([10, 20], [20, 30]))
+    assert not median_series([middle, Series(np.zeros(0), np.zeros(0))]).steps.size

@@ -1,8 +1,12 @@
+import itertools
 import json
+from pathlib import Path
 
+import gymnasium
 import imageio_ffmpeg
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import PendulumEnv
 from PIL import Image, ImageSequence
 
 from tests.commands import command, metrics, weights
@@ -13,6 +17,7 @@ from tf_hrl.hierarchy import GoalSpace
 from tf_hrl.report.playback import Playback
 from tf_hrl.report.video import check_drawable, record_video
 
+PENDULUM = Path(__file__).parents[1] / "data/run_format_1"
 MAZE = """
 train.graph_manager = @HRLGraphManager()
 train.report = False
@@ -82,6 +87,42 @@ def test_an_mp4_has_every_step_of_a_gymnasium_task(tmp_path):
     assert frames[0] != frames[-1]
 
 
+class Lamp(gymnasium.Env):
+    """It shines as brightly as its one step will pay."""
+
+    metadata = {"render_modes": ["rgb_array"]}
+    observation_space, action_space = PendulumEnv().observation_space, PendulumEnv().action_space
+
+    def __init__(self, render_mode=None, repeats=True):
+        self.render_mode, self._repeats = render_mode, repeats
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.light = int(self.np_random.integers(250)) if self._repeats else next(_COUNT) % 250
+        return np.zeros(3, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(3, np.float32), float(self.light), True, False, {}
+
+    def render(self):
+        return np.full((8, 8, 3), self.light, np.uint8)
+
+
+_COUNT = itertools.count()
+gymnasium.register("Lamp-v0", Lamp)
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+def test_the_video_shows_the_episode_whose_row_is_printed(tmp_path, capsys, repeats):
+    flags = ["--model_dir", PENDULUM, "--env", "Lamp-v0", f"--env_kwarg=repeats={repeats}"]
+    flags += ["--episodes=3", "--per_episode", "--video", tmp_path / "a.gif", "--video_episode=2"]
+    assert command("evaluate", *flags) == 0
+    *_, said, _, _, scored, _ = capsys.readouterr().out.splitlines()
+    row = json.loads(said[said.index("{") :])
+    assert gif_frames(tmp_path / "a.gif")[0][0, 0, 0] == row["return"]
+    assert (row == json.loads(scored)) == ("a further episode" not in said) == repeats
+
+
 def test_a_task_without_a_picture_is_refused():
     with pytest.raises(UsageError, match="DeepSea draws no picture"):
         check_drawable(Playback.for_drawing(EnvironmentParameters("tf_hrl/DeepSea-v0")))
@@ -107,6 +148,10 @@ def test_videos_of_training_change_nothing_and_evaluate_makes_one_too(tmp_path, 
     assert not {"videos", "report"} & {path.name for path in plain.iterdir()}
 
     video = tmp_path / "new" / "a.gif"
-    assert command("evaluate", "--root_dir", plain, "--episodes", 1, "--video", video) == 0
-    assert json.loads(capsys.readouterr().out.splitlines()[-1])["episodes"] == 1
-    assert place_of(SUBGOAL_COLOURS[0], gif_frames(video)[0])
+    flags = ["--episodes=3", "--video_episode=2", "--save_episodes", tmp_path / "played.npz"]
+    assert command("evaluate", "--root_dir", plain, "--video", video, *flags) == 0
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["episodes"] == 3
+    first, *_, last = gif_frames(video)
+    assert place_of(SUBGOAL_COLOURS[0], first)
+    scored = np.load(tmp_path / "played.npz")["next_observations/achieved_goal"][-1]
+    assert place_of(ROBOT_COLOUR, last) == pytest.approx(scored, abs=0.15)

@@ -18,7 +18,7 @@ from tf_hrl.envs.making import SecondCopyError
 from tf_hrl.graph import EnvironmentParameters
 from tf_hrl.report.playback import LiveActor, Playback
 from tf_hrl.serving import load_policy
-from tf_hrl.serving.evaluation import judge_export
+from tf_hrl.serving.evaluation import evaluate_export
 from tf_hrl.serving.export import export_policy
 
 STEPS = 4
@@ -90,7 +90,7 @@ def inputs_of(policy, mask):
 
 
 def test_evaluate_obeys_the_mask(doors):
-    assert judge_export(doors.version, doors.parameters, episodes=3)["return_mean"] == STEPS
+    assert evaluate_export(doors.version, doors.parameters, episodes=3).return_mean == STEPS
 
 
 def test_playback_obeys_the_mask(doors):
@@ -144,7 +144,9 @@ def test_load_policy_takes_a_mask_in_any_form_and_explains_a_wrong_one(doors):
 @on_info
 def test_evaluate_refuses_an_environment_without_the_mask(doors):
     with pytest.raises(UsageError, match="the environment gives none"):
-        judge_export(doors.version, EnvironmentParameters(Doors, kwargs={"source": "nowhere"}), 1)
+        evaluate_export(
+            doors.version, EnvironmentParameters(Doors, kwargs={"source": "nowhere"}), 1
+        )
 
 
 class Dial(hierarchies.PlainDrift):
@@ -180,4 +182,4 @@ def test_integer_actions_on_an_environment_that_exists_once(tmp_path):
     assert "NormalizeObservation" in " ".join(policy.description["notes"])
     with closing(Playback.for_drawing(graph.env_params)) as playback:
         assert len(list(playback.episode(policy, seed=0))) > 5
-    assert judge_export(tmp_path, graph.env_params, episodes=2)["episodes"] == 2
+    assert evaluate_export(tmp_path, graph.env_params, episodes=2).metrics["episodes"] == 2

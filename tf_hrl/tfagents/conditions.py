@@ -18,10 +18,8 @@ from tf_hrl.core.checks import check_count
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import main_leaf, split
 from tf_hrl.core.tensors import as_count, specs_of
-from tf_hrl.tfagents.rows import row_stepper
+from tf_hrl.tfagents.rows import CurrentTimeStep, UnbatchedEnvironment, row_stepper
 from tf_hrl.tfagents.specs import observation_space_of
-from tf_hrl.tfagents.time_steps import CurrentTimeStep
-from tf_hrl.tfagents.views import UnbatchedEnvironment
 
 Condition = Callable[..., Any]
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium
+import numpy as np
 from tf_agents.environments import (
     BatchedPyEnvironment,
     PyEnvironment,
@@ -15,14 +16,14 @@ from tf_agents.environments import (
 from tf_agents.specs import tensor_spec
 
 from tf_hrl.core.errors import UsageError
+from tf_hrl.tfagents.rows import UnbatchedEnvironment
 from tf_hrl.tfagents.specs import action_space_of, conform, in_space, observation_space_of
-from tf_hrl.tfagents.views import UnbatchedEnvironment
 
 _in_use: weakref.WeakSet = weakref.WeakSet()
 
 
 class TFAgentsEnv(gymnasium.Env):
-    """A LAST step with discount 0 is a termination, and with any other discount a truncation."""
+    """A discount of 0 is a termination on any step, and any other LAST step a truncation."""
 
     def __init__(self, env: PyEnvironment | TFEnvironment, render_mode: str | None) -> None:
         self.metadata = {"render_modes": ["rgb_array"]}
@@ -32,6 +33,7 @@ class TFAgentsEnv(gymnasium.Env):
         self._action_spec = tensor_spec.to_nest_array_spec(self._env.action_spec())
         self.observation_space = observation_space_of(self._env.observation_spec(), keep_text=True)
         self.action_space = action_space_of(self._action_spec)
+        self._discounts: set[float] = set()
         _in_use.add(self)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
@@ -44,7 +46,15 @@ class TFAgentsEnv(gymnasium.Env):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         time_step = self._env.step(conform(self._action_spec, action))
         is_last = bool(time_step.is_last())
-        terminated = is_last and bool(time_step.discount == 0)
+        terminated = bool(time_step.discount == 0)
+        if not (is_last or terminated):
+            self._discounts.add(np.asarray(time_step.discount).item())
+        if len(self._discounts) > 1:
+            raise UsageError(
+                f"{type(self._source).__name__} gives the discounts {sorted(self._discounts)} "
+                "within episodes, but an agent has one discount of its own. Have it give one "
+                "value, and 0 where nothing more is to count."
+            )
         observation = in_space(self.observation_space, time_step.observation)
         truncated = is_last and not terminated
         return observation, float(time_step.reward), terminated, truncated, self._info()

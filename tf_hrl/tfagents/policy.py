@@ -42,7 +42,9 @@ class HierarchyPolicy(TFPolicy):
             name: tf.TensorSpec(output.shape[1:], output.dtype, name)
             for name, output in step.structured_outputs.items()
         }
-        observed = spec_of(observation_space)
+        self._types = {name: x.dtype for name, x in step.structured_input_signature[1].items()}
+        exact = [name for name, dtype in self._types.items() if dtype == tf.float64]
+        observed = spec_of(observation_space, exact)
         self._mask_name = mask_name
         self._mask_is_beside = mask_name == ACTION_MASK and not has_mask_entry(observation_space)
         if self._mask_is_beside:
@@ -69,10 +71,15 @@ class HierarchyPolicy(TFPolicy):
     def _inputs(self, time_step: TimeStep) -> dict[str, tf.Tensor]:
         given = time_step.observation
         own = given["observation"] if self._mask_is_beside else given
-        inputs = {
-            name: tf.cast(pick(own, plain_path(leaf)), leaf.dtype)
-            for name, leaf in leaves(self._observation_space).items()
-        }
+        inputs = {}
+        for name, leaf in leaves(self._observation_space).items():
+            value, dtype = pick(own, plain_path(leaf)), self._types[name]
+            if dtype == tf.float64 and value.dtype == tf.float32:
+                raise UsageError(
+                    f"The policy reads {name} in float64, since float32 does not resolve it. Make "
+                    "the environment with to_py_environment(..., keep_float64=True)."
+                )
+            inputs[name] = tf.cast(value, dtype)
         if self._mask_name == ACTION_MASK:
             parts = map(flatten_rows, tf.nest.flatten(given[ACTION_MASK]))
             inputs[ACTION_MASK] = tf.concat(list(parts), 1) != 0

@@ -8,6 +8,7 @@ from tf_agents.environments import PyEnvironment
 from tf_agents.trajectories import StepType, TimeStep
 
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.spaces import leaves
 from tf_hrl.envs import GymWrapper, get_env
 from tf_hrl.envs.factory import as_batch
 from tf_hrl.envs.host.simulators import read_mask
@@ -18,11 +19,15 @@ from tf_hrl.tfagents.specs import action_spec_of, conform, in_space, mask_spec, 
 class GymnasiumPyEnvironment(PyEnvironment):
     """Steps a `GymWrapper`. A time limit ends an episode with discount 1, a terminal with 0."""
 
-    def __init__(self, wrapper: GymWrapper, seed: int | None, observe_mask: bool = False) -> None:
+    def __init__(
+        self, wrapper: GymWrapper, seed: int | None, observe_mask: bool, keep_float64: bool
+    ) -> None:
         super().__init__(handle_auto_reset=True)
         self.wrapper = wrapper
         self._next_seed = seed
-        self._observation_spec = spec_of(wrapper.observation_space)
+        entries = leaves(wrapper.observation_space) if keep_float64 else {}
+        exact = [name for name, leaf in entries.items() if leaf.space.dtype == np.float64]
+        self._observation_spec = spec_of(wrapper.observation_space, exact)
         self._action_spec = action_spec_of(wrapper.action_space)
         self._mask = _mask_beside_observation(wrapper) if observe_mask else None
         if self._mask:
@@ -93,19 +98,21 @@ def to_py_environment(
     seed: int | None = None,
     *,
     observe_mask: bool = False,
+    keep_float64: bool = False,
     **make_kwargs: Any,
 ) -> GymnasiumPyEnvironment:
     """Makes a PyEnvironment of a gymnasium id, a gymnasium environment or one of our wrappers.
 
     `max_frames` and `make_kwargs` are as in `get_env`. `seed` seeds the first reset. With
     `observe_mask`, a mask from `action_masks()` or the info is handed over beside the observation:
-    `{"observation": ..., "action_mask": ...}`.
+    `{"observation": ..., "action_mask": ...}`. Observations are float32 unless you
+    `keep_float64`.
     """
     if not isinstance(env, GymWrapper):
         env = get_env(env, max_frames, **make_kwargs)
     elif max_frames is not None or make_kwargs:
         raise UsageError("The wrapper is already made. Give max_frames and other arguments to it.")
-    return GymnasiumPyEnvironment(env, seed, observe_mask)
+    return GymnasiumPyEnvironment(env, seed, observe_mask, keep_float64)
 
 
 def _mask_beside_observation(wrapper: GymWrapper) -> MaskLayout | None:

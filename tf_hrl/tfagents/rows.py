@@ -1,4 +1,4 @@
-"""Restarts single rows of a batch, for which tf-agents' environments have no method.
+"""The rows of a batch of time steps, which tf-agents can neither restart nor take apart.
 
 A row stepper has `step_rows(action, reset, new_episode) -> TimeStep`. Rows in the mask `reset`
 reset, those in `new_episode` keep their simulator as it is, and the others take their action.
@@ -15,9 +15,12 @@ from tf_agents.environments import (
     TFEnvironment,
     TFPyEnvironment,
 )
-from tf_agents.trajectories import TimeStep
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories import StepType, TimeStep
 
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.tensors import select
+from tf_hrl.core.variables import NestVariable
 
 
 class PythonRows:
@@ -74,3 +77,70 @@ def row_stepper(env: TFEnvironment) -> Any:
         f"The rows of this {type(env).__name__} cannot be reset one by one. Call with_conditions "
         "on each single environment, and batch the results."
     )
+
+
+class CurrentTimeStep(NestVariable):
+    """An environment's latest time step, which has to outlive a call of a `tf.function`."""
+
+    def replace(self, time_step: TimeStep, restarts: tf.Tensor | None = None) -> TimeStep:
+        """Stores and returns `time_step`, as a FIRST step in the rows of the mask `restarts`."""
+        if restarts is not None:
+            first = first_step(time_step.observation, restarts.shape[0])
+            no_reward = tf.nest.map_structure(tf.zeros_like, time_step.reward)
+            time_step = select(restarts, first._replace(reward=no_reward), time_step)
+        self.write(time_step)
+        return self.read()
+
+
+def first_step(observation: Any, rows: int) -> TimeStep:
+    """The time step that starts an episode in every row."""
+    return TimeStep(tf.fill([rows], StepType.FIRST), tf.zeros(rows), tf.ones(rows), observation)
+
+
+class UnbatchedEnvironment(PyEnvironment):
+    """A TFEnvironment or PyEnvironment with a batch of one, without the batch axis.
+
+    `owner` is the environment that is seeded, rendered and closed.
+    """
+
+    def __init__(self, env: TFEnvironment | PyEnvironment, owner: Any) -> None:
+        super().__init__()
+        self._env = env
+        self._owner = owner
+
+    def observation_spec(self) -> Any:
+        return tensor_spec.to_nest_array_spec(self._env.observation_spec())
+
+    def action_spec(self) -> Any:
+        return tensor_spec.to_nest_array_spec(self._env.action_spec())
+
+    def seed(self, seed: int) -> Any:
+        return self._delegate("seed", seed)
+
+    def get_info(self) -> Any:
+        return self._delegate("get_info")
+
+    def render(self, mode: str = "rgb_array") -> Any:
+        return self._delegate("render", mode)
+
+    def close(self) -> None:
+        if isinstance(self._owner, PyEnvironment):
+            self._owner.close()
+
+    def _delegate(self, method: str, *arguments: Any) -> Any:
+        if not isinstance(self._owner, PyEnvironment):
+            raise NotImplementedError(f"A TFEnvironment has no {method}.")
+        return getattr(self._owner, method)(*arguments)
+
+    def _reset(self) -> TimeStep:
+        return _only_row(self._env.reset())
+
+    def _step(self, action: Any) -> TimeStep:
+        batch = tf.nest.map_structure(
+            lambda spec, value: np.asarray(value, spec.dtype)[None], self.action_spec(), action
+        )
+        return _only_row(self._env.step(batch))
+
+
+def _only_row(time_step: TimeStep) -> TimeStep:
+    return tf.nest.map_structure(lambda batch: np.asarray(batch)[0, ...], time_step)

@@ -1,7 +1,7 @@
 """Gymnasium spaces as tf-agents specs, and back."""
 
 import string
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,12 +27,14 @@ MAX_CATEGORIES = 1024
 _LONGEST_TEXT = 2**16
 
 
-def spec_of(space: spaces.Space) -> Any:
+def spec_of(space: spaces.Space, exact: Container[str] = ()) -> Any:
     """Nested array specs, with the types that an exported policy takes.
 
-    An entry that is no array is left out, or in a tuple is ().
+    An entry that is no array is left out, or in a tuple is (). The `exact` inputs are float64.
     """
-    return nest_of(space, {name: _bounded(x.space, x.dtype) for name, x in leaves(space).items()})
+    specs = {name: _bounded(x.space, x.dtype) for name, x in leaves(space).items()}
+    wide = {name: ArraySpec(x.shape, np.float64) for name, x in specs.items() if name in exact}
+    return nest_of(space, specs | wide)
 
 
 def nest_of(space: spaces.Space, entries: Mapping[str, Any]) -> Any:

@@ -17,8 +17,8 @@ from tf_hrl.core.variables import NestVariable, counter
 from tf_hrl.envs import TensorEnvironment
 from tf_hrl.envs.factory import make_one
 from tf_hrl.envs.parameters import EnvironmentParameters
+from tf_hrl.tfagents.rows import CurrentTimeStep, first_step
 from tf_hrl.tfagents.specs import action_spec_of, nest_of, spec_of
-from tf_hrl.tfagents.time_steps import CurrentTimeStep, first_step
 
 
 class TensorTFEnvironment(TFEnvironment):
