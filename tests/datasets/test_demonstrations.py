@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -178,3 +179,36 @@ def test_what_cannot_use_a_dataset_is_refused(tmp_path):
         build([toys.level("dqn"), skills], saved(tmp_path))
     with pytest.raises(UsageError, match="level_0: TD3Agent learns from the task's reward"):
         build([toys.level("td3")], saved(tmp_path, walks()))
+
+
+class Tolerant(gymnasium.Env):
+    """A goal is met within the tolerance that the step's info gives."""
+
+    action_space = Line.action_space
+    observation_space = gymnasium.spaces.Dict(
+        dict.fromkeys(["observation", "achieved_goal", "desired_goal"], Line.observation_space)
+    )
+
+    def reset(self, *, seed=None, options=None):
+        return {key: np.zeros(1, np.float32) for key in self.observation_space}, {}
+
+    def step(self, action):
+        return self.reset()[0], 1.0, False, False, {"tolerance": 1.0}
+
+    def compute_reward(self, achieved, desired, info):
+        return float(abs(achieved - desired)[0] < info["tolerance"])
+
+
+def test_compute_reward_gets_the_recorded_info_or_the_dataset_is_refused(tmp_path):
+    arrays = {"actions": [[0.0]] * 2, "rewards": [0.0, 0], "timeouts": [0, 1]}
+    for side in ("observations", "next_observations"):
+        arrays |= {f"{side}/{key}": [[0.0]] * 2 for key in ("observation", "achieved_goal")}
+        arrays[f"{side}/desired_goal"] = [[9.0]] * 2
+    level = toys.level("td3", relabellers=[HindsightGoals()])
+    with pytest.raises(UsageError, match="compute_reward reads its info, but dataset .* has none"):
+        build([level], saved(tmp_path, arrays), env=Tolerant)
+    graph = build([level], saved(tmp_path, arrays | {"infos/tolerance": [1.0, 3]}), env=Tolerant)
+    rows = recorded(graph)
+    relabelled = graph.levels[0].with_target(rows, tf.fill([2, 1], 2.0), tf.constant([True, True]))
+    scored = graph.collector.trainers["level_0"].score(relabelled, rows)
+    assert scored.reward.numpy().tolist() == [0, 1]

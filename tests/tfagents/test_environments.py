@@ -150,3 +150,19 @@ def test_spaces_come_back_from_specs():
 def test_what_does_not_fit_is_explained(make, message):
     with pytest.raises(UsageError, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("discounts", "ends"), [([1, 0], [False, True]), ([0.9, 0.9], [False] * 2)]
+)
+def test_a_discount_of_zero_terminates_within_an_episode(discounts, ends):
+    class Discounting(Corridor):
+        def _step(self, action):
+            step = self.current_time_step()
+            return step._replace(step_type=StepType.MID, discount=np.float32(next(coming, 0.5)))
+
+    env, coming = to_gymnasium(Discounting), iter(discounts)
+    env.reset()
+    assert [env.step(0)[2] for _ in discounts] == ends
+    with pytest.raises(UsageError, match="gives the discounts"):
+        env.step(0)

@@ -19,10 +19,9 @@ from tf_hrl.core.tensors import Nest, Observation, clear, compiled, repeat, zero
 from tf_hrl.core.variables import NestVariable
 from tf_hrl.datasets.episodes import Episodes
 from tf_hrl.datasets.parameters import DatasetParameters
-from tf_hrl.envs.batch import EnvStep
+from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
 from tf_hrl.hierarchy.checks import naming_level
-from tf_hrl.hierarchy.directives import EnvironmentGoal, desired_leaves, joined
-from tf_hrl.hierarchy.goals import GoalSpace
+from tf_hrl.hierarchy.directives import desired_leaves, joined
 from tf_hrl.hierarchy.learned_space import LearnedSpace
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.stepping import Decision, Stack
@@ -193,19 +192,23 @@ class _Playback:
     def _goal_terms(self) -> Nest:
         """What the goal does not explain of each step, if a level relabels the environment's."""
         episodes, env = self._episodes, self._stack.env
-        specs = next(
-            filter(None, (x.experience_spec.goal_terms for x in self._recorders.values())), ()
-        )
-        terms = zeros(specs, len(episodes.actions))
-        if not terms or episodes.rewards is None:
+        relabelling = [x for x in self._recorders.values() if x.experience_spec.goal_terms]
+        if not relabelling:
+            return ()
+        terms = zeros(relabelling[0].experience_spec.goal_terms, len(episodes.actions))
+        if terms.info.shape[1] and relabelling[0].level.agent.needs_rewards:
+            terms = terms._replace(info=tf.constant(_infos(episodes, env)))
+        if episodes.rewards is None:
             return terms
         reached = {
             name: tf.constant(x[episodes.starts + 1]) for name, x in episodes.observations.items()
         }
-        nested, goals = join(env.observation_space, reached), EnvironmentGoal(env)
-        desired = joined(nested, desired_leaves(env).values())
+        nested = join(env.observation_space, reached)
+        achieved = relabelling[0].level.in_action_space.achieved(nested)
         with env.own_errors():
-            reward, ends = env.compute_reward(goals.achieved(nested), desired, terms.info)
+            reward, ends = env.compute_reward(
+                achieved, joined(nested, desired_leaves(env).values()), terms.info
+            )
         terminal = np.isin(episodes.starts + 1, episodes.ends[episodes.terminated])
         explained = False if ends is None else ends.numpy()
         return terms._replace(
@@ -229,6 +232,18 @@ class _Playback:
         return max(int(actions[row].sum()) for row in self._dealt)
 
 
+def _infos(episodes: Episodes, env: BatchedEnvironment) -> np.ndarray:
+    """Each step's info as `compute_reward` takes it: [steps, width]."""
+    infos = list(episodes.infos())
+    if len(infos) != len(episodes.actions):
+        raise UsageError(
+            f"The environment's compute_reward reads its info, but {episodes.name[4:]} has "
+            "none, so relabelled rewards would be wrong. Record each step's info, as "
+            "'infos/KEY' or in Minari's infos, or take the relabeller out."
+        )
+    return env.encode_infos(infos)
+
+
 def _hindsight(level: LevelManager, now: Observation, later: Observation) -> tf.Tensor:
     directive = level.in_action_space.directive_for(level.achieved(now), level.achieved(later))
     if directive is None:
@@ -241,10 +256,7 @@ def _hindsight(level: LevelManager, now: Observation, later: Observation) -> tf.
 
 
 def _check_rewards(level: LevelManager, episodes: Episodes) -> None:
-    goals = level.in_action_space
-    has_own_reward = level.parameters.in_action_space is not None and not (
-        isinstance(goals, GoalSpace) and goals.reward == "environment"
-    )
+    has_own_reward = not level.in_action_space.uses_task_reward
     if (
         episodes.rewards is None
         and level.learns
