@@ -212,3 +212,12 @@ def test_compute_reward_gets_the_recorded_info_or_the_dataset_is_refused(tmp_pat
     relabelled = graph.levels[0].with_target(rows, tf.fill([2, 1], 2.0), tf.constant([True, True]))
     scored = graph.collector.trainers["level_0"].score(relabelled, rows)
     assert scored.reward.numpy().tolist() == [0, 1]
+
+
+def test_steps_in_no_order_serve_a_flat_agent_and_no_hierarchy(tmp_path):
+    places = np.random.default_rng(0).integers(3, size=(2, 20, 1)).astype(float)
+    arrays = dict(zip(("observations", "next_observations"), places, strict=True))
+    path = saved(tmp_path, arrays, actions=places[0] * 0, rewards=[0] * 20, timeouts=[0] * 20)
+    assert len(recorded(build([toys.level("td3")], path)).reward) == 20
+    with pytest.raises(UsageError, match="their order cannot be found again"):
+        build([toys.level("td3"), toys.level("td3", in_action_space=GOALS)], path)

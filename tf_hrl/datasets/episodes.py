@@ -59,6 +59,9 @@ class Episodes:
                 "episodes, or add their last observations."
             )
 
+    def __str__(self) -> str:
+        return f"{len(self.actions):,} steps in {len(self.lengths):,} episodes"
+
     @property
     def episode_of_step(self) -> np.ndarray:
         """[steps]"""

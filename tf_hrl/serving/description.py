@@ -36,7 +36,7 @@ def read_description(version: Path) -> dict[str, Any]:
         )
     if not {"inputs", "outputs", "observation_space", "action_space"} <= description.keys():
         raise damaged
-    defaults = {"action_mask": None, "left_out": [], "notes": [], "state_tag": None}
+    defaults: dict[str, Any] = {"action_mask": None, "left_out": [], "notes": [], "state_tag": None}
     return defaults | {"has_state": _has_state(description), "environment": {}} | description
 
 

@@ -83,7 +83,7 @@ class HierarchyPolicy(TFPolicy):
         if self._mask_name == ACTION_MASK:
             parts = map(flatten_rows, tf.nest.flatten(given[ACTION_MASK]))
             inputs[ACTION_MASK] = tf.concat(list(parts), 1) != 0
-        if name := self._mask_name:
+        if name := self._mask_name or "":
             # Drivers also ask for an action on an episode's last step, whose mask may be empty.
             inputs[name] = select(time_step.is_last(), tf.ones_like(inputs[name]), inputs[name])
         return inputs

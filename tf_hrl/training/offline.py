@@ -3,7 +3,6 @@
 import numpy as np
 import tensorflow as tf
 
-from tf_hrl.core.random import derive_seed
 from tf_hrl.core.steps import UNITS, EnvironmentEpisodes, StepUnit
 from tf_hrl.core.tensors import Observation, as_count, compiled, repeat
 from tf_hrl.training.collector import Collector
@@ -37,9 +36,9 @@ class OfflineCollector(Collector):
             one = tf.constant(1, tf.int64)
             for learners in self.learners.values():
                 learners.train(one)
-            for name, trainer in self.trainers.items():
+            for trainer in self.trainers.values():
                 trainer.earn(one)
-                trainer.train(tf.constant(derive_seed(self._seed, "learning", name), tf.int64))
+                trainer.train()
             self.batched_steps.assign_add(1)
 
         repeat(count, once)

@@ -5,9 +5,11 @@ hindsight, the coming turn fulfils.
 """
 
 import heapq
+import logging
 import math
+from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import tensorflow as tf
@@ -22,16 +24,18 @@ from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
 from tf_hrl.hierarchy.checks import naming_level
 from tf_hrl.hierarchy.directives import desired_leaves, joined
-from tf_hrl.hierarchy.learned_space import LearnedSpace
+from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.level import LevelManager
-from tf_hrl.hierarchy.stepping import Decision, Stack
+from tf_hrl.hierarchy.stepping import Decision, Stack, turns_vary
 from tf_hrl.memory.memory import Memory
-from tf_hrl.memory.mixed import MixedMemory
 from tf_hrl.memory.windows import read_window
 from tf_hrl.training.collector import Collector
 from tf_hrl.training.explorer import Explorer
+from tf_hrl.training.learners import LearnerTrainer
 from tf_hrl.training.recorder import Recorder
-from tf_hrl.training.trainer import Trainer, make_memory
+from tf_hrl.training.trainer import make_memory
+
+logger = logging.getLogger(__name__)
 
 _PRETRAINING_UPDATES = 1000
 _MOST_ROWS = 128
@@ -49,56 +53,54 @@ class _Steps(NamedTuple):
 
 def add_recorded(
     collector: Collector, episodes: Episodes, parameters: DatasetParameters, seed: int
-) -> list[str]:
-    """Has each off-policy level draw a share of its batches from `episodes`. Returns notes."""
+) -> None:
+    """Has each off-policy level draw a share of its batches from `episodes`."""
+    if episodes.is_scattered:
+        _refuse_sequences(collector.stack, episodes)
     _pretrain_encoders(collector, episodes, seed)
     playback = _Playback(collector, episodes, seed)
-    if not (playback.memories or playback.observers):
+    observers = {name: x for name, x in collector.learners.items() if x.observes}
+    if not (playback.memories or observers):
         raise UsageError(
             f"{episodes.name} is of no use here, since no level learns off-policy. Use TD3Agent, "
             "SACAgent, a DQN, or an offline preset such as gcbc."
         )
-    if episodes.is_scattered:
-        _refuse_sequences(collector, episodes)
-    playback.run()
-    collector.dataset = f"{len(episodes.actions):,} steps in {len(episodes.lengths):,} episodes"
-    share = 1.0 if parameters.offline else parameters.share
-    for name, recorded in playback.memories.items():
-        if (learners := collector.learners.get(name)) and learners.updates:
-            learners.replay = MixedMemory(learners.replay, recorded, share)
-        if (trainer := collector.trainers.get(name)) and not trainer.on_policy:
-            trainer.replay = mixed = MixedMemory(trainer.replay, recorded, share)
-            if not parameters.offline:
-                trainer.learn_from_demonstrations(mixed, parameters)
-    return [
-        f"{name} is on-policy, so its agent does not learn from the dataset."
-        for name, trainer in collector.trainers.items()
-        if trainer.on_policy
-    ]
+    playback.run(observers)
+    collector.dataset = str(episodes)
+    for name, learners in collector.learners.items():
+        if learners.updates:
+            share = 1.0 if parameters.offline else parameters.share
+            learners.add_recorded(playback.memories[name], share)
+    for name, trainer in collector.trainers.items():
+        if not trainer.on_policy:
+            trainer.add_recorded(playback.memories[name], parameters)
+        elif parameters.offline:
+            raise UsageError(
+                f"{name} is on-policy, so it would learn nothing offline. Give it an off-policy "
+                "agent, or freeze it."
+            )
+        else:
+            logger.warning("%s is on-policy, so its agent does not learn from the dataset.", name)
 
 
-def _refuse_sequences(collector: Collector, episodes: Episodes) -> None:
-    top, *lower = collector.stack.levels
-    memory = collector.trainers.get(top.name)
-    if lower or top.parameters.relabellers or type(memory) is not Trainer:
+def _refuse_sequences(stack: Stack, episodes: Episodes) -> None:
+    top, *lower = stack.levels
+    if lower or top.relabellers or top.agent.replay_window:
         raise UsageError(
             f"{episodes.name} has rows whose 'next_observations' are not those of the row that "
-            "follows, and their order cannot be found again. Turns, hindsight, n-step returns and "
-            "recurrence need whole episodes: save the rows in the order of play."
+            "follows, and their order cannot be found again. Turns, hindsight and recurrence need "
+            "whole episodes: save the rows in the order of play."
         )
 
 
 def _pretrain_encoders(collector: Collector, episodes: Episodes, seed: int) -> None:
     """Hindsight needs an embedding, so a new learned space first learns from the episodes."""
-    spaces = {
-        name: x.level.in_action_space for name, x in collector.recorders.items() if x.level.embed
-    }
-    new = {name: x for name, x in spaces.items() if isinstance(x, LearnedSpace) and x.is_new}
+    spaces = {name: x.level.in_action_space for name, x in collector.recorders.items()}
+    new = {name: cast(Learner, x) for name, x in spaces.items() if x.is_new}
     if not new:
         return
     playback = _Playback(collector, episodes, seed)
-    playback.observers.clear()
-    playback.run()
+    playback.run(observers={})
 
     def update(index: tf.Tensor) -> None:
         for name, space in new.items():
@@ -123,7 +125,6 @@ class _Playback:
             for x in self._explorers
             if x.level.name in collector.recorders
         }
-        self.observers = {name: x for name, x in collector.learners.items() if x.observes}
         self.memories: dict[str, Memory] = {}
         for name, recorder in self._recorders.items():
             trainer, learners = collector.trainers.get(name), collector.learners.get(name)
@@ -138,19 +139,22 @@ class _Playback:
         self.in_xla = not (on_host or self._eager)
         self._states = NestVariable(zeros(self._stack.state_spec, rows))
 
-    def run(self) -> None:
+    def run(self, observers: Mapping[str, LearnerTrainer]) -> None:
+        """Fills the memories, and shows every action to the levels' `observers`."""
         episodes, steps = self._episodes, _lay_out(self._episodes, self._dealt)
         rewards = np.zeros(len(episodes.actions)) if episodes.rewards is None else episodes.rewards
         paid = (rewards.astype(np.float32), self._goal_terms())
         data = (steps, episodes.observations, episodes.actions, paid)
 
         def play(*tensors: tf.Tensor) -> None:
-            repeat(tf.constant(len(steps.number), tf.int64), partial(self._step, *tensors))
+            count = tf.constant(len(steps.number), tf.int64)
+            repeat(count, partial(self._step, observers, *tensors))
 
         compiled(play, self._eager, self.in_xla)(*tf.nest.map_structure(tf.constant, data))
 
     def _step(
         self,
+        observers: Mapping[str, LearnerTrainer],
         table: _Steps,
         observations: Observation,
         actions: tf.Tensor,
@@ -185,7 +189,7 @@ class _Playback:
                 stored = outcomes[index].completed & valid
                 if memory := self.memories.get(level.name):
                     memory.add(experience, stored)
-                if learners := self.observers.get(level.name):
+                if learners := observers.get(level.name):
                     learners.observe(experience, stored)
         self._states.write(clear(over, following))
 
@@ -224,11 +228,9 @@ class _Playback:
 
     def _most_actions(self, level: LevelManager) -> int:
         """In any one row."""
-        lower = self._stack.levels[self._stack.levels.index(level) + 1 :]
-        may_be_short = any(
-            x.in_action_space.stop_at_goal or x.parameters.end_run_cond_fn for x in lower
+        actions = -(
+            -self._episodes.lengths // (1 if turns_vary(level) else self._span(level.below))
         )
-        actions = -(-self._episodes.lengths // (1 if may_be_short else self._span(level.below)))
         return max(int(actions[row].sum()) for row in self._dealt)
 
 
@@ -256,13 +258,8 @@ def _hindsight(level: LevelManager, now: Observation, later: Observation) -> tf.
 
 
 def _check_rewards(level: LevelManager, episodes: Episodes) -> None:
-    has_own_reward = not level.in_action_space.uses_task_reward
-    if (
-        episodes.rewards is None
-        and level.learns
-        and level.agent.needs_rewards
-        and not has_own_reward
-    ):
+    is_paid = level.learns and level.agent.needs_rewards and level.in_action_space.uses_task_reward
+    if is_paid and episodes.rewards is None:
         raise UsageError(
             f"{type(level.agent).__name__} learns from the task's reward, but {episodes.name[4:]} "
             "has no 'rewards', or not the goals that they were paid for. Add them, or use a "
