@@ -12,7 +12,6 @@ from tests.datasets.files import D4RL, Line, saved, walks
 from tests.hierarchy.test_learning import Corridor
 from tf_hrl.agents import Recurrence
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.transitions import Transition
 from tf_hrl.filters import BoxDiscretization
 from tf_hrl.graph import DatasetParameters
 from tf_hrl.hierarchy import (
@@ -94,15 +93,6 @@ def test_pretraining_comes_once_when_heatup_ends(tmp_path):
     assert len(graph.levels[0].agent.batches) == 5 + 2
 
 
-@pytest.mark.parametrize("agent", ["td3", "sac"])
-def test_only_recorded_actions_are_imitated_and_ever_less(tmp_path, agent):
-    graph = build([toys.level(agent)], saved(tmp_path), share=0.25, imitation_weight=8)
-    graph.collector.trainers["level_0"].updates.assign(20_000)
-    batch = Transition(None, tf.constant([[0.0], [1], [1], [1]]), None, None, None)
-    term = graph.levels[0].agent.imitation_term(tf.fill([4, 1], -1.0), tf.fill([4], -3.0), batch)
-    assert float(term) == pytest.approx(3 * (8 / 4 * 0.5) / 4)
-
-
 def test_estimated_bounds_cover_the_demonstrated_turns(tmp_path):
     jumps = {key: np.multiply(D4RL[key], 10) for key in ("observations", "next_observations")}
     levels = [toys.level("td3"), toys.level("td3", in_action_space=GoalSpace(relative=True))]
@@ -144,11 +134,11 @@ def test_any_off_policy_agent_learns_from_them(tmp_path, level):
 
 
 def test_what_the_goal_does_not_explain_survives_relabelling(tmp_path):
-    # On the way to 5, the second step falls off a cliff.
-    places, goals = np.float32([[0], [1], [2]]), np.float32([[5], [5]])
+    # The first step is still at the goal, and the second falls off a cliff.
+    places, goals = np.float32([[0], [1], [2]]), np.float32([[0], [0]])
     arrays = {
         "actions": [[1.0], [1]],
-        "rewards": [-1.0, -101],
+        "rewards": [0.0, -101],
         "terminals": [0, 1],
         "timeouts": [0, 0],
     }

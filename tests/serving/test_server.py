@@ -295,9 +295,7 @@ def test_an_episode_stays_on_its_version_while_a_newer_one_starts_others(tmp_pat
         export_policy(Tagged(5.0), tmp_path)
         wait_until(lambda: "1" not in states(url))
         for version in ("", "/versions/3"):
-            assert (
-                "Another version's state is in row 0" in predict(going_on, version=version)["error"]
-            )
+            assert "The state of another is in row 0" in predict(going_on, version=version)["error"]
 
 
 def test_the_state_of_an_export_without_a_tag_is_routed_while_that_is_clear(tmp_path):

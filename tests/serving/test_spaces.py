@@ -10,16 +10,20 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
+from tests import toys
 from tests.serving import hierarchies
 from tests.serving.loopback import call, running_server
 from tf_hrl.agents import DQNAgent, TD3Agent
 from tf_hrl.core.errors import UsageError
+from tf_hrl.datasets.npz import read_npz
+from tf_hrl.datasets.reading import fitted
 from tf_hrl.envs.making import SecondCopyError
-from tf_hrl.graph import EnvironmentParameters
-from tf_hrl.report.playback import LiveActor, Playback
+from tf_hrl.graph import BasicRLGraphManager, EnvironmentParameters, TaskParameters
+from tf_hrl.report.playback import Playback
 from tf_hrl.serving import load_policy
-from tf_hrl.serving.evaluation import evaluate_export
+from tf_hrl.serving.evaluation import Recording, evaluate_export, evaluate_graph
 from tf_hrl.serving.export import export_policy
+from tf_hrl.serving.live import LivePolicy
 
 STEPS = 4
 UNIT = spaces.Box(-1, 1, (1,))
@@ -60,6 +64,7 @@ class Doors(gymnasium.Env):
         self.open = [first + 1, second]
         mask = np.int8([*np.eye(3)[first], *np.eye(2)[second]]) * (self.clock < STEPS)
         observation, info = self.observation_space.sample(), {}
+        observation |= {"mission": "go", "pair": ("on", observation["pair"][1])}
         {"entry": observation, "info": info, "nowhere": {}}[self.source]["action_mask"] = mask
         return observation, info
 
@@ -98,7 +103,7 @@ def test_playback_obeys_the_mask(doors):
         env = playback.env.internal_env = gymnasium.wrappers.RecordEpisodeStatistics(
             playback.env.internal_env
         )
-        for actor in (doors.policy, LiveActor(doors.graph.policy)):
+        for actor in (doors.policy, LivePolicy(doors.graph.policy)):
             assert len(list(playback.episode(actor, seed=0))) == STEPS + 1
     assert list(env.return_queue) == [STEPS, STEPS]
 
@@ -133,12 +138,13 @@ def test_load_policy_takes_a_mask_in_any_form_and_explains_a_wrong_one(doors):
     masks = np.array([[1, 0, 0, 1, 0], [0, 0, 1, 0, 1]])
     assert policy.act(batch, True, masks).tolist() == [[1, 0], [3, 1]]
     for mask, message in [
-        (None, "Pass action_mask"),
         (masks[0], "5 flags for each of 2 rows"),
         (masks * [[1], [0]], "allows none in row 1"),
     ]:
         with pytest.raises(UsageError, match=message):
             policy.act(batch, True, mask)
+    with pytest.raises(UsageError, match="Pass action_mask"):
+        policy.act(batch, False)
 
 
 @on_info
@@ -179,7 +185,25 @@ def test_integer_actions_on_an_environment_that_exists_once(tmp_path):
         with pytest.raises(SecondCopyError):
             Playback(graph.env_params, beside=graph.collector.env)
     assert policy.description["outputs"]["action"]["dtype"] == "int64"
-    assert "NormalizeObservation" in " ".join(policy.description["notes"])
+    assert not policy.description["notes"]
     with closing(Playback.for_drawing(graph.env_params)) as playback:
         assert len(list(playback.episode(policy, seed=0))) > 5
     assert evaluate_export(tmp_path, graph.env_params, episodes=2).metrics["episodes"] == 2
+
+
+def test_readings_that_float32_loses_reach_the_export_and_a_dataset_whole(tmp_path):
+    task = EnvironmentParameters("tests.cases.field_cases:Timestamps-v0")
+    graph = BasicRLGraphManager(toys.level("dqn"), task).create_graph(TaskParameters(eager=True))
+    policy = load_policy(export_policy(graph.policy, tmp_path))
+    assert policy.description["inputs"]["observation"]["dtype"] == "float64"
+    recording = Recording(with_observations=True)
+    played = evaluate_export(tmp_path, task, 3, recording=recording)
+    assert played.episodes == evaluate_graph(graph, 3).episodes
+    with (tmp_path / "played.npz").open("wb") as file:
+        recording.write(file)
+    episodes = read_npz(tmp_path / "played.npz")
+    times = episodes.observations["observation"]
+    assert policy.act(times[episodes.starts]).tolist() == episodes.actions.tolist()
+    centred = fitted(episodes, graph.collector.env).observations["observation"]
+    np.testing.assert_allclose(centred - centred[0], times - times[0], atol=1e-4)
+    assert 10 < np.ptp(times) <= 60

@@ -13,8 +13,12 @@ class Policy:
 
     def __init__(self, stack: Stack) -> None:
         self._stack, self._packer = stack, Packer(stack.state_spec)
-        self.observation_space = stack.env.observation_space
-        self.observation_spec = stack.env.observation_spec  # of each input of `step`
+        self.observation_space, self._origins = stack.env.uncentred_space, stack.env.origins
+        self.observation_spec = {  # of each input of `step`
+            name: tf.TensorSpec(row.shape, tf.float64) if name in self._origins else row
+            for name, row in stack.env.observation_spec.items()
+        }
+        self.environment = stack.env.reading_settings()
         self.mask_name = stack.env.mask_name  # the input that holds the action mask, if any
         self.action_space = stack.env.action_space
         self.state_size = self._packer.width
@@ -33,6 +37,8 @@ class Policy:
 
         `observation` has one entry per exported input. `state` is [B, state_size], zeros at first.
         """
+        centred = {n: tf.cast(observation[n] - x, tf.float32) for n, x in self._origins.items()}
+        observation = dict(observation) | centred
         states = self._packer.unpack(clear(is_first, state))
         states, _ = self._stack.advance(states, observation, tf.zeros_like(is_first))
         states, decisions = self._stack.decide(states, observation)

@@ -98,6 +98,7 @@ class _RecordingPlayer:
     def __init__(self, player: Player, recording: Recording) -> None:
         self._player, self._keep = player, recording.keep
         self.state_spec, self.level_names = player.state_spec, player.level_names
+        self.needs_goal_terms = getattr(player, "needs_goal_terms", False)
 
     def act(self, state: Nest, observation: Observation) -> tuple[Nest, tf.Tensor, Metrics]:
         state, action, metrics = self._player.act(state, observation)

@@ -188,7 +188,7 @@ def _check_tag(state: tf.Tensor, is_first: tf.Tensor, tag: int) -> tf.Operation:
     fits = is_first | (state[:, -1] == tag) | tf.reduce_all(state == 0, axis=1)
     message = (
         "tf_hrl: Only the version that gave a state can go on from it. Name that version, or start "
-        "an episode with is_first. Another version's state is in row"
+        "an episode with is_first. The state of another is in row"
     )
     row = tf.argmin(tf.cast(fits, tf.int32), output_type=tf.int32)
     return tf.Assert(tf.reduce_all(fits), [message, row])

@@ -10,9 +10,10 @@ from tf_agents.trajectories import StepType, TimeStep
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import leaves
 from tf_hrl.envs import GymWrapper, get_env
-from tf_hrl.envs.factory import as_batch
+from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.host.simulators import read_mask
 from tf_hrl.envs.masks import FROM_ENTRY, MaskLayout
+from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.tfagents.specs import action_spec_of, conform, in_space, mask_spec, spec_of, with_mask
 
 
@@ -116,7 +117,8 @@ def to_py_environment(
 
 
 def _mask_beside_observation(wrapper: GymWrapper) -> MaskLayout | None:
-    source = as_batch(wrapper).mask_source
+    # Read as format 2 did, which leaves the environment's wrappers and its text alone.
+    source = make_batch(EnvironmentParameters(lambda: wrapper, reading_version=2), 1).mask_source
     if source is None:
         raise UsageError(
             "observe_mask needs discrete actions and a mask from action_masks() or "

@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.random import Rng, derive_seed
+from tf_hrl.core.random import Stream
 from tf_hrl.core.spaces import join
 from tf_hrl.core.tensors import Nest, Observation, clear, compiled, repeat, zeros
 from tf_hrl.core.variables import NestVariable
@@ -101,11 +101,12 @@ def _pretrain_encoders(collector: Collector, episodes: Episodes, seed: int) -> N
         return
     playback = _Playback(collector, episodes, seed)
     playback.run(observers={})
+    streams = {name: Stream(seed, "pretraining", name) for name in new}
 
     def update(index: tf.Tensor) -> None:
         for name, space in new.items():
             memory = playback.memories[name]
-            rng = Rng(derive_seed(seed, "pretraining", name), index)
+            rng = streams[name].at(index)
             space.learn(read_window(memory, memory.sample(rng, space.batch_size), 1), rng)
 
     count = tf.constant(_PRETRAINING_UPDATES, tf.int64)
@@ -115,7 +116,8 @@ def _pretrain_encoders(collector: Collector, episodes: Episodes, seed: int) -> N
 class _Playback:
     def __init__(self, collector: Collector, episodes: Episodes, seed: int) -> None:
         self._stack: Stack = collector.stack
-        self._episodes, self._seed, self._eager = episodes, seed, collector.eager
+        self._episodes, self._eager = episodes, collector.eager
+        self._stream = Stream(seed, "dataset")
         size = sum(x[0].nbytes for x in episodes.observations.values())
         rows = min(len(episodes.lengths), _MOST_ROWS, math.ceil(_MOST_BYTES_PER_STEP / size))
         self._rows, self._dealt = rows, _deal(episodes.lengths, rows)
@@ -168,7 +170,7 @@ class _Playback:
             index = tf.minimum(at.start + steps, at.last)
             return {name: tf.gather(x, index) for name, x in observations.items()}
 
-        stack, now, rng = self._stack, ahead(0), Rng(derive_seed(self._seed, "dataset"), time)
+        stack, now, rng = self._stack, ahead(0), self._stream.at(time)
         outputs = [_hindsight(x, now, ahead(self._span(x))) for x in stack.levels[1:]]
         outputs.append(tf.gather(actions, number))
         pairs = zip(self._explorers, outputs, strict=True)
