@@ -1,5 +1,6 @@
 """Masks, integer actions, odd keys and left-out entries, through every way to run an export."""
 
+import copy
 import enum
 from contextlib import closing
 from types import SimpleNamespace
@@ -45,7 +46,7 @@ class Doors(gymnasium.Env):
         entries["pair"] = spaces.Tuple([spaces.Text(5), UNIT])
         if source == "entry":
             entries["action_mask"] = spaces.MultiBinary(5)
-        self.observation_space = spaces.Dict(list(entries.items()))
+        self.observation_space = copy.deepcopy(spaces.Dict(list(entries.items())))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -185,7 +186,7 @@ def test_integer_actions_on_an_environment_that_exists_once(tmp_path):
         with pytest.raises(SecondCopyError):
             Playback(graph.env_params, beside=graph.collector.env)
     assert policy.description["outputs"]["action"]["dtype"] == "int64"
-    assert not policy.description["notes"]
+    assert "NormalizeObservation" in " ".join(policy.description["notes"])
     with closing(Playback.for_drawing(graph.env_params)) as playback:
         assert len(list(playback.episode(policy, seed=0))) > 5
     assert evaluate_export(tmp_path, graph.env_params, episodes=2).metrics["episodes"] == 2

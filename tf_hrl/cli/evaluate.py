@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tf_hrl.cli.export import checkpoint
-from tf_hrl.config.trust import trusting
+from tf_hrl.cli.train import add_trust_arguments
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.process import DEFAULT_THREADS, hide_gpus, import_tensorflow, use_threads
 from tf_hrl.serving.versions import find_version
@@ -62,16 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--overwrite", action="store_true", help="let --video and --save_episodes replace a file"
     )
-    parser.add_argument(
-        "--trust",
-        action="store_true",
-        help="import and call the code that someone else's run names",
-    )
-    parser.add_argument(
-        "--accept_changes",
-        action="store_true",
-        help="go on although the run's code or map has changed",
-    )
+    add_trust_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -91,12 +82,6 @@ def run(args: argparse.Namespace) -> int:
     import_tensorflow()
     hide_gpus()
     use_threads(DEFAULT_THREADS)
-    with trusting(args.trust):
-        _evaluate(args, source, version)
-    return 0
-
-
-def _evaluate(args: argparse.Namespace, source: str, version: Path | None) -> None:
     from tf_hrl.runs.digests import map_digest, refuse_changes
     from tf_hrl.runs.files import replacing
     from tf_hrl.runs.folder import RunFolder
@@ -135,6 +120,7 @@ def _evaluate(args: argparse.Namespace, source: str, version: Path | None) -> No
         _record(args, policy, task_of(policy, env_params), episode)
     for line in [*(played.episodes if args.per_episode else ()), played.metrics]:
         print(json.dumps(line))
+    return 0
 
 
 def _keyword(text: str) -> tuple[str, Any]:

@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from tf_hrl.config.trust import trusting
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.process import import_tensorflow
 
@@ -42,8 +41,7 @@ def run(args: argparse.Namespace) -> int:
         import_tensorflow()
         for each in writing.mapped_runs(groups):
             if not writing.has_stored_paths(each):
-                with trusting():
-                    writing.store_paths(each.folder)
+                writing.store_paths(each.folder)
         groups = read_groups(args.root_dir)
     writing.announce_report(groups, output)
     return 0
