@@ -66,17 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tf_hrl.core.checks import check_count
-
-    if args.model_dir is not None and args.env is None:
-        raise UsageError("--model_dir needs --env, the environment to play, such as Pendulum-v1.")
-    if args.model_dir is not None and args.checkpoint is not None:
-        raise UsageError("--checkpoint needs --root_dir: an export has only its own weights.")
-    if args.episodes is not None:
-        check_count("--episodes", args.episodes)
-    for path in (args.video, args.save_episodes):
-        if path and path.exists() and not args.overwrite:
-            raise UsageError(f"{path} exists already. Choose another name, or pass --overwrite.")
+    _check_flags(args)
     source = args.model_dir if args.root_dir is None else args.root_dir
     version = find_version(source) if args.checkpoint is None else None
     import_tensorflow()
@@ -121,6 +111,20 @@ def run(args: argparse.Namespace) -> int:
     for line in [*(played.episodes if args.per_episode else ()), played.metrics]:
         print(json.dumps(line))
     return 0
+
+
+def _check_flags(args: argparse.Namespace) -> None:
+    from tf_hrl.core.checks import check_count
+
+    if args.model_dir is not None and args.env is None:
+        raise UsageError("--model_dir needs --env, the environment to play, such as Pendulum-v1.")
+    if args.model_dir is not None and args.checkpoint is not None:
+        raise UsageError("--checkpoint needs --root_dir: an export has only its own weights.")
+    if args.episodes is not None:
+        check_count("--episodes", args.episodes)
+    for path in (args.video, args.save_episodes):
+        if path and path.exists() and not args.overwrite:
+            raise UsageError(f"{path} exists already. Choose another name, or pass --overwrite.")
 
 
 def _keyword(text: str) -> tuple[str, Any]:
