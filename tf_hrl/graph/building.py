@@ -101,19 +101,6 @@ def describe_estimates(estimates: Estimates, levels: Sequence[LevelManager]) -> 
     return lines
 
 
-def complete_goal_spaces(*args: Any, **kwargs: Any) -> Any:  # TEMP
-    agents, found = complete_directives(*args, **kwargs)
-    return agents, {n: (x["low"], x["high"]) for n, x in found.items() if "low" in x}
-
-
-def chosen_goals(agents: Any, levels: Any) -> Any:  # TEMP
-    return {
-        level.name: level.in_action_space
-        for given, level in zip((x.in_action_space for x in agents), levels, strict=True)
-        if getattr(given, "goals", 0) is None
-    }
-
-
 def build_levels(
     agents: Sequence[AgentParameters], limits: Sequence[int | None], env: BatchedEnvironment
 ) -> list[LevelManager]:

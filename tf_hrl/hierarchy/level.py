@@ -28,6 +28,7 @@ from tf_hrl.core.transitions import FeatureEntry, Features
 from tf_hrl.core.variables import named_variables
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
 from tf_hrl.envs.factory import as_batch
+from tf_hrl.filters.base import Filter
 from tf_hrl.filters.output_pipeline import OutputPipeline
 from tf_hrl.filters.pipelines import InputPipeline, default_filters, with_normalization
 from tf_hrl.hierarchy.checks import check_limit, check_n_step, check_type, naming_level, only_agent
@@ -98,6 +99,9 @@ class LevelManager(Level):
     below: "LevelManager | None"
     carry_spec: Nest
     output_spec: tf.TensorSpec
+    # The filters in force, defaults included, which a run's config records.
+    input_filter: Sequence[Filter] = ()
+    output_filter: Sequence[Filter] = ()
 
     def __init__(
         self,
@@ -366,6 +370,7 @@ class LevelManager(Level):
             inputs = with_normalization(inputs)
         if outputs is None:
             outputs = [] if self.below else env.declared("default_output_filter", [])
+        self.input_filter, self.output_filter = inputs, outputs
         # A level with directives of its own does not see the task's goal.
         goal = desired_leaves(env) if version > 1 else [DESIRED_GOAL]
         hidden = list(goal) if parameters.in_action_space is not None else []
