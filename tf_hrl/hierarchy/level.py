@@ -239,9 +239,8 @@ class LevelManager(Level):
         action = tf.cast(action, self.agent.spaces.action_spec.dtype)
         if isinstance(self.carry_spec, Carry):
             carry = Carry(carry, self.checked_state(state))
-        output = self.output(action)
-        if not self.agent.spaces.is_masked:
-            output = self.nearest_allowed(output, situation.observation)
+        # Also for an agent that takes the mask, since a subclass's own `act` may ignore it.
+        output = self.nearest_allowed(self.output(action), situation.observation)
         return Choice(view, action, output, carry)
 
     def nearest_allowed(self, output: tf.Tensor, observation: Observation) -> tf.Tensor:
