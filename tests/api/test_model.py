@@ -100,15 +100,25 @@ def test_each_episode_of_an_evaluation_is_replayed_by_its_seed_and_act(trained):
     assert bits(model) == before
 
 
-def test_an_export_acts_as_the_model_does_and_best_is_what_the_folder_has(trained, tmp_path):
+def test_act_evaluate_export_and_save_take_the_same_weights(trained, tmp_path):
     model, root = trained
     batch = np.float32([[1, 0, 0.5], [0, 1, -2]])
-    exported = load_policy(model.export(tmp_path / "policy"))
-    np.testing.assert_allclose(exported.act(batch), model.act(batch, is_first=True), atol=1e-6)
+    before, actions = bits(model), []
+    for which in (None, "last", "best"):
+        actions.append(model.act(batch, is_first=True, checkpoint=which))
+        path = model.export(tmp_path / "policy", checkpoint=which) if which else root
+        np.testing.assert_allclose(load_policy(path).act(batch), actions[-1], atol=1e-6)
+    assert actions[0].tolist() == actions[2].tolist() != actions[1].tolist()
+    assert bits(model) == before
     best = json.loads((root / "run.json").read_text())["exported"]["env_steps"]
     assert best < 11
     figures = [model.evaluate(1, checkpoint=x).return_mean for x in ("best", "last", 11)]
     assert figures[0] != figures[1] == figures[2]
+    by_default = model.evaluate(1)
+    assert by_default.return_mean == figures[0]
+    assert str(by_default).endswith(f"with the best weights (step {best})")
+    fresh = json.loads((root / "run.json").read_text())["fresh_evaluation"]
+    assert fresh["return_mean"] == figures[0]
 
 
 def test_ctrl_c_a_stop_and_an_evaluation_leave_no_trace(trained):

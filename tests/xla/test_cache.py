@@ -73,7 +73,7 @@ def flags(monkeypatch, tmp_path):
     monkeypatch.setattr(cache, "_in_use", None)
     seen = []
     starting = SimpleNamespace(
-        has_started=lambda: False, eager_context=lambda: seen.append(os.environ["TF_XLA_FLAGS"])
+        has_started=lambda: False, read_flags=lambda: seen.append(os.environ["TF_XLA_FLAGS"])
     )
     monkeypatch.setattr(cache, "private", starting)
 

@@ -3,7 +3,6 @@
 import dataclasses
 import gc
 import json
-import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
@@ -24,7 +23,7 @@ from tf_hrl.core.layers import check_backend
 from tf_hrl.core.signals import deferring_interrupt
 from tf_hrl.graph import Callback, EnvironmentParameters
 from tf_hrl.graph.graph_manager import GraphManager
-from tf_hrl.report.video import dumping_videos
+from tf_hrl.report.video import filming
 from tf_hrl.runs.checkpoints import Arrays, Checkpoints
 from tf_hrl.runs.configured import RunConfig
 from tf_hrl.runs.contents import (
@@ -38,13 +37,10 @@ from tf_hrl.runs.contents import (
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.stored_config import read_stored
 from tf_hrl.serving.evaluation import changed_task, evaluate_graph
-from tf_hrl.serving.export import export_policy
 from tf_hrl.serving.live import LivePolicy
 from tf_hrl.serving.versions import MODEL_FILE, latest_version
 from tf_hrl.training.results import Evaluation
 from tf_hrl.training.snapshot import holding_weights
-
-_LOG = logging.getLogger(__name__)
 
 
 class Model:
@@ -178,7 +174,7 @@ class Model:
     def act(
         self,
         observation: Any,
-        is_first: Any = False,
+        is_first: Any = None,
         action_mask: Any = None,
         *,
         checkpoint: str | None = None,
@@ -189,7 +185,8 @@ class Model:
 
         Args:
             observation: As the environment gives it. In a batch every array has one more axis.
-            is_first: Whether an episode starts here: one flag, or one for each row.
+            is_first: Whether an episode starts here: one flag, or one for each in the batch. A
+                policy with goals or memory must be told when its first episode starts.
             action_mask: The environment's mask, if it has one outside the observation.
             checkpoint: "best" or "last", as for `evaluate`.
         """
@@ -199,6 +196,7 @@ class Model:
         if self._policy is None or weights is not self._policy_has:
             with self._working(seed=0), holding_weights(self.graph.collector.stack, weights):
                 self._policy = self._policy or LivePolicy(self.graph.policy)
+                self._policy.keep_weights(weights is not None)
                 self._policy_has = weights
         return self._policy.act(observation, is_first, action_mask)
 
@@ -225,10 +223,8 @@ class Model:
             tflite: Whether to write a TFLite model too.
         """
         (weights, _), versions = self._weights(checkpoint), self._versions_in(RunFolder(policy_dir))
-        with self._working(seed=0), holding_weights(self.graph.collector.stack, weights):
-            for note in self.graph.policy.notes:
-                _LOG.warning(note)
-            return export_policy(self.graph.policy, versions, tflite)
+        with self._working(seed=0):
+            return self.run.export(versions, weights, tflite)
 
     def close(self) -> None:
         """Closes the model's environments and frees its memory. Its metrics stay readable."""
@@ -245,7 +241,7 @@ class Model:
             return f"<Model, closed at step {self.env_steps:,}>"
         agents = " over ".join(type(level.agent or level).__name__ for level in self.graph.levels)
         head = f"<Model of {agents}, seed {self.run.settings.seed}, at step {self.env_steps:,}>"
-        return "\n".join([head, *summarize(self.graph.collector)])
+        return "\n".join([head, *summarize(self.graph.collector, self.graph.dataset_summary)])
 
     def __reduce__(self) -> Any:
         raise UsageError("A Model cannot be pickled or copied. Use its save, and tf_hrl.load.")
@@ -282,8 +278,8 @@ class Model:
         followers: list[Callback] = [run]
         with run.training(), ExitStack() as stack:
             if folder:
-                dumping = dumping_videos(graph, folder.videos, run.results.best_line)
-                followers += stack.enter_context(dumping)
+                films = filming(graph, folder.videos, lambda: run.results.best_line)
+                followers += stack.enter_context(films)
                 stack.enter_context(run.recording(folder, hooks.on_saved))
             if progress_bar:
                 bar = Progress(graph.env_steps, run.planned_steps(), graph.step_name)

@@ -163,7 +163,7 @@ class Run(Callback):
                 self._save()
         finally:
             self._logs, self._save = [], None
-        self._finish_writing(folder, self._export(folder) if self.is_finished else {})
+        self._finish_writing(folder, self._export_final(folder) if self.is_finished else {})
         if self.is_finished:
             self.score_export(folder)
 
@@ -171,7 +171,14 @@ class Run(Callback):
         """Writes the whole run into a claimed folder, with an export."""
         self._start_writing(folder)
         self._save_checkpoint(folder)
-        self._finish_writing(folder, self._export(folder))
+        self._finish_writing(folder, self._export_final(folder))
+
+    def export(self, policy_dir: Path, weights: Arrays | None, tflite: bool = False) -> Path:
+        """Exports these weights, or the present ones, as the next version in `policy_dir`."""
+        for note in self.graph.policy.notes:
+            _LOG.warning(note)
+        with holding_weights(self.graph.collector.stack, weights):
+            return export_policy(self.graph.policy, policy_dir, tflite)
 
     def score_export(self, folder: RunFolder) -> None:
         """Records what the best weights score afresh. The evaluation that chose them flatters."""
@@ -276,16 +283,13 @@ class Run(Callback):
         with self._timing("checkpoint"):
             return Checkpoints(folder.checkpoints).save(self.checkpoint())
 
-    def _export(self, folder: RunFolder) -> dict[str, Any]:
+    def _export_final(self, folder: RunFolder) -> dict[str, Any]:
         """Exports the weights that `train.export` names. Returns what the record says of that."""
         with self._timing("export"):
             checkpoints = Checkpoints(folder.checkpoints)
             checkpoints.save_weights(self.checkpoint(with_state=False))
             weights, env_steps = checkpoints.weights(self.settings.export)
-            with holding_weights(self.graph.collector.stack, weights):
-                version = int(export_policy(self.graph.policy, folder.policy).name)
-        for note in self.graph.policy.notes:
-            _LOG.warning(note)
+            version = int(self.export(folder.policy, weights).name)
         return {"exported": {"version": version, "env_steps": env_steps}, "fresh_evaluation": None}
 
     def _finish_writing(self, folder: RunFolder, more: dict[str, Any]) -> None:

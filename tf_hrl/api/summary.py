@@ -24,7 +24,7 @@ class MemoryUse(NamedTuple):
         return ", ".join(f"{name} {describe_bytes(x)}" for name, x in self._asdict().items())
 
 
-def summarize(collector: Collector) -> list[str]:
+def summarize(collector: Collector, dataset: str | None = None) -> list[str]:
     """The lines with which training opens."""
     levels, env = collector.stack.levels, collector.env
     lines = [
@@ -36,7 +36,7 @@ def summarize(collector: Collector) -> list[str]:
         *lines,
         f"Actions: {describe_actions(levels[-1])}{mask}",
         f"Time limit: {describe_limit(env)}",
-        *([f"Dataset: {collector.dataset}"] if collector.dataset else []),
+        *([f"Dataset: {dataset}"] if dataset else []),
         f"Memory: {memory_use(collector)}",
     ]
 

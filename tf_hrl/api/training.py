@@ -76,7 +76,7 @@ def train(
             return RunOutcome(signal=signals[0] if signals else None, was_stopped=True)
         policy, reports = _announce_export(model.run, folder), model.run.settings.report
     if reports:
-        report_at_the_end([folder.root], folder.root)
+        report_at_the_end([folder.root], folder.root, plays=True)
     return RunOutcome(policy)
 
 
@@ -122,7 +122,7 @@ def _opening_lines(run: Run, folder: RunFolder, resumes: bool, had_record: bool)
     for level, chosen in graph.auto_settings().items():
         values = " and ".join(f"a {name} of {value:.3g}" for name, value in chosen.items())
         lines.append(f"From the time limit, {level} has {values}.")
-    return [*lines, *summarize(graph.collector)]
+    return [*lines, *summarize(graph.collector, graph.dataset_summary)]
 
 
 def _how_it_stopped(model: Model) -> str:

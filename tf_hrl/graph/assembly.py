@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import keras
 
@@ -40,6 +40,7 @@ class Assembly(NamedTuple):
     collector: Collector
     estimates: Estimates
     dataset_digest: Arrays
+    dataset_summary: str | None
 
 
 def assemble(
@@ -79,10 +80,11 @@ def assemble(
             kind = OfflineCollector if dataset.offline else Collector
             collector = kind(stack, wanted, task.seed, task.eager)
         if episodes and collector.recorders:
-            for note in cast(Any, add_recorded)(collector, episodes, dataset, task.seed) or ():
-                _LOG.warning(note)
+            add_recorded(collector, episodes, dataset, task.seed)
         on_failure.pop_all()
-    return Assembly(collector, estimates, recorded.digest_of(episodes))
+    return Assembly(
+        collector, estimates, recorded.digest_of(episodes), str(episodes) if episodes else None
+    )
 
 
 def reading_as(env: BatchedEnvironment, wanted: EnvironmentParameters) -> EnvironmentParameters:

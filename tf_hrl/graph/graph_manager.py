@@ -111,7 +111,7 @@ class GraphManager:
         self.device = choose_device(task.device)
         schedule_for_one_thread()
         with self._doing("build"), keeping_generators():
-            collector, self.estimates, self._digest = assemble(
+            collector, self.estimates, self._digest, self.dataset_summary = assemble(
                 self.agents_params,
                 self.steps_limits,
                 self.env_params,

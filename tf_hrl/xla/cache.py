@@ -38,7 +38,7 @@ def keep_programs(threads: object) -> None:
     """
     if not private.has_started():
         with _adding_flags("TF_XLA_FLAGS", _prepare_folder(threads)):
-            private.eager_context()  # which reads them
+            private.read_flags()
 
 
 @functools.cache

@@ -6,17 +6,24 @@ from typing import Any
 import tensorflow as tf
 from keras.src.backend.common import global_state
 from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_call_module, xla_optimization_barrier
+from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager.context import context as eager_context
 from tensorflow.python.eager.context import context_safe
 from tensorflow.python.framework.ops import uid
 
-__all__ = ["eager_context", "uid", "xla_call_module", "xla_optimization_barrier"]
+__all__ = ["uid", "xla_call_module", "xla_optimization_barrier"]
 _KERAS_SEEDS = ("global_random_seed", "global_seed_generator")
 
 
 def has_started() -> bool:
     """Whether TensorFlow has been used in this process, and so has read its flags."""
     return context_safe() is not None
+
+
+def read_flags() -> None:
+    """Makes TensorFlow read TF_XLA_FLAGS now. It does so once, when it first needs any of them."""
+    eager_context()
+    pywrap_tfe.TF_GetXlaConstantFoldingDisabled()
 
 
 def is_tracing_for_xla() -> bool:
