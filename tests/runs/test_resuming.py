@@ -1,7 +1,10 @@
 """Which commands may resume a run, and the config that is then in force. Nothing is trained."""
 
+import gymnasium
+import numpy as np
 import pytest
 
+from tests.commands import TINY
 from tf_hrl.agents import TD3Agent
 from tf_hrl.config import presets
 from tf_hrl.config.reading import read_config
@@ -199,3 +202,22 @@ def test_overrides_that_change_what_is_learnt_have_their_own_folder_name(tmp_pat
     assert digest(tau) == digest(files=[tmp_path / "more.gin"])
     others = [tau, size, "TD3Agent.tau = 0.2", "DatasetParameters.path = 'a.npz'"]
     assert len({"", *map(digest, others)}) == 5
+
+
+def far_away():
+    env = gymnasium.make("Pendulum-v1")
+    space = gymnasium.spaces.Box(-np.inf, np.inf, (3,), np.float64)
+    return gymnasium.wrappers.TransformObservation(env, lambda x: x + np.float64(1e9), space)
+
+
+def test_the_origins_that_a_run_chose_are_stored_and_are_no_change(tmp_path):
+    env = f"import {__name__}\nEnvironmentParameters.env = %{__name__}.far_away"
+    folder, config = RunFolder(tmp_path), read_config([], [TINY, env])
+    first = RunConfig(config)
+    first.settings.graph_manager.create_graph().close()
+    folder.write_record(first.record())
+    first.write(folder, None)
+    resumed = RunConfig(config, folder, folder.read_record())
+    for settings in (load_settings(tmp_path), resumed.settings):
+        [origin] = settings.graph_manager.env_params.origins.values()
+        assert origin == pytest.approx([1e9] * 3, abs=10)

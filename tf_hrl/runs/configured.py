@@ -8,7 +8,7 @@ from typing import Any
 
 from tf_hrl.config.building import Builder
 from tf_hrl.config.resolving import Plan
-from tf_hrl.config.statements import Binding, Config, Import, Reference, scoped
+from tf_hrl.config.statements import Binding, Config, Import, Reference, Supplied, leaves_of, scoped
 from tf_hrl.config.trust import is_trusting, signed
 from tf_hrl.graph.building import level_name
 from tf_hrl.runs.defaults import implicit_filters
@@ -24,7 +24,6 @@ from tf_hrl.runs.stored_config import (
     digests_of,
     plan_run,
     plan_stored,
-    supplied_settings,
 )
 
 _LOG = logging.getLogger(__name__)
@@ -61,6 +60,7 @@ class RunConfig:
         self._check(digests_of(config, self.plan))
         self._builder = Builder(self.plan)
         self.settings: TrainSettings = self._builder.build(self.plan.root)
+        self._task = self._builder.call_that_made(self.settings.graph_manager.env_params)
 
     def in_force(self) -> AbstractContextManager[None]:
         """Gives the user's code the config's bindings, and points refusals at their lines."""
@@ -91,7 +91,6 @@ class RunConfig:
 
     def record(self) -> dict[str, Any]:
         """Returns what `run.json` says about the config, once the graph is built."""
-        self.check_built()
         estimated = [binding.target for binding in self._estimates()]
         return {
             "estimated": list(dict.fromkeys([*self._record.get("estimated", ()), *estimated])),
@@ -106,7 +105,8 @@ class RunConfig:
         if max_steps != self.settings.max_steps:
             added.append(Binding("", "train", "max_steps", max_steps, ADDED))
         write_text(folder.config, signed(config_text(self.plan, added)))
-        if targets := ", ".join(supplied_settings(self.plan.used)):
+        supplied = [x.target for x in self.plan.used if Supplied in map(type, leaves_of(x.value))]
+        if targets := ", ".join(supplied):
             _LOG.warning("config.gin cannot hold %s, so tf_hrl.load needs that again.", targets)
 
     def _check(self, inputs: dict[str, str]) -> None:
@@ -121,18 +121,11 @@ class RunConfig:
         levels = {level_name(i): parameters for i, parameters in enumerate(graph.agents_params)}
         spaces = {name: made_by(each.in_action_space) for name, each in levels.items()}
         scopes = [space.scope for space in spaces.values() if space]
-        estimates: dict[str, dict[str, Any]] = getattr(graph, "estimates", None) or {
-            name: {"low": [*map(float, low)], "high": [*map(float, high)]}
-            for name, (low, high) in getattr(graph, "estimated_bounds", {}).items()
-        } | {
-            name: {"goals": each.goals}
-            for name, each in getattr(graph, "estimated_goals", {}).items()
-        }
         bindings = []
-        if (task := made_by(graph.env_params)) and task.configurable.accepts("origins"):
+        if (task := self._task) and task.configurable.accepts("origins"):
             chosen, owner = graph.collector.env.chosen_settings(), name_of(task.configurable)
             bindings += [Binding(task.scope, owner, key, x, ADDED) for key, x in chosen.items()]
-        for name, values in estimates.items():
+        for name, values in graph.estimates.items():
             level, space = made_by(levels[name]), spaces[name]
             if not (level and space and all(map(space.configurable.accepts, values))):
                 continue  # Made by the user's code. The estimate is seeded, and is made again.
@@ -142,5 +135,5 @@ class RunConfig:
                 reference = Reference(scope, space_name, called=True)
                 owner = name_of(level.configurable)
                 bindings.append(Binding(level.scope, owner, "in_action_space", reference, ADDED))
-            bindings += [Binding(scope, space_name, *item, ADDED) for item in values.items()]
+            bindings += [Binding(scope, space_name, key, x, ADDED) for key, x in values.items()]
         return bindings

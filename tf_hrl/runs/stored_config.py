@@ -122,11 +122,6 @@ def config_text(plan: Plan, added: list[Binding]) -> str:
     return "\n\n".join("\n".join(each) for each in paragraphs if each) + "\n"
 
 
-def supplied_settings(bindings: list[Binding]) -> list[str]:
-    """Returns the left sides of the bindings whose Python values a stored config leaves out."""
-    return [x.target for x in bindings if Supplied in map(type, leaves_of(x.value))]
-
-
 def _not_given_again(config: Config) -> list[Binding]:
     return [binding for binding in config.in_force() if SUPPLIED in leaves_of(binding.value)]
 
