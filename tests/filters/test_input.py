@@ -82,7 +82,11 @@ def test_a_frame_stack_restarts_in_each_row_on_its_own():
 
 def test_reward_filters_apply_in_order_and_honour_a_bound_of_zero():
     pipeline = InputPipeline(VECTOR, [filters.RewardRescale(-2), filters.RewardClipping(0, 3)])
-    assert pipeline.reward(tf.constant([1.0, -1.0, -5.0])).numpy().tolist() == [0, 2, 3]
+    assert pipeline.reward(tf.constant([1.0, -1.0, -5.0]), tf.ones([3])).numpy().tolist() == [
+        0,
+        2,
+        3,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,6 @@ from gymnasium import spaces
 from tests import toys
 from tests.agents.batches import CONTINUOUS, DISCRETE, batch, pieces
 from tf_hrl.agents import DQNAgent, PPOAgent, Recurrence, SACAgent, TD3Agent
-from tf_hrl.agents.agent import check_compiles
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import compiled, spec, zeros
@@ -121,7 +120,7 @@ def test_each_network_has_a_torso_of_its_own(kind, agent_spaces, networks):
     agent = kind(agent_spaces, hidden_sizes=[], torso=torso)
     assert [layer.built for layer in made] == [True] * networks
     if kind is DQNAgent:
-        check_compiles(agent)
+        agent.check_compiles()
         agent.learn_from_batch(batch(DISCRETE), Rng(0))
         assert (pieces(agent.network)[0] != made[0].kernel.numpy()).any()
 

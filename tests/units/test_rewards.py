@@ -71,6 +71,12 @@ def test_all_values_of_a_task_with_endings_and_varying_discounts_are_kept(seed, 
     np.testing.assert_allclose(pipeline.agent_value(wanted), q, atol=1e-3)
 
 
+def test_rounding_errors_do_not_change_the_scale():
+    exact, rounded = ([[-0.75, -0.75, -5.75], [-0.75 + e, -0.75 - e]] for e in (0, 2e-6))
+    for batches in (exact, rounded):
+        assert learnt(trained(batches), [-5.75]) == pytest.approx([-1], rel=1e-5)
+
+
 def test_padding_and_failed_rewards_are_not_counted():
     pipeline = trained([[0, 5000, 5002, np.nan]], counted=[False, True, True, True])
     assert learnt(pipeline, [5000, 5002]) == pytest.approx([0, 1], abs=1e-5)

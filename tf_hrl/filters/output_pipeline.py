@@ -44,7 +44,6 @@ class OutputPipeline(Stateful):
         self.spec = output_spec(space, reading_version)
         self._limits = _float32_limits(space) if reading_version > 1 else None
         self.filters: list[Any] = []
-        self.notes: list[str] = []
         self.agent_space: Any = space
         self.choices: tuple[int, ...] = ()
         for template in filters:

@@ -92,7 +92,6 @@ class InputPipeline(Stateful):
                 self._share_statistics(desired, achieved)
         for name in self._names if reading_version > 1 else ():
             entries[name].check(name in centred)
-        self.notes: list[str] = []
 
     @property
     def hidden(self) -> list[str]:
@@ -171,14 +170,10 @@ class InputPipeline(Stateful):
                 fitted.update(x, mask)
                 x = fitted(x)
 
-    def update_rewards(self, reward: tf.Tensor) -> None:
-        """Lets reward filters with running statistics learn from a batch."""
-        self.reward(reward, None, tf.ones_like(reward, tf.bool))
-
     def reward(
         self,
         reward: tf.Tensor,
-        discount: tf.Tensor | None = None,
+        discount: tf.Tensor,
         counted: tf.Tensor | None = None,
         repeats: tuple[tf.Tensor, tf.Tensor] | None = None,
     ) -> tf.Tensor:
@@ -190,7 +185,6 @@ class InputPipeline(Stateful):
             counted: If given, filters with running statistics learn from these rows.
             repeats: A count, and a further reward that is paid so often. It is filtered by itself.
         """
-        discount = tf.ones_like(reward) if discount is None else discount
         for fitted in self.rewards:
             if not isinstance(fitted, RewardNormalization):
                 if counted is not None:

@@ -10,6 +10,8 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.tensors import as_count, as_float
 from tf_hrl.filters.base import ROUNDING, Filter, as_double
 
+_NEGLIGIBLE = 1e-4  # A reward of this share of the others counts as 0, so rounding cannot decide.
+
 
 class RewardFilter(Filter):
     """Maps a batch of rewards. A subclass writes `call`."""
@@ -35,8 +37,10 @@ class _Summary(NamedTuple):
     def measured_from(self, origin: tf.Tensor) -> Self:
         """The summary for an origin nearer to 0. That makes every x larger, so nothing cancels."""
         moved = tf.abs(self.origin - origin)
+        is_noticed = moved > ROUNDING * tf.abs(origin)
+        is_noticed &= moved**2 * self.weights > _NEGLIGIBLE**2 * self.squares
         return self._replace(
-            nonzero=tf.where(moved > ROUNDING * tf.abs(origin), self.count, self.nonzero),
+            nonzero=tf.where(is_noticed, self.count, self.nonzero),
             squares=self.squares + moved * (2 * self.products + moved * self.weights),
             origin=origin,
             products=self.products + moved * self.weights,
@@ -84,14 +88,9 @@ class RewardNormalization(RewardFilter):
         values = tf.concat([tf.math.divide_no_nan(reward, weight), [seen.origin]], axis=0)
         origin = _nearest_zero(values, tf.concat([counted, [seen.count + seen.nonzero > 0]], 0))
         x = tf.abs(reward - origin * weight)
-        terms = (
-            x > ROUNDING * tf.abs(reward),
-            x**2,
-            tf.zeros_like(x),
-            counted,
-            x * weight,
-            weight**2,
-        )
+        size = tf.maximum(tf.reduce_max(x), as_double(self.size.value))
+        is_nonzero = x > tf.maximum(ROUNDING * tf.abs(reward), _NEGLIGIBLE * size)
+        terms = (is_nonzero, x**2, tf.zeros_like(x), counted, x * weight, weight**2)
         added = tf.reduce_sum(tf.stack([as_double(term) for term in terms]), axis=1)
         self._write(tf.stack(seen.measured_from(origin)) + added)
 
