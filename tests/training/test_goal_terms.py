@@ -45,7 +45,7 @@ def test_a_crash_costs_and_ends_the_same_under_any_goal(goal, rewards, terminals
 @pytest.mark.skipif(sys.platform != "linux", reason="XLA calls Python only on Linux")
 def test_relabelled_goals_are_scored_inside_the_loops_one_program(monkeypatch):
     def trained(eager):
-        level = toys.level("td3", relabellers=[HindsightGoals()])
+        level = toys.level("td3", relabellers=[HindsightGoals()], input_filter=[])
         graph = toys.build([level], Cliff, eager=eager)
         graph.heatup(6)
         graph.train_and_act(4)
@@ -61,8 +61,10 @@ def test_relabelled_goals_are_scored_inside_the_loops_one_program(monkeypatch):
     score, before = GoalTracker.score, graph.env_steps
     failing = lambda self, goals, *rest: score(self, goals, *rest) if len(goals) == 1 else 1 / 0  # noqa: E731
     monkeypatch.setattr(GoalTracker, "score", failing)
+    weights = graph.get_weights()
     with pytest.raises(UserEnvironmentError, match="ZeroDivisionError"):
         graph.train_and_act(10)
+    assert toys.changed(weights, graph.get_weights()) == []
     assert graph.env_steps == before + 1
     monkeypatch.undo()
     graph.train_and_act(2)

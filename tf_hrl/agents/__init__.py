@@ -1,7 +1,7 @@
 """Learning algorithms, and all that one of your own is made from."""
 
 from tf_hrl.agents import targets
-from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration, ReplayWindow
+from tf_hrl.agents.agent import Agent, AgentSpaces, Discount, Exploration, ReplayWindow
 from tf_hrl.agents.cloning import BCAgent
 from tf_hrl.agents.configured import (
     ConfiguredAgent,
@@ -24,6 +24,8 @@ from tf_hrl.agents.ppo import PPOAgent
 from tf_hrl.agents.random import RandomAgent
 from tf_hrl.agents.sac import SACAgent
 from tf_hrl.agents.td3 import TD3Agent
+from tf_hrl.core.checks import check_count
+from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.schedules import Schedule, current
 from tf_hrl.core.transitions import Features, History, ManagerValues, Rollout, Transition
@@ -36,6 +38,7 @@ __all__ = [
     "ConfiguredAgent",
     "Count",
     "DQNAgent",
+    "Discount",
     "Encoders",
     "Exploration",
     "Features",
@@ -59,8 +62,10 @@ __all__ = [
     "Share",
     "TD3Agent",
     "Transition",
+    "UsageError",
     "Weight",
     "Widths",
+    "check_count",
     "current",
     "settings",
     "targets",
