@@ -13,6 +13,8 @@ from tf_hrl.tf_util import FCNet
 class SoftQAgent(Agent):
     """It knows nothing of hierarchies, so it can also be any level that has discrete actions."""
 
+    supports = frozenset({"discount"})
+
     def __init__(self, spaces, temperature=0.1):
         super().__init__(spaces, discount=0.99, batch_size=128)
         self.require_discrete_actions()
@@ -29,7 +31,7 @@ class SoftQAgent(Agent):
     def learn_from_batch(self, batch, rng):
         next_q = self.q.target(batch.next_observation.vector)
         next_value = self.temperature * tf.reduce_logsumexp(next_q / self.temperature, axis=1)
-        target = batch.reward + self.discount * tf.where(batch.terminal, 0.0, next_value)
+        target = batch.reward + batch.discount * tf.where(batch.terminal, 0.0, next_value)
         taken = tf.one_hot(batch.action, self.spaces.action_size)
 
         def loss_fn(network):

@@ -62,6 +62,14 @@ def test_new_agent():
     assert model.metrics[-1]["levels"][0]["loss"] > 0
 
 
+def test_new_directive():
+    assert run("new_directive")["model"].graph.levels[1].in_action_space.size == 2
+
+
+def test_recurrent_agent():
+    assert run("recurrent_agent")["model"].metrics[-1]["levels"][0]["loss"] > 0
+
+
 def test_callback(capsys, monkeypatch):
     model = run("callback")["model"]
     assert "step 2: return 2.0\nStopped at step 2" in capsys.readouterr().out

@@ -138,7 +138,7 @@ class Noise(gymnasium.Env):
 class Scripted(Agent):
     """Asks for t + `offset`, or without one always acts 0. Run eagerly, it keeps its batches."""
 
-    supports = frozenset({"discount", "n_step"})
+    supports = frozenset({"discount"})
 
     def __init__(self, spaces, offset=None, batch_size=4, rollout_steps=None):
         super().__init__(spaces, batch_size=batch_size)

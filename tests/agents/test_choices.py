@@ -10,9 +10,11 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
+from functools import partial
+from tests import toys
+from tests.hierarchy.test_masks import OneWay
 from tests.agents.batches import DISCRETE, batch, exploring, features, same_features
 from tf_hrl.agents import BootstrappedDQNAgent, DQNAgent, PPOAgent, RandomAgent
-from tf_hrl.agents.agent import with_mask
 from tf_hrl.core.random import Rng
 from tf_hrl.core.transitions import Rollout, Transition
 
@@ -52,7 +54,7 @@ def random_mask(agent_spaces, rows):
 @pytest.mark.parametrize("name", AGENTS)
 def test_no_agent_picks_a_barred_action(name, agent_spaces):
     agent, mask = make(AGENTS[name], agent_spaces), random_mask(agent_spaces, 200)
-    observation = with_mask(features(200), tf.constant(mask))
+    observation = features(200).with_mask(tf.constant(mask))
     for exploration in (None, exploring(episode=agent.begin_episode(200, Rng(0)))):
         chosen = columns(agent_spaces, agent.act(observation, exploration))
         assert np.take_along_axis(mask, chosen, axis=1).all()
@@ -83,8 +85,8 @@ def test_a_target_takes_the_best_action_that_the_next_state_allows(double, agent
         best = allowed[(online if double else target)[i, allowed].mean(axis=1).argmax()]
         wanted[i] += 0.9 * target[i, best].mean()
     data = data._replace(
-        observation=with_mask(data.observation, tf.constant(~mask)),
-        next_observation=with_mask(following, tf.constant(mask)),
+        observation=data.observation.with_mask(tf.constant(~mask)),
+        next_observation=following.with_mask(tf.constant(mask)),
     )
     np.testing.assert_allclose(agent.targets(data)[0], wanted, rtol=1e-4, atol=1e-5)
     agent.learn_from_batch(data, Rng(0))
@@ -95,7 +97,7 @@ def test_ppo_draws_stores_and_learns_with_the_masked_distribution():
     agent = make(PPOAgent, ELEMENTS, hidden_sizes=[], epochs=1, batch_size=4000, entropy_weight=9)
     agent.network.weights.assign(0.3 * Rng(1).normal(agent.network.weights.shape))
     mask = np.array([True, True, True, False, True])
-    observation = with_mask(same_features(4000), tf.constant([mask] * 4000))
+    observation = same_features(4000).with_mask(tf.constant([mask] * 4000))
     logits = agent.network(observation)[0].numpy()[0]
     odds = np.exp(logits) * mask
     shares = np.concatenate([odds[:2] / odds[:2].sum(), odds[2:] / odds[2:].sum()])
@@ -106,7 +108,7 @@ def test_ppo_draws_stores_and_learns_with_the_masked_distribution():
     np.testing.assert_allclose(np.exp(logp), shares[chosen].prod(axis=1), rtol=1e-4)
 
     ends = tf.ones([1, 4000], tf.bool)
-    steps = Transition(observation, action, Rng(2).normal([4000]), observation, ends[0], logp)
+    steps = Transition(observation, action, Rng(2).normal([4000]), observation, ends[0], logp, tf.ones([4000]))
     entropy = agent.learn_from_batch(Rollout(steps, ends, ~ends), Rng(0))["entropy"]
     assert entropy.numpy() == pytest.approx(-shares[mask] @ np.log(shares[mask]), rel=1e-3)
     moved = agent.network(observation)[0].numpy()[0] - logits
@@ -126,13 +128,20 @@ def test_each_agent_takes_the_form_of_action_that_suits_it(kind, choices, wanted
     assert kind(dataclasses.replace(DISCRETE, choices=choices), **SMALL).spaces.action == wanted
 
 
-def test_a_subclass_that_acts_in_its_own_way_inherits_no_claim_to_obey_masks():
-    class Tuned(DQNAgent):
-        def epsilon(self, steps):
-            return 0.1
+class Peeking(DQNAgent):
+    def act(self, observation, exploration):
+        self.mask = observation.mask
+        return super().act(observation, exploration)
 
-    class Stubborn(DQNAgent):
-        def act(self, observation, exploration):
-            return tf.zeros_like(observation.vector[:, 0])
 
-    assert (Tuned.supports, Stubborn.supports) == (DQNAgent.supports, set())
+class Stubborn(DQNAgent):
+    def act(self, observation, exploration):
+        return tf.zeros([len(observation.vector)], tf.int64)
+
+
+def test_a_subclass_with_its_own_act_keeps_the_mask_and_plays_no_barred_action():
+    for kind in (Stubborn, Peeking):
+        graph = toys.build([toys.level(partial(kind, hidden_sizes=[], batch_size=2))], OneWay)
+        graph.train_and_act(2)
+        assert toys.simulator(graph).received == [1, 2]  # The actions count from 1.
+    assert graph.levels[0].agent.mask.numpy().tolist() == [[False, False, True]]

@@ -193,7 +193,7 @@ class Agent(Stateful):
         """Gives `act` and the next state. The state is zeros when an episode or a turn begins."""
         return self.act(observation, exploration), state
 
-    def learn_from_batch(self, batch: Any, rng: Rng) -> dict[str, tf.Tensor]:
+    def learn_from_batch(self, batch: Transition, rng: Rng) -> dict[str, tf.Tensor]:
         """Takes one update and returns scalar metrics to log, such as 'loss' and 'q'.
 
         With `rollout_steps`, the batch is a `Rollout`.
@@ -304,7 +304,7 @@ def rehearse(agent: Agent) -> None:
         return
     zero, no = tf.zeros([rows]), tf.zeros([rows, 1], tf.bool)
     annotations = agent.annotate(observation, action, rng)
-    batch: Any = Transition(observation, action, zero, observation, no[:, 0], annotations, zero)
+    batch = Transition(observation, action, zero, observation, no[:, 0], annotations, zero)
     if agent.replay_window is not None:
         is_first = no if agent.rollout_steps else tf.transpose(no)
         history = History(observation, action, state, is_first, tf.range(rows, dtype=tf.int64), 0)
@@ -312,16 +312,9 @@ def rehearse(agent: Agent) -> None:
     if agent.needs_manager_values:
         batch = batch._replace(manager=ManagerValues(zero, zero))
     batch = agent.prepare_batch(batch)
-    agent.learn_from_batch(Rollout(batch, ~no, no) if agent.rollout_steps else batch, rng)
-
-
-def with_mask(features: Features, mask: tf.Tensor) -> Any:
-    return features.with_mask(mask)
+    given: Any = Rollout(batch, ~no, no) if agent.rollout_steps else batch
+    agent.learn_from_batch(given, rng)
 
 
 def check_compiles(agent: Agent) -> None:
     agent.check_compiles()
-
-
-def check_batch_fits(agent: Agent) -> None:
-    pass

@@ -79,7 +79,7 @@ class BootstrappedDQNAgent(ConfiguredAgent):
         epsilon_schedule: Epsilon by environment steps, in place of its three settings above.
     """
 
-    supports = frozenset({"mask", "multi_discrete", "discount", "n_step"})
+    supports = frozenset({"mask", "multi_discrete", "discount"})
 
     num_heads: Count = 10
     mask_probability: PositiveShare = 1.0

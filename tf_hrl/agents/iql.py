@@ -34,7 +34,7 @@ class IQLAgent(ActorCriticAgent):
         torso: A function that returns a Keras layer or model, to go before the dense layers.
     """
 
-    supports = frozenset({"discount", "n_step"})
+    supports = frozenset({"discount"})
 
     hidden_sizes: Widths = (256, 256)
     learning_rate: Rate = 3e-4

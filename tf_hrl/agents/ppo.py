@@ -144,7 +144,7 @@ class PPOAgent(ConfiguredAgent):
         """The state's value, whatever the action."""
         return self.network(observation)[2]
 
-    def learn_from_batch(self, batch: Rollout, rng: Rng) -> dict[str, tf.Tensor]:
+    def learn_from_batch(self, batch: Rollout, rng: Rng) -> dict[str, tf.Tensor]:  # type: ignore[override]
         held = batch.valid.shape.num_elements()  # All are valued at once.
         fix = "rollout_steps or EnvironmentParameters.num_envs"
         self.check_samples_fit(held, f"Valuing a rollout of {held:,} steps", fix)

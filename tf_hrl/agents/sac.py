@@ -51,7 +51,7 @@ class SACAgent(ActorCriticAgent):
         layer_norm: Whether each hidden layer of the critics is normalised before its ReLU.
     """
 
-    supports = frozenset({"discount", "n_step"})
+    supports = frozenset({"discount"})
 
     hidden_sizes: Widths = (256, 256)
     actor_learning_rate: Rate = 3e-4

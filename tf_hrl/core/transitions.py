@@ -101,7 +101,7 @@ class Transition(NamedTuple):
     next_observation: Features
     terminal: tf.Tensor  # [B]: true where nothing follows; a time limit is not terminal
     annotations: Nest = ()  # what the agent's `annotate` returned when it acted
-    discount: tf.Tensor = 1.0  # [B]: the weight of `next_observation`'s value
+    discount: tf.Tensor = None  # [B]: the weight of `next_observation`'s value
     imitation_weight: tf.Tensor | None = None  # [B], beside demonstrations; 0 for its own actions
     history: History | None = None  # if the agent has a `replay_window`
     manager: ManagerValues | None = None  # if the agent `needs_manager_values`

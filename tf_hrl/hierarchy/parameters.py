@@ -35,8 +35,6 @@ class AgentParameters:
             for the GPU. Storing and sampling then run outside XLA, which is slower.
         share_goal_statistics: Whether `desired_goal` passes through `achieved_goal`'s filters, so
             that a relabelled goal is normalised as the state that it came from.
-        absorbing_terminals: Whether an episode that terminates away from the level's goal goes on
-            paying that step's 'distance' or 'sparse' reward. If not, ending it is an escape.
         reading_version: The rules by which the level reads observation and action spaces. A level
             stored in an older format keeps its version.
         learners: What learns from the level's experience besides its agent.
@@ -59,7 +57,6 @@ class AgentParameters:
     initial_weights: Mapping[str, Any] | None = field(default=None, repr=False)
     memory_on_host: bool = False
     share_goal_statistics: bool = True
-    absorbing_terminals: bool = True
     reading_version: Literal[1, 2, 3] = 3
     learners: Sequence[Learner] = ()
     n_step: int = 1

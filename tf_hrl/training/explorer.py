@@ -12,8 +12,6 @@ from tf_hrl.core.transitions import Features
 from tf_hrl.core.variables import Stateful, counter, row_state
 from tf_hrl.hierarchy.level import LevelManager, Situation
 
-_MASK_TRIALS = 32
-
 
 class _ExplorationState(NamedTuple):
     episode: Nest  # what the agent drew for its episode
@@ -38,8 +36,6 @@ class Explorer(Stateful):
             notes = agent.annotate(spaces.example(rows), zeros(spaces.action_spec, rows), rng)
             held = held._replace(episode=agent.begin_episode(rows, rng), annotations=notes)
         self.held = row_state(zeros(specs_of(held), rows), level.real_environment.in_graph)
-        if level.agent is not None and level.agent.spaces.is_masked:
-            self._check_obeys_mask()
 
     @property
     def _explores(self) -> bool:
@@ -107,23 +103,6 @@ class Explorer(Stateful):
                 held._replace(annotations=select(situation.due, notes, held.annotations))
             )
         return action, state
-
-    def _check_obeys_mask(self) -> None:
-        """A subclass inherits `supports` even if its own `act` ignores the mask, so try it."""
-        agent, spaces, rng = self.level.agent, self.level.agent.spaces, Rng(0)
-        counts = spaces.action.nvec.tolist() if spaces.is_multi_discrete else [spaces.action_size]
-        allowed = [tf.range(_MASK_TRIALS, dtype=tf.int64) % count for count in counts]
-        mask = tf.concat(list(map(tf.one_hot, allowed, counts)), axis=1) > 0
-        features = zeros(spaces.observation, _MASK_TRIALS).with_mask(mask)
-        wanted = tf.reshape(tf.stack(allowed, axis=1), [_MASK_TRIALS, *spaces.action_spec.shape])
-        episode = agent.begin_episode(_MASK_TRIALS, rng)
-        for exploration in (None, Exploration(rng, tf.constant(0, tf.int64), episode)):
-            action = agent.step(features, zeros(agent.state_spec, _MASK_TRIALS), exploration)[0]
-            if action.shape == wanted.shape and tf.reduce_any(as_count(action) != wanted):
-                raise UsageError(
-                    f"{type(agent).__name__} chose an action that its mask barred. Have it choose "
-                    "from self.spaces.allowed_scores(scores, observation.mask), exploring too."
-                )
 
     def _step(
         self, features: Features, state: Nest, exploration: Exploration | None

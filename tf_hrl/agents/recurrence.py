@@ -1,3 +1,0 @@
-"""Moved to `encoders`."""
-
-from tf_hrl.agents.encoders import Recurrence as Recurrence
