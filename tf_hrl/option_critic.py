@@ -26,7 +26,6 @@ from tf_hrl.agents import (
     settings,
     targets,
 )
-
 from tf_hrl.hierarchy import DirectiveSpace
 from tf_hrl.networks import Network, Perceptron, TorsoFactory
 

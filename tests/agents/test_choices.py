@@ -10,10 +10,9 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from functools import partial
 from tests import toys
-from tests.hierarchy.test_masks import OneWay
 from tests.agents.batches import DISCRETE, batch, exploring, features, same_features
+from tests.hierarchy.test_masks import OneWay
 from tf_hrl.agents import BootstrappedDQNAgent, DQNAgent, PPOAgent, RandomAgent
 from tf_hrl.core.random import Rng
 from tf_hrl.core.transitions import Rollout, Transition
@@ -108,7 +107,9 @@ def test_ppo_draws_stores_and_learns_with_the_masked_distribution():
     np.testing.assert_allclose(np.exp(logp), shares[chosen].prod(axis=1), rtol=1e-4)
 
     ends = tf.ones([1, 4000], tf.bool)
-    steps = Transition(observation, action, Rng(2).normal([4000]), observation, ends[0], logp, tf.ones([4000]))
+    steps = Transition(
+        observation, action, Rng(2).normal([4000]), observation, ends[0], logp, tf.ones([4000])
+    )
     entropy = agent.learn_from_batch(Rollout(steps, ends, ~ends), Rng(0))["entropy"]
     assert entropy.numpy() == pytest.approx(-shares[mask] @ np.log(shares[mask]), rel=1e-3)
     moved = agent.network(observation)[0].numpy()[0] - logits

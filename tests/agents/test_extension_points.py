@@ -10,7 +10,6 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from gymnasium import spaces
 
 import tf_hrl
 from tests import toys

@@ -71,7 +71,8 @@ def test_a_managers_schedules_count_the_steps_of_all_rows_in_the_compiled_loop()
 
 def test_the_manuals_schedules_build(tmp_path):
     (path := tmp_path / "mine.gin").write_text(
-        "include 'hiro'\n" + "".join(x for x in blocks("agents.md", "gin") if "Decay" in x or "n_step" in x)
+        "include 'hiro'\n"
+        + "".join(x for x in blocks("agents.md", "gin") if "Decay" in x or "n_step" in x)
     )
     plan = plan_run(read_config([path]))
     manager, worker = Builder(plan).build(plan.root).graph_manager.agents_params

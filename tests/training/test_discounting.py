@@ -84,7 +84,9 @@ def test_the_papers_rule_discounts_once_for_each_turn():
 
 @pytest.mark.parametrize("stops", [True, False])
 def test_a_steady_cost_is_worth_the_same_in_any_turn_even_one_that_is_cut_off(stops):
-    graph = hierarchy(env=partial(toys.Counter, reward=-1.0), stops=stops, options={"max_frames": 6})
+    graph = hierarchy(
+        env=partial(toys.Counter, reward=-1.0), stops=stops, options={"max_frames": 6}
+    )
     values = [reward / (1 - discount) for reward, discount, _ in last_batch(graph, 6).values()]
     wanted = -1 / (1 - STEP) if stops else -LIMIT / (1 - FULL)
     assert values == pytest.approx([wanted] * (3 if stops else 2), rel=1e-5)
@@ -115,7 +117,9 @@ def test_discounts_of_any_lengths_multiply_and_old_replay_counts_as_full_turns(r
         seen, steps = {"observation": np.float32([[number, 0]])}, np.int64([length])
         trainer.memory.add(blank._replace(observation=seen, steps=steps), tf.constant([True]))
     batch = trainer.as_batch(trainer.draw())
-    for first, discount in zip(np.int64(batch.observation.vector[:, 0]), batch.discount, strict=True):
+    for first, discount in zip(
+        np.int64(batch.observation.vector[:, 0]), batch.discount, strict=True
+    ):
         steps = sum(length or LIMIT for length in lengths[first : first + 3])
         assert float(discount) == pytest.approx(STEP**steps, rel=1e-5)
 
@@ -142,7 +146,9 @@ def test_a_reset_for_failure_is_worth_no_more_than_going_on(reward, filters, val
 
 def test_one_condition_may_reset_both_for_failure_and_by_the_clock():
     def falls_at(height, **every):
-        condition = partial(cond_fn.every_n_episodes, fall_index=0, upright_range=(0, height), **every)
+        condition = partial(
+            cond_fn.every_n_episodes, fall_index=0, upright_range=(0, height), **every
+        )
         env = partial(toys.Counter, reward=-1.0)
         return last_batch(toys.build([toys.level(Manager)], env, reset_env_cond_fn=condition), 3)[2]
 

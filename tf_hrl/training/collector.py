@@ -27,6 +27,7 @@ from tf_hrl.hierarchy.stepping import (
 )
 from tf_hrl.memory.memory import Experience, check_replay_fits
 from tf_hrl.training.explorer import Explorer
+from tf_hrl.training.learners import LearnerTrainer
 from tf_hrl.training.loop import FiniteGuard, Loop
 from tf_hrl.training.metrics import (
     bound_metrics,
@@ -36,7 +37,7 @@ from tf_hrl.training.metrics import (
     uncentred,
 )
 from tf_hrl.training.recorder import Recorder, has_resets
-from tf_hrl.training.trainer import LearnerTrainer, Trainer, make_memory
+from tf_hrl.training.trainer import Trainer, make_memory
 
 
 class _PendingStep(NamedTuple):

@@ -1,8 +1,7 @@
-"""Stores one level's experience and trains its agent and its learners on it."""
+"""Stores one level's experience and trains its agent on it."""
 
 import math
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable
 from contextlib import nullcontext
 from fractions import Fraction
 from typing import Any
@@ -19,11 +18,10 @@ from tf_hrl.core.variables import HOST, Stateful, counter
 from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.hierarchy import rewards
 from tf_hrl.hierarchy.directives import Move
-from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.memory.memory import Experience, Memory
 from tf_hrl.memory.mixed import MixedMemory, Replay
-from tf_hrl.memory.windows import Window, read_window
+from tf_hrl.memory.windows import Window
 from tf_hrl.training.discounting import Discounting
 from tf_hrl.training.recorder import Above, Recorder
 from tf_hrl.training.sampler import Sample, Sampler, differs
@@ -221,65 +219,6 @@ class Trainer(Stateful):
     def _log(self, metrics: dict[str, tf.Tensor]) -> None:
         always = tf.constant(True)
         self.tally.add({name: (tf.reduce_mean(x), always) for name, x in metrics.items()})
-
-
-class LearnerTrainer(Stateful):
-    """Runs one level's learners. They sample the agent's replay, or else a memory of their own."""
-
-    def __init__(
-        self, level: LevelManager, specs: Experience, trainer: Trainer | None, seed: int
-    ) -> None:
-        self.level, self.specs = level, specs
-        self.observes = any(x.defines("observe") for x in level.learners)
-        self.tally = RunningMeans()
-        samplers = [i for i, x in enumerate(level.learners) if x.defines("learn")]
-        self.updates = {index: counter() for index in samplers}
-        self._streams = {index: Stream(seed, "learner", level.name, index) for index in samplers}
-        self.actions = counter() if samplers else None  # completed after heatup
-        self.memory: Any = None
-        if samplers and (trainer is None or trainer.on_policy):
-            rows = level.real_environment.rows
-            length = math.ceil(level.parameters.memory_size / rows)
-            self.memory = Memory(specs, rows, length, level.image_depths, refresh=level.refreshed)
-        self.replay: Any = self.memory or (trainer.memory if trainer and samplers else None)
-
-    def add_recorded(self, recorded: Memory, share: float) -> None:
-        """Draws this share of each batch from `recorded`."""
-        self.replay = MixedMemory(self.replay, recorded, share)
-
-    def take(self, experience: Experience, mask: tf.Tensor, heatup: tf.Tensor) -> None:
-        """Takes in the actions that are complete, and then every update that they have earned."""
-        if self.memory is not None:
-            self.memory.add(experience, mask)
-        self.train(tf.reduce_sum(as_count(mask & ~heatup)))
-
-    def train(self, new_actions: tf.Tensor) -> None:
-        """Takes the updates that this many further actions have earned."""
-        if self.actions is None:
-            return
-        actions = self.actions.assign_add(new_actions)
-        for index, updates in self.updates.items():
-            ratio = Fraction(self.level.learners[index].updates_per_step).limit_denominator(10**6)
-            earned = actions * ratio.numerator // ratio.denominator
-            repeat(earned - updates, partial(self._update, index))
-
-    def observe(self, experience: Experience, mask: tf.Tensor) -> None:
-        """Has every learner observe the rows in `mask`."""
-        for learner in self.level.learners:
-            self._log(learner, learner.observe(experience, mask), tf.reduce_any(mask))
-
-    def _update(self, index: int, _: tf.Tensor) -> None:
-        learner, memory = self.level.learners[index], self.replay
-        rng = self._streams[index].at(self.updates[index])
-        window = read_window(memory, memory.sample(rng, learner.batch_size), learner.window_length)
-        self._log(learner, learner.learn(window, rng), tf.constant(True))
-        self.updates[index].assign_add(1)
-
-    def _log(self, learner: Learner, metrics: Mapping[str, Any] | None, when: tf.Tensor) -> None:
-        named = {f"{learner.name}_{name}": x for name, x in (metrics or {}).items()}
-        self.tally.add(
-            {name: (tf.reduce_mean(tf.cast(x, tf.float32)), when) for name, x in named.items()}
-        )
 
 
 def _reads_discount(agent: Agent) -> bool:
