@@ -70,16 +70,14 @@ class Trainer(Stateful):
         """Draws a share of each batch from `recorded`. Online, it also pretrains and imitates."""
         mixed = MixedMemory(self.memory, recorded, 1.0 if parameters.offline else parameters.share)
         self.replay = mixed
-        if not parameters.offline:
-            self.learn_from_demonstrations(mixed, parameters)
-
-    def learn_from_demonstrations(self, mixed: MixedMemory, parameters: DatasetParameters) -> None:
+        if parameters.offline:
+            return
         self._extra_updates = parameters.pretraining_updates
         if parameters.imitation_weight:
             is_recorded = np.tile(mixed.is_recorded(self.sampler.count), self.sampler.length)
             self._imitation_weight = parameters.imitation_weight * is_recorded.astype(np.float32)
 
-    def train(self, _: Any = None) -> None:
+    def train(self) -> None:
         """Takes every update that is due."""
         self.level.agent.set_env_steps(self._env_steps())
         if self.on_policy:
