@@ -130,7 +130,7 @@ def past_five(agent, state, action, transition_type, environment_steps, num_epis
 
 @pytest.mark.parametrize(
     ("reward", "filters", "value"),
-    [(-1.0, [], -8), (-3.0, [RewardClipping()], -2), (1.0, [], 2)],
+    [(-1.0, [], -8), (-3.0, [RewardClipping(-1, 1)], -4), (1.0, [], 2)],
     ids=["costs", "clipped costs", "pay"],
 )
 def test_a_reset_for_failure_is_worth_no_more_than_going_on(reward, filters, value):
@@ -139,8 +139,7 @@ def test_a_reset_for_failure_is_worth_no_more_than_going_on(reward, filters, val
     got = last_batch(graph, 6)
     assert not got[0][2]
     assert got[4][2]
-    assert got[4][0] <= value + 1e-4
-    assert got[4][0] == pytest.approx(value, rel=0 if not filters else 0.3)
+    assert got[4][0] == pytest.approx(value)
     assert graph.collector.figures()["failure_share"] == 1
 
 

@@ -60,6 +60,7 @@ _BUILT_INS = {
         env_restart env_transition every_n_episodes every_n_steps failed_reset_after_n_episodes
         false_fn q_too_small true_fn
     """,
+    "tf_hrl.option_critic": "OptionCriticAgent Options",
     "tf_hrl.tf_util": "FCNet",
 }
 # Those whose full name in gin is not their path.
