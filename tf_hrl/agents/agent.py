@@ -314,7 +314,3 @@ def rehearse(agent: Agent) -> None:
     batch = agent.prepare_batch(batch)
     given: Any = Rollout(batch, ~no, no) if agent.rollout_steps else batch
     agent.learn_from_batch(given, rng)
-
-
-def check_compiles(agent: Agent) -> None:
-    agent.check_compiles()
