@@ -18,7 +18,7 @@ from tf_hrl.api.values import apply_arguments, base_config
 from tf_hrl.config.statements import Config
 from tf_hrl.config.trust import is_trusting, trusting
 from tf_hrl.core.checks import check_count
-from tf_hrl.core.errors import NonFiniteError, UsageError
+from tf_hrl.core.errors import UsageError
 from tf_hrl.core.layers import check_backend
 from tf_hrl.core.signals import deferring_interrupt
 from tf_hrl.graph import Callback, EnvironmentParameters
@@ -62,7 +62,6 @@ class Model:
     _policy: LivePolicy | None = None
     _policy_has: Arrays | None = None  # the weights that it acts with, if not the present ones
     _last_folder: RunFolder | None = None
-    _spoilt_by: str | None = None
 
     def __init__(
         self,
@@ -285,19 +284,15 @@ class Model:
                 bar = Progress(graph.env_steps, run.planned_steps(), graph.step_name)
                 followers.append(stack.enter_context(closing(bar)))
             interrupts = stack.enter_context(deferring_interrupt(graph.stop))
-            try:
-                run.is_finished = graph.improve([*followers, hooks], run.max_steps)
-            except NonFiniteError as error:
-                self._spoilt_by = str(error)
-                raise
+            run.is_finished = graph.improve([*followers, hooks], run.max_steps)
         if interrupts:
             raise KeyboardInterrupt
 
     def _refuse_if_spoilt(self) -> None:
-        if self._spoilt_by:
+        if failure := self.graph.spoilt_by:
             raise UsageError(
-                f"The present weights and the replay may hold NaN, since training failed: "
-                f"{self._spoilt_by} Load an earlier checkpoint, or make a new model. The weights "
+                "The present weights and the replay may hold NaN, since training failed: "
+                f"{failure} Load an earlier checkpoint, or make a new model. The weights "
                 "of the best evaluation, if there was one, can still be evaluated and exported."
             )
 

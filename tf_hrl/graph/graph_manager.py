@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 
-from tf_hrl.core.errors import UsageError
+from tf_hrl.core.errors import NonFiniteError, UsageError
 from tf_hrl.core.random import derive_seed
 from tf_hrl.core.steps import EnvironmentEpisodes, EnvironmentSteps, StepUnit, as_step_unit
 from tf_hrl.core.variables import read_variables
@@ -99,6 +99,7 @@ class GraphManager:
         self._max_steps: float = math.inf
         self._stop_asked = self._compiled = False
         self.simulator_was_used = False  # by someone else, so its episode has to be replayed
+        self.spoilt_by: str | None = None  # the failure that may have left NaN in its state
 
     def create_graph(
         self,
@@ -130,15 +131,6 @@ class GraphManager:
             if length.num_steps and (not processes or processes.is_chief):
                 self._evaluator(length)
         return self
-
-    @property
-    def estimated_bounds(self) -> Any:  # TEMP
-        return {n: (x["low"], x["high"]) for n, x in self.estimates.items() if "low" in x}
-
-    @property
-    def estimated_goals(self) -> Any:  # TEMP
-        named = {level.name: level.in_action_space for level in self.levels}
-        return {n: named[n] for n, x in self.estimates.items() if "goals" in x}
 
     @property
     def step_name(self) -> str:
@@ -250,7 +242,8 @@ class GraphManager:
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         """The inverse of `get_weights`."""
-        self._note(cast(Any, restore_weights)(self.collector.stack, weights))
+        for note in restore_weights(self.collector.stack, weights):
+            _LOG.warning(note)
         if self._parallel:
             self._parallel.hand_out_weights()
 
@@ -269,10 +262,10 @@ class GraphManager:
         )
         with self._doing("build"):
             started = bool(place.started)
-            notes = cast(Any, restore_snapshot)(collector, state, started) or []
-            self._place = place
+            notes = restore_snapshot(collector, state, started)
+            self._place, self.spoilt_by = place, None
             if self._parallel:
-                notes += cast(Any, self._parallel).restore_others(started, state) or []
+                notes += self._parallel.restore_others(started, state)
             return notes
 
     def close(self) -> None:
@@ -344,7 +337,11 @@ class GraphManager:
             to_line = self._steps_to_next_line(before)
             allowed = math.ceil(min(to_line, (self._max_steps - before) / collector.total_rows))
             with self._doing("heatup" if heatup else "train"):
-                collector.run(end, heatup, allowed)
+                try:
+                    collector.run(end, heatup, allowed)
+                except NonFiniteError as error:
+                    self.spoilt_by = str(error)
+                    raise
             if self.env_steps == before + to_line * collector.total_rows:
                 line = self._training_line()
                 collector.reset_figures()
@@ -362,9 +359,8 @@ class GraphManager:
                 self.collector.start(heatup)
                 self._place.started = 1
             elif self.simulator_was_used:
-                self._note(
-                    cast(Any, replay_episodes)(self.collector, self.collector.env.get_record())
-                )
+                for note in replay_episodes(self.collector, self.collector.env.get_record()):
+                    _LOG.warning(note)
             self.simulator_was_used = False
             if not self._compiled:
                 self.collector.run(end, heatup, 0)
@@ -402,10 +398,6 @@ class GraphManager:
 
     def _evaluation_line(self, played: Evaluation | None) -> Line | None:
         return {"phase": "eval", "env_steps": self.env_steps} | played.metrics if played else None
-
-    def _note(self, notes: Any) -> None:
-        for note in notes or ():
-            _LOG.warning(note)
 
     def _report(self, line: Line) -> None:
         for callback in self._callbacks:

@@ -50,7 +50,10 @@ def schedule_for_one_thread() -> None:
     """
     has_one_thread = tf.config.threading.get_intra_op_parallelism_threads() == 1
     if has_one_thread and _SCHEDULER not in os.environ.get("XLA_FLAGS", ""):
-        with _adding_flags("XLA_FLAGS", f"{_SCHEDULER}=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"):
+        with (
+            _adding_flags("XLA_FLAGS", f"{_SCHEDULER}=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
+            first_call(),
+        ):
             compiled(lambda x: x)(tf.constant(0.0))  # XLA reads the variable once.
 
 
