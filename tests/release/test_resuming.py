@@ -9,7 +9,7 @@ from tf_hrl.core.manifest import SavedArrays
 from tf_hrl.runs import load_run
 from tf_hrl.runs.checkpoints import Checkpoints
 from tf_hrl.runs.folder import FORMAT_VERSION, RunFolder
-from tf_hrl.runs.loading import load_settings, restore
+from tf_hrl.runs.loading import load_settings, restore_checkpoint
 from tf_hrl.runs.migrations import MIGRATIONS, _matches
 
 
@@ -29,7 +29,7 @@ def test_a_kept_run_opens_with_all_its_weights_replay_and_counters(name):
     root, migration = DATA / name / "run", MIGRATIONS[2]
     checkpoint, _ = Checkpoints(root / "checkpoints").last_whole()
     graph = load_run(root, "last", "cpu")
-    restore(graph, checkpoint)
+    restore_checkpoint(graph, checkpoint)
     stored, opened = SavedArrays.of(checkpoint.state), SavedArrays.of(graph.get_state())
     graph.close()
     assert graph.env_steps == expected(name)["steps"]

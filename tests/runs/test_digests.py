@@ -3,11 +3,13 @@
 import functools
 import itertools
 import sys
+from contextlib import closing
 
 import gymnasium
 import numpy as np
 import pytest
 
+import tf_hrl
 from tests.commands import TINY, command
 from tf_hrl.agents import TD3Agent
 from tf_hrl.config.reading import read_config
@@ -35,6 +37,12 @@ class Task(gymnasium.Env):
         return reward(action)
 def unrelated():
     return 7
+"""
+PENDULUM = """
+import gymnasium
+class Costly(gymnasium.RewardWrapper):
+    def reward(self, reward):
+        return reward - COST
 """
 _RENDER_MODES = itertools.cycle([None, "rgb_array"])
 _numbers = itertools.count()
@@ -139,7 +147,7 @@ def test_a_run_whose_module_has_changed_is_refused_unless_that_is_accepted(packa
         with pytest.raises(UsageError, match=f"the module {package.name}.costs changed"):
             opening("run")
     assert command(*train, 2) == command(*train, 4) == 2
-    load_task("run", accept_changes=True)
+    assert command(*train, 4, "--accept_changes") == command(*train, 4) == 0
 
 
 @pytest.mark.parametrize("through_code", [False, True])
@@ -168,3 +176,17 @@ def test_a_run_whose_map_has_changed_is_refused(tmp_path, through_code):
     config.check_built()
     folder.write_record(config.record())
     load_to_act("run").close()
+
+
+def test_a_model_is_not_loaded_with_an_edited_environment(tmp_path):
+    def environment(cost):
+        exec(PENDULUM.replace("COST", cost), script := {"__name__": "__main__"})
+        return script["Costly"](gymnasium.make("Pendulum-v1"))
+
+    (tmp_path / "a.gin").write_text(TINY)
+    with closing(tf_hrl.Model("a.gin", env=environment("1"))) as model:
+        model.save("run")
+    with pytest.raises(UsageError, match="Costly .* changed"):
+        tf_hrl.load("run", env=environment("2"))
+    tf_hrl.load("run", env=environment("1")).close()
+    tf_hrl.load("run", env=environment("2"), accept_changes=True).close()

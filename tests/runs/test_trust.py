@@ -3,12 +3,14 @@
 import itertools
 import shutil
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import gin
 import pytest
 
-from tests.commands import TINY
+import tf_hrl
+from tests.commands import TINY, command
 from tf_hrl.config.reading import read_config
 from tf_hrl.config.trust import signed, trusting
 from tf_hrl.core.errors import UsageError
@@ -162,3 +164,20 @@ def test_a_loaded_level_is_checked_too_and_stays_open_once_it_was_trusted(theirs
     copy.write_text(copy.read_text().replace("import json", "import csv"))
     with pytest.raises(UsageError, match="would run the module csv"):
         load_task(mine.root)
+
+
+@pytest.mark.parametrize("name", ["train", "evaluate", "export"])
+def test_each_command_refuses_a_foreign_runs_code(theirs, name, capsys):
+    theirs.add("import MODULE")
+    assert command(name, "--root_dir", theirs.folder.root) == 2
+    assert "--trust" in capsys.readouterr().err
+    assert not theirs.mark.exists()
+
+
+def test_load_refuses_it_and_a_run_that_was_trusted_and_saved_needs_no_trust(theirs, tmp_path):
+    theirs.add("import json")
+    with pytest.raises(UsageError, match="trust=True"):
+        tf_hrl.load(theirs.folder.root)
+    with closing(tf_hrl.load(theirs.folder.root, trust=True)) as model:
+        model.save(tmp_path / "mine")
+    load_task(tmp_path / "mine")

@@ -41,9 +41,12 @@ class SavedArrays(dict[str, np.ndarray]):
         super().__init__(arrays)
         self.columns = dict(columns or {})
 
-    def migrated(self, variables: Mapping[str, Any]) -> tuple["SavedArrays", list[str]]:
-        """The arrays in today's format, for these variables, and what the user should be told."""
-        return self, []
+    def upgraded(self, variables: Mapping[str, Any]) -> "SavedArrays":
+        """Returns the arrays in today's format, for the variables that are to take them."""
+        return self
+
+    def migrated(self, variables: Mapping[str, Any]) -> tuple["SavedArrays", list[str]]:  # TEMP
+        return self.upgraded(variables), []
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """Only the arrays in `names`, each under the name that it maps to."""

@@ -1,6 +1,7 @@
 """The way back from a run folder: its graph, one of its levels, or just its task."""
 
 import dataclasses
+import logging
 import re
 from contextlib import ExitStack
 from pathlib import Path
@@ -140,25 +141,26 @@ def load_weights(root_dir: str | Path, checkpoint: str | int) -> tuple[Arrays, i
     return Checkpoints(RunFolder(root_dir).checkpoints).weights(checkpoint)
 
 
-def restore(graph: GraphManager, checkpoint: Checkpoint) -> tuple[Checkpoint, list[str]]:
-    """Gives a built graph a checkpoint's state, whichever format that is in.
-
-    Returns the rest of the checkpoint in today's format, and what the user should be told.
-    """
-    state, notes = checkpoint.state, list[str]()
+def restore_checkpoint(graph: GraphManager, checkpoint: Checkpoint) -> Checkpoint:
+    """Gives a built graph a checkpoint's state, and returns the rest of it in today's format."""
+    state = checkpoint.state
     if isinstance(state, OlderArrays):
         own = state_variables(graph.collector, state)
         processes = {"", *(x[0] for name in state if (x := re.match(r"worker_\d+/", name)))}
         variables = {prefix + name: x for prefix in sorted(processes) for name, x in own.items()}
-        migrated, notes = state.migrated(variables)
-        state = migrated.to_flat()
+        state = state.upgraded(variables).to_flat()
     best = migrated_weights(graph, checkpoint.best_weights)
-    notes += graph.set_state(state) or []
-    return dataclasses.replace(checkpoint, state={}, weights={}, best_weights=best), notes
+    for note in graph.set_state(state) or ():  # TEMP
+        logging.getLogger(__name__).warning(note)
+    return dataclasses.replace(checkpoint, state={}, weights={}, best_weights=best)
+
+
+def restore(graph: GraphManager, checkpoint: Checkpoint) -> tuple[Checkpoint, list[str]]:  # TEMP
+    return restore_checkpoint(graph, checkpoint), []
 
 
 def migrated_weights(graph: GraphManager, weights: Arrays) -> Arrays:
-    """A built graph's stored weights in today's format."""
+    """Returns a built graph's stored weights in today's format."""
     if weights and isinstance(weights, OlderArrays):
-        return weights.migrated(weight_variables(graph.collector.stack))[0]
+        return weights.upgraded(weight_variables(graph.collector.stack))
     return weights

@@ -1,6 +1,7 @@
 """How what an older format stored is read today. It all happens in memory: no file is rewritten."""
 
 import dataclasses
+import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -106,15 +107,15 @@ class OlderArrays(SavedArrays):
         super().__init__(arrays, columns)
         self.version = version
 
-    def migrated(self, variables: Variables) -> tuple[SavedArrays, list[str]]:
-        arrays, notes = SavedArrays(self, self.columns), list[str]()
+    def upgraded(self, variables: Variables) -> SavedArrays:
+        arrays = SavedArrays(self, self.columns)
         if self.version <= 2:
             arrays = _with_named_skills(arrays, variables)
         if self.version == 1:
-            arrays, notes = _from_format_1(arrays, variables)
+            arrays = _from_format_1(arrays, variables)
         for migration in since(self.version):
             arrays = migration.arrays(arrays, variables)
-        return arrays, notes
+        return arrays
 
 
 def since(version: int) -> list[Migration]:
@@ -187,7 +188,7 @@ _ALWAYS_SAVED = re.compile(
 _SEGMENT = "below/segment/observation/"
 
 
-def _from_format_1(saved: SavedArrays, today: Variables) -> tuple[SavedArrays, list[str]]:
+def _from_format_1(saved: SavedArrays, today: Variables) -> SavedArrays:
     """Names the columns of packed arrays, repacks segments' frames, and adds what went unsaved.
 
     Format 1 recorded no shapes of fields. They follow from the config, so the variables have them.
@@ -205,9 +206,11 @@ def _from_format_1(saved: SavedArrays, today: Variables) -> tuple[SavedArrays, l
         name for name in variables if name not in new and not _ALWAYS_SAVED.fullmatch(_own(name))
     ]
     new |= {name: variables[name].numpy() for name in unsaved}
-    names = ", ".join(dict.fromkeys(map(_own, unsaved)))
-    note = f"Format 1 did not save these variables, so they keep their initial values: {names}."
-    return new, [note] if unsaved else []
+    if names := ", ".join(dict.fromkeys(map(_own, unsaved))):
+        logging.getLogger(__name__).warning(
+            f"Format 1 did not save these variables, so they keep their initial values: {names}."
+        )
+    return new
 
 
 def _name_columns(arrays: SavedArrays, name: str, today: Columns, variables: Variables) -> None:
