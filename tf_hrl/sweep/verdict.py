@@ -8,10 +8,9 @@ from tf_hrl.graph import EnvironmentEpisodes, PresetValidationParameters
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.loading import load_run, load_task
 from tf_hrl.runs.metrics import Line, read_metrics, to_json
-from tf_hrl.serving.evaluation import judge_export
+from tf_hrl.serving.evaluation import evaluate_export
 from tf_hrl.sweep.trials import Result
-from tf_hrl.training.evaluation import Evaluator, fresh_seed
-from tf_hrl.training.players import StackPlayer
+from tf_hrl.training.evaluation import fresh_seed
 
 _BSUITE_BAD_SHARE = 0.9
 
@@ -19,9 +18,9 @@ _BSUITE_BAD_SHARE = 0.9
 def judge_run(folder: RunFolder, accept_changes: bool = False) -> Result:
     """Returns the metrics of a run's export on fresh episodes, and whether they meet its mark."""
     env_params, mark = load_task(folder.root, accept_changes=accept_changes)
-    figures = judge_export(folder.policy, env_params, mark.episodes)
+    metrics = dict(evaluate_export(folder.policy, env_params, mark.episodes).metrics)
     if mark.metric.startswith("level_"):
-        figures["levels"] = _level_metrics(folder, mark.episodes)
+        metrics["levels"] = _level_metrics(folder, mark.episodes)
     record = folder.read_record()
     exported_at = record["exported"]["env_steps"]
     # A budget is kept to within one batched step.
@@ -30,12 +29,12 @@ def judge_run(folder: RunFolder, accept_changes: bool = False) -> Result:
         {
             "metric": mark.metric,
             "threshold": mark.threshold,
-            "value": mark.value(figures),
-            "passed": None if mark.threshold is None else mark.passes(figures) and in_budget,
+            "value": mark.value(metrics),
+            "passed": None if mark.threshold is None else mark.passes(metrics) and in_budget,
             "in_budget": in_budget,
             "env_steps": record["env_steps"],
             **milestones(read_metrics(folder.metrics), mark),
-            "figures": figures,
+            "figures": metrics,
         }
     )
 
@@ -57,7 +56,5 @@ def milestones(lines: Sequence[Line], mark: PresetValidationParameters) -> Resul
 def _level_metrics(folder: RunFolder, episodes: int) -> list[dict[str, Any]]:
     """An export hides its levels' insides, so the live graph plays with the exported weights."""
     with closing(load_run(folder.root, device="cpu", accept_changes=True)) as graph:
-        player, length = StackPlayer(graph.collector.stack), EnvironmentEpisodes(episodes)
-        evaluator = Evaluator(player, graph.env_params, length, xla=False, like=graph.collector.env)
-        with closing(evaluator.env):
-            return (evaluator.run(fresh_seed()) or {})["levels"]
+        played = graph.play(EnvironmentEpisodes(episodes), fresh_seed())
+    return played.metrics["levels"] if played else []

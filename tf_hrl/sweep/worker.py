@@ -1,5 +1,6 @@
 """One attempt at a trial: it trains or resumes the run, judges it, and stores the result."""
 
+import hashlib
 import os
 import signal
 import threading
@@ -62,10 +63,8 @@ def run_trial(
                 trial.store(earlier | {"asked": result["asked"]})  # in case the process is killed
                 has_trained = _train(trial, attempt, started, callbacks)
             finally:
-                own = {
-                    "wall_seconds": time.monotonic() - started,
-                    "cpu_seconds": sum(os.times()[:4]),
-                }
+                spent = time.monotonic() - started, sum(os.times()[:4])
+                own = dict(zip(("wall_seconds", "cpu_seconds"), spent, strict=True))
                 result |= {name: round(earlier.get(name, 0) + x, 1) for name, x in own.items()}
             is_finished = folder.record.exists() and folder.read_record()["finished"]
             if is_finished and not has_trained:
@@ -111,7 +110,7 @@ def _train(trial: Trial, attempt: Attempt, started: float, callbacks: Sequence["
 
 
 def _asked_of(trial: Trial) -> dict[str, Any]:
-    """Returns the run's step limit, and the other settings that could ask it for more steps."""
+    """Returns the run's step limit, and a digest of the other settings that bear on its end."""
     config = trial.variant.config()
     if config_digest(config) != trial.variant.digest:
         raise UsageError("Its config or code changed during the sweep. Run the command again.")
@@ -120,7 +119,8 @@ def _asked_of(trial: Trial) -> dict[str, Any]:
     unused = budgets if stops_at_mark else ("PresetValidationParameters.",)
     ignored = (*INCIDENTAL, "VisualizationParameters.", *unused)
     settings = sorted(str(x) for x in config.in_force() if not x.setting.startswith(ignored))
-    return {"limit": config.value("train.max_steps"), "stops": stops_at_mark, "settings": settings}
+    digest = hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
+    return {"limit": config.value("train.max_steps"), "stops": stops_at_mark, "settings": digest}
 
 
 def _check_same_length(
