@@ -11,7 +11,7 @@ from tests.cases.field_cases import Turret
 from tf_hrl.envs.batch import EnvStep
 from tf_hrl.envs.factory import as_batch
 from tf_hrl.hierarchy import GoalSpace, HindsightGoals
-from tf_hrl.hierarchy.goal_endings import GoalEndings
+from tf_hrl.hierarchy.task_goal import GoalEndings
 
 RANDOM = np.random.default_rng(0)
 DISTANCE, FALLS = RANDOM.uniform(0, 1, 2000).astype(np.float32), RANDOM.random(2000) < 0.02

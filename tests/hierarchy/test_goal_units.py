@@ -10,12 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import toys
-from tests.cases.field_cases import Turret
+from tests.cases.field_cases import Turret, wrap
 from tests.hierarchy.test_feature_goals import chosen
-from tf_hrl.agents import Agent
+from tf_hrl.agents import Agent, BCAgent
+from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.envs.batch import EnvStep
 from tf_hrl.envs.factory import as_batch
-from tf_hrl.graph import AgentParameters
+from tf_hrl.graph import AgentParameters, ScheduleParameters
 from tf_hrl.hierarchy import FeatureGoals, GoalSpace, Move, Planner
 from tf_hrl.hierarchy.directives import Evidence, Steps
 from tf_hrl.hierarchy.estimates import find_periods
@@ -170,3 +171,33 @@ def test_settings_and_reported_goals_are_in_real_units_where_readings_are_centre
     listed = FeatureGoals([("observation", 0, 1e9 + x, 1e9 + x) for x in (2, 3)], task_goal=False)
     assert listed.fitted(env).achieved(seen).numpy().tolist() == [[0, 1]]
     env.close()
+
+
+@pytest.mark.slow
+def test_a_dataset_shows_the_period_and_its_wraps_are_ordinary_moves(tmp_path):
+    actions = np.float32(0.5 + MOVES[:, :1] / 2)
+    angles = np.float32(wrap(0.15 * (np.cumsum(actions, axis=0) - actions)))
+    timeouts = np.arange(400) % 200 == 199
+    np.savez(
+        tmp_path / "turns.npz",
+        observations=angles,
+        actions=actions,
+        terminals=0 * timeouts,
+        timeouts=timeouts,
+    )
+    dataset = DatasetParameters(str(tmp_path / "turns.npz"), offline=True)
+    worker = toys.level(
+        partial(BCAgent, hidden_sizes=[4]), in_action_space=GoalSpace(relative=True)
+    )
+    levels = [toys.level(None, planner=Planner(max_nodes=16)), worker]
+    schedule = ScheduleParameters(
+        improve_steps=1, steps_between_evaluation_periods=1, evaluation_steps=0
+    )
+    graph = toys.build(
+        levels, None, [1, 5], eager=False, schedule=schedule, dataset=dataset, goal_info_key="goal"
+    )
+    found = graph.estimates["level_1"]
+    assert found["periods"] == pytest.approx([2 * np.pi], rel=0.01)
+    assert found["high"][0] <= 5 * 0.15
+    nodes, _, edges, _ = graph.levels[0].describe_graph()
+    assert np.ptp(wrap(nodes[edges]), axis=1).max() > 5  # an edge crosses the seam

@@ -12,13 +12,11 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tf_hrl.core.checks import check_vector
-from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import DESIRED_GOAL, Leaf, bounds, goal_leaves, pick
 from tf_hrl.core.tensors import Nest, Observation, batch_size_of, flatten_rows, zeros
 from tf_hrl.core.variables import Stateful, named_variables
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep, GoalTerms
 from tf_hrl.filters.pipelines import InputPipeline
-from tf_hrl.hierarchy.goal_endings import GoalEndings
 
 Embedder = Callable[[Observation], tf.Tensor]  # from a stored view to points, [B, size]
 Score = tuple[tf.Tensor, tf.Tensor]  # rewards and terminal flags, both [B]
@@ -209,47 +207,6 @@ class DirectiveSpace(LevelPart):
         return step
 
 
-class EnvironmentGoal(DirectiveSpace):
-    """A goal environment's own goal, for a top level whose goals are relabelled.
-
-    The agent reads it from the observation, and `compute_reward` scores it.
-    """
-
-    is_task_goal = takes_any_point = uses_task_reward = True
-
-    def __init__(self, env: BatchedEnvironment) -> None:
-        self._env, self._endings = env, GoalEndings()
-        self._achieved = goal_leaves(env.observation_space, "achieved_goal")
-        self._desired = desired_leaves(env)
-        self.size = size_of(self._desired.values())
-        if (achieved := size_of(self._achieved.values())) != self.size:
-            raise UsageError(
-                f"The environment's achieved_goal has {achieved} numbers and its desired_goal "
-                f"{self.size}, so one cannot replace the other. Give the two the same space."
-            )
-
-    def achieved(self, observation: Nest) -> tf.Tensor:
-        return joined(observation, self._achieved.values())
-
-    def score(self, move: Move, reward: tf.Tensor, terminal: tf.Tensor) -> Score:
-        reward, ends = self._env.compute_reward(move.end, move.target)
-        ends = terminal if ends is None else ends
-        return move.at_rate(reward, ends), ends
-
-    def score_with(self, terms: GoalTerms, move: Move, terminal: tf.Tensor) -> Score:
-        reward, ends = self._env.compute_reward(move.end, move.target, terms.info)
-        if ends is None:
-            ends = self._endings.ends(reward, tf.concat(move[:3], axis=1))
-        ends |= terms.terminal
-        return move.at_rate(reward, ends) + terms.reward, ends
-
-    def read_step(self, step: EnvStep) -> EnvStep:
-        if not (terms := step.goal_terms):
-            return step
-        at_goal = self._endings.observe(step.reward, terms.reward, step.terminated)
-        return step._replace(goal_terms=terms._replace(terminal=terms.terminal & ~at_goal))
-
-
 def joined(observation: Nest, leaves: Iterable[Leaf]) -> tf.Tensor:
     """Returns some arrays of a nested observation, side by side: [B, n]."""
     return tf.concat([flatten_rows(pick(observation, leaf.path)) for leaf in leaves], axis=1)
@@ -273,16 +230,6 @@ def desired_leaves(env: BatchedEnvironment) -> dict[str, Leaf]:
     if DESIRED_GOAL in env.leaves:
         return {DESIRED_GOAL: env.leaves[DESIRED_GOAL]}
     return goal_leaves(env.observation_space, "desired_goal")
-
-
-def as_desired(target: tf.Tensor, env: BatchedEnvironment) -> Observation:
-    """Returns a target as the arrays of the task's own goal."""
-    desired = desired_leaves(env)
-    pieces = tf.split(target, [size_of([leaf]) for leaf in desired.values()], axis=1)
-    return {
-        name: tf.cast(tf.reshape(piece, [-1, *leaf.shape]), leaf.dtype)
-        for (name, leaf), piece in zip(desired.items(), pieces, strict=True)
-    }
 
 
 def task_goal_size(goals: DirectiveSpace, env: BatchedEnvironment) -> int:

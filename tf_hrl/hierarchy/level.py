@@ -32,16 +32,11 @@ from tf_hrl.filters.base import Filter
 from tf_hrl.filters.output_pipeline import OutputPipeline
 from tf_hrl.filters.pipelines import InputPipeline, default_filters, with_normalization
 from tf_hrl.hierarchy.checks import check_limit, check_n_step, check_type, naming_level, only_agent
-from tf_hrl.hierarchy.directives import (
-    DirectiveSpace,
-    Embedder,
-    EnvironmentGoal,
-    as_desired,
-    desired_leaves,
-)
+from tf_hrl.hierarchy.directives import DirectiveSpace, Embedder, desired_leaves
 from tf_hrl.hierarchy.learner import Learner, Level
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.hierarchy.relabellers.base import Relabeller
+from tf_hrl.hierarchy.task_goal import EnvironmentGoal, as_desired
 from tf_hrl.hierarchy.weights import OPTIONAL_PARTS, load_weights_into, spaces_as_variables
 from tf_hrl.memory.memory import Experience
 
@@ -129,7 +124,7 @@ class LevelManager(Level):
             for template in self.parameters.learners:
                 check_type("Each of learners", template, Learner)
                 self.add_learner(template.own_copy())
-            self.embed, self._embed_below = self._follow_learned_spaces()
+            self._embed, self._embed_below = self._follow_learned_spaces()
             if self.parameters.initial_weights is not None and self.agent is not None:
                 load_weights_into(self, self.parameters.initial_weights, self.parameters.frozen)
 
@@ -264,20 +259,20 @@ class LevelManager(Level):
     def refreshed(self, experience: Experience) -> Experience:
         """Returns a batch under today's encoders. A goal stays as far ahead as when acting."""
         ends = experience.observation, experience.next_observation
-        if self.embed:
-            start, end = map(self.embed, ends)
+        if self._embed:
+            start, end = map(self._embed, ends)
             shift = start - experience.achieved if self.in_action_space.has_goal else 0.0
             experience = experience._replace(
                 achieved=start, next_achieved=end, target=experience.target + shift
             )
-        if self._embed_below and self.below and self.below.embed:
+        if self._embed_below and self.below and self.below._embed:
             start, end = map(self._embed_below, ends)
             segment = experience.below.segment
             if segment and segment.observation:
                 views = {
                     n: tf.reshape(x, [-1, *x.shape[2:]]) for n, x in segment.observation.items()
                 }
-                path = tf.reshape(self.below.embed(views), segment.achieved.shape)
+                path = tf.reshape(self.below._embed(views), segment.achieved.shape)
                 segment = segment._replace(achieved=path)
             turn = experience.below._replace(achieved=start, next_achieved=end, segment=segment)
             experience = experience._replace(below=turn)

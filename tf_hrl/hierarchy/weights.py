@@ -56,9 +56,7 @@ def load_weights_into(level: Level, weights: Mapping[str, Any], frozen: bool) ->
     optional = (*OPTIONAL_PARTS, _TRAINED_ON)
     make_lazy_variables(level, [name for name in saved if not name.startswith(optional)])
     variables = level.variables()
-    saved, notes = saved.migrated(variables)
-    for note in notes:
-        _logger.warning(f"{level.name}: {note}")
+    saved = saved.upgraded(variables)
     unmatched = {x for x in variables.keys() ^ saved.keys() if x.startswith(OPTIONAL_PARTS)}
     unseen = (_TRAINED_ON, *(f"input/late/{name}/" for name in level.input.hidden))
     unmatched |= {x for x in variables.keys() | saved.keys() if x.startswith(unseen)}

@@ -1,14 +1,70 @@
-"""Infers `compute_terminated` from real steps, for a goal environment that has none."""
+"""The environment's own goal as a directive, and where reaching it ends an episode."""
 
 from typing import NamedTuple
 
 import tensorflow as tf
 
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.spaces import goal_leaves
+from tf_hrl.core.tensors import Nest, Observation
 from tf_hrl.core.variables import Stateful
+from tf_hrl.envs.batch import BatchedEnvironment, EnvStep, GoalTerms
+from tf_hrl.hierarchy.directives import DirectiveSpace, Move, Score, desired_leaves, joined, size_of
 
 _ROUNDING = 2.0**-22  # of a float32 sum, relative to its terms
 _ENDINGS_TO_TRUST = 3
 _PRIME = 1009
+
+
+class EnvironmentGoal(DirectiveSpace):
+    """A goal environment's own goal, for a top level whose goals are relabelled.
+
+    The agent reads it from the observation, and `compute_reward` scores it.
+    """
+
+    is_task_goal = takes_any_point = uses_task_reward = True
+
+    def __init__(self, env: BatchedEnvironment) -> None:
+        self._env, self._endings = env, GoalEndings()
+        self._achieved = goal_leaves(env.observation_space, "achieved_goal")
+        self._desired = desired_leaves(env)
+        self.size = size_of(self._desired.values())
+        if (achieved := size_of(self._achieved.values())) != self.size:
+            raise UsageError(
+                f"The environment's achieved_goal has {achieved} numbers and its desired_goal "
+                f"{self.size}, so one cannot replace the other. Give the two the same space."
+            )
+
+    def achieved(self, observation: Nest) -> tf.Tensor:
+        return joined(observation, self._achieved.values())
+
+    def score(self, move: Move, reward: tf.Tensor, terminal: tf.Tensor) -> Score:
+        reward, ends = self._env.compute_reward(move.end, move.target)
+        ends = terminal if ends is None else ends
+        return move.at_rate(reward, ends), ends
+
+    def score_with(self, terms: GoalTerms, move: Move, terminal: tf.Tensor) -> Score:
+        reward, ends = self._env.compute_reward(move.end, move.target, terms.info)
+        if ends is None:
+            ends = self._endings.ends(reward, tf.concat(move[:3], axis=1))
+        ends |= terms.terminal
+        return move.at_rate(reward, ends) + terms.reward, ends
+
+    def read_step(self, step: EnvStep) -> EnvStep:
+        if not (terms := step.goal_terms):
+            return step
+        at_goal = self._endings.observe(step.reward, terms.reward, step.terminated)
+        return step._replace(goal_terms=terms._replace(terminal=terms.terminal & ~at_goal))
+
+
+def as_desired(target: tf.Tensor, env: BatchedEnvironment) -> Observation:
+    """Returns a target as the arrays of the task's own goal."""
+    desired = desired_leaves(env)
+    pieces = tf.split(target, [size_of([leaf]) for leaf in desired.values()], axis=1)
+    return {
+        name: tf.cast(tf.reshape(piece, [-1, *leaf.shape]), leaf.dtype)
+        for (name, leaf), piece in zip(desired.items(), pieces, strict=True)
+    }
 
 
 class _Seen(NamedTuple):
@@ -25,7 +81,7 @@ class _Seen(NamedTuple):
 
 
 class GoalEndings(Stateful):
-    """Learns which of the goal's rewards end an episode.
+    """Learns which of the goal's rewards end an episode, in place of `compute_terminated`.
 
     A reward ends it if it is above all those after which episodes have gone on. Where that range is
     wide, as with a distance, a few real endings have to bear this out first. If episodes end only

@@ -1,5 +1,0 @@
-"""TEMP"""
-
-from tf_hrl.hierarchy.directives import Steps
-
-RandomRollout = Steps
