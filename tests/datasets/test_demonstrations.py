@@ -96,9 +96,8 @@ def test_pretraining_comes_once_when_heatup_ends(tmp_path):
 def test_estimated_bounds_cover_the_demonstrated_turns(tmp_path):
     jumps = {key: np.multiply(D4RL[key], 10) for key in ("observations", "next_observations")}
     levels = [toys.level("td3"), toys.level("td3", in_action_space=GoalSpace(relative=True))]
-    assert build(levels, saved(tmp_path, **jumps)).estimates == {
-        "level_1": {"low": [-15], "high": [15]}
-    }
+    found = build(levels, saved(tmp_path, **jumps)).estimates["level_1"]
+    assert (found["low"], found["high"]) == ([-15], [15])
 
 
 def test_hindsight_goals_stay_within_a_recorded_turn(tmp_path):

@@ -79,7 +79,7 @@ def test_a_skill_keeps_its_state_for_one_run_and_is_exported(is_saved, tmp_path)
         PlainDrift, [level(DQNAgent), AgentParameters(in_action_space=skills)]
     )
     exported = load_policy(export_policy(graph.policy, tmp_path / "policy"))
-    actions = [exported.act(POSITION)[0] for _ in range(5)]
+    actions = [exported.act(POSITION, step == 0)[0] for step in range(5)]
     assert actions == pytest.approx([0.1, 0.2, 0.3, 0.1, 0.2])
 
 
