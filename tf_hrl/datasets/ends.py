@@ -17,6 +17,8 @@ _MOST_COLUMNS = 64  # of an observation key, which may be an image
 _MOST_COMPARED = 300
 _MOST_INTERLEAVED = 256
 _FEWEST_MOVES = 6
+_FEWEST_FOR_RETURNS = 6  # numbers, which are seldom all near their start by chance
+_FEWEST_LOOKALIKES = 4
 _MOSTLY, _SELDOM = 0.6, 0.3
 _CHANCE = 0.003
 _SHORTEST_LIMIT = 4
@@ -91,16 +93,21 @@ class _Moves:
         inner[-1:] = False
         if inner.sum() < _FEWEST_MOVES:
             self.columns = []
-        total, self.is_smooth = np.zeros(len(flags)), False
+        total, weights, self.is_smooth = np.zeros(len(flags)), 0.0, False
         for column in self.columns:
             values = _finite(column)
-            change = _changes(values)
+            change = _changes(values) if column.dtype.itemsize == 1 or column.dtype.kind == "f" else _rarity(values)
             # The floor is for numbers that only a reset changes, such as a goal.
             usual = max(change[inner].mean(), 0.1 * change.mean()) or 1.0
-            total += np.log1p(change / usual)
+            # A number that changes slowly, such as a place, says more than a speed or a contact.
+            weight = np.log1p(values.std() / usual) ** 2
+            total, weights = total + weight * np.log1p(change / usual), weights + weight
             self.is_smooth |= column.dtype.kind == "f" and usual < 0.5 * values.std()
-        self.sizes = np.expm1(total / max(len(self.columns), 1))
+        self.sizes = np.expm1(total / (weights or 1))
         threshold = 2 * np.quantile(self.sizes[inner], 0.8) if self.columns else np.inf
+        if len(self.columns) >= _FEWEST_FOR_RETURNS:
+            returns = _returns_to_start(self.columns)
+            self.sizes[returns] = np.maximum(self.sizes[returns], 3 * threshold)
         self.jumps = (self.sizes > threshold) | (False if breaks is None else breaks)
         self.is_far = self.sizes > 2 * threshold
         self._rate = (self.jumps[inner].sum() + 1) / (inner.sum() + 1)
@@ -225,7 +232,10 @@ def _unflagged_resets(flags: np.ndarray, moves: _Moves) -> np.ndarray:
     is_as_large = moves.sizes[rows] >= np.quantile(moves.sizes[resets], 0.05)
     alike = is_nearer & is_as_large & _are_among(ours, theirs)
     expected = len(resets) / (len(resets) + len(rows) - 1)
-    return rows[alike] if alike.mean() >= 0.5 * expected else rows[:0]
+    # If episodes start anywhere, a few teleports may well land where one has started.
+    starts_anywhere = _are_among(moves.states(_some(~flags)), moves.states(resets + 1)).mean() > 0.5
+    is_enough = alike.sum() >= (_FEWEST_LOOKALIKES if starts_anywhere else 1)
+    return rows[alike] if is_enough and alike.mean() >= 0.5 * expected else rows[:0]
 
 
 def _forget_next_starts(ends: Ends, breaks: np.ndarray, moves: _Moves) -> None:
@@ -283,6 +293,20 @@ def _changes(values: np.ndarray) -> np.ndarray:
         if 0.9 * circle < span < 1.001 * circle:
             return np.minimum(change, np.abs(circle - change))
     return change
+
+
+def _returns_to_start(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """The rows that lead from afar to near the first. A wild body's reset is no larger a move."""
+    away = sum((np.abs(x - x[0]) / (x.std() or 1) for x in map(_finite, columns)), np.zeros(1))
+    after = np.append(away[1:], np.inf)
+    return (after < _SELDOM * np.median(away)) & (away > np.maximum(2 * after, 0.5 * np.median(away)))
+
+
+def _rarity(indices: np.ndarray) -> np.ndarray:
+    """How rare each row's change is, since that of an index has no meaningful size."""
+    changes = np.diff(indices, append=indices[-1])
+    _, kind, counts = np.unique(changes, return_inverse=True, return_counts=True)
+    return (changes != 0) / counts[kind]
 
 
 def _ages(flags: np.ndarray) -> np.ndarray:

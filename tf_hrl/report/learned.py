@@ -44,7 +44,7 @@ class DirectedActor:
     def _decide(self, states: States, observation: Observation, directive: tf.Tensor) -> Any:
         stack, choosers = self._stack, [None] * len(self._stack.levels)
         manager = stack.levels[self._number - 1]
-        choosers[self._number - 1] = lambda *_: manager.output.inverse(directive)  # type: ignore[call-overload]
+        choosers[self._number - 1] = lambda *_: (manager.output.inverse(directive), ())  # type: ignore[call-overload]
         states, _ = stack.advance(states, observation, tf.constant([False]))
         states, decisions = stack.decide(states, observation, choosers)  # type: ignore[arg-type]
         return states, decisions[-1].choice.output, decisions[self._number].situation.achieved
