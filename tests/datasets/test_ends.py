@@ -145,6 +145,13 @@ def test_interleaved_and_shuffled_rows_are_put_in_order(read):
     assert read({x: EVEN[x][order] for x in EVEN}, has_next=True).lengths.tolist() == [30] * 40
 
 
+@pytest.mark.parametrize("name", ["HalfCheetah-v5", "Hopper-v5", "Taxi-v4"])
+def test_late_flags_are_found_in_real_tasks(read, name):
+    arrays = played(name, 1500, max_episode_steps=100)
+    late = read(arrays, **{x: moved(arrays[x], 1) for x in ("terminals", "timeouts")})
+    assert late.lengths[:-1].tolist() == read(arrays).lengths[:-1].tolist()
+
+
 def _through_a_door(place, step, rng):
     return rng.normal([0.8, -0.8], 0.01) if abs(place[0]) < 0.05 else place
 

@@ -40,7 +40,7 @@ CASES = {
     "no signal": ({"return_mean": lambda t: 0.0}, "The task's reward tells the agent nothing"),
     "collapse": ({"success_rate": lambda t: float(t < 0.5)}, "The policy lost what it had learnt"),
     "late success": ({"success_rate": lambda t: float(t == 1)}, None),
-    "miss": ({"success_rate": lambda t: t / 2}, "No evaluation met the mark"),
+    "miss": ({"success_rate": lambda t: t / 2}, "No evaluation met the pass threshold"),
 }
 
 

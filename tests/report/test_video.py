@@ -124,7 +124,7 @@ def test_the_video_shows_the_episode_whose_row_is_printed(tmp_path, capsys, repe
 
 
 def test_a_task_without_a_picture_is_refused():
-    with pytest.raises(UsageError, match="DeepSea draws no picture"):
+    with pytest.raises(UsageError, match="DeepSea draws no image"):
         check_drawable(Playback.for_drawing(EnvironmentParameters("tf_hrl/DeepSea-v0")))
 
 

@@ -36,7 +36,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="an argument for making the environment, over the run's own; repeatable",
     )
     parser.add_argument(
-        "--episodes", type=int, metavar="N", help="default: those of the run's mark, or 50"
+        "--episodes",
+        type=int,
+        metavar="N",
+        help="default: those of the run's pass threshold, or 50",
     )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="picks the episodes")
     parser.add_argument(

@@ -5,7 +5,6 @@ import itertools
 import math
 import textwrap
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from tf_hrl.report.maps import draw_graph, draw_paths, draw_skills, draw_states
+from tf_hrl.report.maps import draw_states
 from tf_hrl.report.records import Group, Paths, median_series
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -105,21 +104,6 @@ def draw_times(groups: Sequence[Group], times: Sequence[dict[str, float]]) -> by
     return _png(figure)
 
 
-def draw_maps(maps: Sequence[tuple[str, Paths]]) -> bytes:
-    """A map for each run: its paths, and a line from each subgoal to where it was set."""
-    return _draw_from_above(maps, partial(draw_paths, with_results=len(maps) == 1))
-
-
-def draw_graphs(maps: Sequence[tuple[str, Paths]]) -> bytes:
-    """A map for each run, with its planner's graph."""
-    return _draw_from_above(maps, draw_graph)
-
-
-def draw_skill_maps(maps: Sequence[tuple[str, Paths]]) -> bytes:
-    """A map for each run, with the paths of its learned skills."""
-    return _draw_from_above(maps, draw_skills)
-
-
 def draw_embeddings(maps: Sequence[tuple[str, Paths]]) -> bytes:
     """A row for each run: some states by their true position, and as its encoder places them."""
     figure, axes = _grid(2 * len(maps), 2, len(maps) * 0.4 * _WIDTH, 0)
@@ -152,9 +136,8 @@ def draw_goals(names: Sequence[str], columns: Sequence[tuple[str, Sequence[Any],
     return _png(figure)
 
 
-def _draw_from_above(
-    maps: Sequence[tuple[str, Paths]], draw: Callable[[Any, Paths], None]
-) -> bytes:
+def draw_maps(maps: Sequence[tuple[str, Paths]], draw: Callable[[Any, Paths], None]) -> bytes:
+    """A map for each named run, on which `draw` puts its paths."""
     columns = 2 if len(maps) in (1, 2, 4) else 3
     height = math.ceil(len(maps) / columns) * _WIDTH / columns
     figure, axes = _grid(len(maps), columns, height, 0 if len(maps) == 1 else _LEGEND_ROW * 3.5)
@@ -188,7 +171,7 @@ def _draw_panel(ax: Any, groups: Sequence[Group], panel: Panel) -> None:
             keys[curve.label] = Line2D([], [], color=_GREY, linestyle=style["linestyle"])
     for mark in dict.fromkeys(group.runs[0].mark for group in groups):
         if mark.threshold is not None and mark.metric == panel.curves[0].figure:
-            keys["mark"] = ax.axhline(mark.threshold, color="black", lw=1, linestyle=":")
+            keys["pass threshold"] = ax.axhline(mark.threshold, color="black", lw=1, linestyle=":")
     for index, group in enumerate(groups):
         if steps := [run.exported_step for run in group.runs if run.exported_step is not None]:
             on_axis = {"transform": ax.get_xaxis_transform(), "clip_on": False, "zorder": 5}

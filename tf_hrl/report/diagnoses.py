@@ -65,8 +65,8 @@ def _mark_missed(run: Run) -> Iterator[Finding]:
         return
     if values.max() < mark.threshold and not np.isclose(values.max(), mark.threshold, 1e-6, 0):
         yield Finding(
-            "No evaluation met the mark",
-            f"The mark is {mark}, and the best evaluation gave {number(values.max())}.",
+            "No evaluation met the pass threshold",
+            f"The threshold is {mark}, and the best evaluation gave {number(values.max())}.",
             "If the curve is still rising, extend the run with a larger --max_steps.",
         )
 

@@ -11,9 +11,11 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tf_hrl.core.spaces import ACTION_MASK
-from tf_hrl.core.tensors import Observation, compiled, zeros
+from tf_hrl.core.tensors import Nest, Observation, compiled, zeros
+from tf_hrl.core.transitions import Features
 from tf_hrl.envs.masks import random_action
 from tf_hrl.graph.graph_manager import GraphManager
+from tf_hrl.hierarchy.level import Situation
 from tf_hrl.hierarchy.stepping import Stack, States
 from tf_hrl.report.playback import Actor, Playback, playback_seed
 
@@ -42,11 +44,15 @@ class DirectedActor:
         return action.numpy()[0]
 
     def _decide(self, states: States, observation: Observation, directive: tf.Tensor) -> Any:
-        stack, choosers = self._stack, [None] * len(self._stack.levels)
-        manager = stack.levels[self._number - 1]
-        choosers[self._number - 1] = lambda *_: (manager.output.inverse(directive), ())  # type: ignore[call-overload]
+        stack, manager = self._stack, self._stack.levels[self._number - 1]
+
+        def choose(_: Features, situation: Situation) -> tuple[tf.Tensor, Nest]:
+            state = manager.agent_state(situation.carry, situation.restart)
+            return manager.output.inverse(directive), state
+
+        choosers: list[Any] = [choose if level is manager else None for level in stack.levels]
         states, _ = stack.advance(states, observation, tf.constant([False]))
-        states, decisions = stack.decide(states, observation, choosers)  # type: ignore[arg-type]
+        states, decisions = stack.decide(states, observation, choosers)
         return states, decisions[-1].choice.output, decisions[self._number].situation.achieved
 
 

@@ -68,7 +68,7 @@ def render_page(groups: Sequence[Group], sections: Iterable[Section], notes: Seq
 
 
 def _overview(runs: Sequence[Run]) -> _Markup:
-    heading = ["Run", "Seed", "State", "Steps", "Time", "Best evaluation", "Last", "Mark"]
+    heading = ["Run", "Seed", "State", "Steps", "Time", "Best evaluation", "Last", "Threshold"]
     heading += ["Exported at", "On fresh episodes"]
     rows = [_tag("tr", *(_tag("th", text) for text in heading))]
     for run in runs:

@@ -1,4 +1,4 @@
-"""Plays one episode at a time from Python, for pictures of it."""
+"""Plays one episode at a time from Python, for maps and videos."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence

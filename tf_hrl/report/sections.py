@@ -3,10 +3,12 @@
 import itertools
 import statistics
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from tf_hrl.report import charts
 from tf_hrl.report.charts import Curve, Panel, both_phases
+from tf_hrl.report.maps import draw_graph, draw_paths, draw_skills
 from tf_hrl.report.records import Group, Paths, Run
 
 _ACTIVITIES = {
@@ -67,14 +69,17 @@ def _maps(maps: Sequence[tuple[str, Paths]]) -> Iterator[Section]:
             "subgoal to the place where it was set. Where the task has no floor plan, the axes "
             "are the first two numbers of its goal."
         )
-        yield Section("paths", "Paths and subgoals", summary, charts.draw_maps(played))
+        png = charts.draw_maps(played, partial(draw_paths, with_results=len(played) == 1))
+        yield Section("paths", "Paths and subgoals", summary, png)
     if planned := [(name, paths) for name, paths in maps if "graph" in paths]:
         summary = (
             "The exported planner's graph, in the first two numbers of its goals, and its plan at "
             "the start of an episode. An edge fails if the level below has missed it more often "
             "than travelled it."
         )
-        yield Section("graph", "The planner's graph", summary, charts.draw_graphs(planned))
+        yield Section(
+            "graph", "The planner's graph", summary, charts.draw_maps(planned, draw_graph)
+        )
 
 
 def _learned(maps: Sequence[tuple[str, Paths]]) -> Iterator[Section]:
@@ -93,7 +98,7 @@ def _learned(maps: Sequence[tuple[str, Paths]]) -> Iterator[Section]:
             "Each skill, held from the start of an episode for up to 100 steps. Continuous skills "
             "of two numbers are shown at eight even angles."
         )
-        yield Section("skills", "Each skill's path", summary, charts.draw_skill_maps(skills))
+        yield Section("skills", "Each skill's path", summary, charts.draw_maps(skills, draw_skills))
 
 
 def _goals(maps: Sequence[tuple[str, Paths]]) -> Iterator[Section]:

@@ -81,7 +81,7 @@ def _write(path: Path, playback: Playback, frames: _Frames) -> None:
 
 
 def check_drawable(playback: Playback) -> None:
-    """Refuses an environment that gives no picture."""
+    """Refuses an environment that gives no image."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     env = playback.env.internal_env
@@ -91,18 +91,14 @@ def check_drawable(playback: Playback) -> None:
     simulator = env.unwrapped
     name = type(simulator.task if isinstance(simulator, GymnasiumAdapter) else simulator).__name__
     try:
-        picture: Any = env.render() if env.render_mode == "rgb_array" else None
+        image: Any = env.render() if env.render_mode == "rgb_array" else None
     except Exception as error:
         raise UsageError(f"Cannot make a video: drawing {name} raised {error!r}.") from None
-    if np.ndim(picture) != 3:
+    if np.ndim(image) != 3:
         raise UsageError(
-            f"Cannot make a video: {name} draws no picture. A gymnasium environment needs the "
+            f"Cannot make a video: {name} draws no image. A gymnasium environment needs the "
             "render mode 'rgb_array', and a TensorEnvironment a `draw` method."
         )
-
-
-def dumping_videos(graph: Any, folder: Path, best_line: Any) -> Any:
-    return filming(graph, folder, best_line if callable(best_line) else lambda: best_line)
 
 
 @contextmanager
@@ -181,7 +177,7 @@ def _with_key(frames: _Frames) -> Iterator[np.ndarray]:
 
 
 def _key(width: int, levels: list[int]) -> np.ndarray:
-    """A strip that says what the marks in a picture of a maze are."""
+    """A strip that says what the marks in a image of a maze are."""
     names = [f"level_{level}'s goal" for level in levels] if len(levels) != 1 else ["subgoal"]
     entries = [("agent", drawing.ROBOT_COLOUR, 5), ("target", drawing.TARGET_COLOUR, 5)]
     entries += zip(names, itertools.cycle(drawing.SUBGOAL_COLOURS), itertools.repeat(2))

@@ -66,7 +66,6 @@ def add_recorded(
             "SACAgent, a DQN, or an offline preset such as gcbc."
         )
     playback.run(observers)
-    collector.dataset = str(episodes)
     for name, learners in collector.learners.items():
         if learners.updates:
             share = 1.0 if parameters.offline else parameters.share
