@@ -30,13 +30,8 @@ BRIEF = {
 FLAGS = [f"--gin_param={key} = {value}" for key, value in BRIEF.items()]
 
 
-class Untouchable(Line):
-    def step(self, action):
-        raise AssertionError("It was stepped.")
-
-
 @pytest.mark.parametrize("preset", AGENTS)
-def test_each_preset_learns_to_reach_goals(tmp_path, preset):
+def test_each_preset_learns_to_reach_goals(tmp_path, monkeypatch, preset):
     agent = f"{AGENTS[preset]}Agent"
     settings = {
         f"{agent}.hidden_sizes": [16, 16],
@@ -49,8 +44,10 @@ def test_each_preset_learns_to_reach_goals(tmp_path, preset):
         "gciql": {"IQLAgent.discount": 0.9, "IQLAgent.imitation_weight": 0.1},
         "planner_offline": {"Planner.max_nodes": 32},
     }.get(preset, {})
-    model = tf_hrl.Model(preset, Untouchable, settings=settings, dataset=saved(tmp_path, walks()))
-    model.train(1500, progress_bar=False)
+    model = tf_hrl.Model(preset, Line, settings=settings, dataset=saved(tmp_path, walks()))
+    with monkeypatch.context() as patch:
+        patch.setattr(Line, "step", None)
+        model.train(1500, progress_bar=False)
     successes = []
     for seed in range(12):
         np.random.seed(seed)  # noqa: NPY002
@@ -83,7 +80,7 @@ def test_a_run_without_an_environment_resumes_exactly_and_knows_its_dataset(tmp_
     assert "Pass --env" in capsys.readouterr().err
 
     shutil.move(saved(tmp_path, walks(2, 4, seed=1)), moved)
-    assert command(*train, "--root_dir", cut, "--max_steps=6") == 2
+    assert command("train", "--root_dir", cut, "--max_steps=6") == 2
     assert "The dataset has changed" in capsys.readouterr().err
     assert weights(cut) == weights(whole)
 
@@ -165,7 +162,10 @@ def test_an_environment_without_a_goal_is_refused_before_training(tmp_path):
         ({"DatasetParameters.path": None}, "has nothing to learn from. Pass --dataset"),
         ({"ScheduleParameters.improve_steps": "@EnvironmentEpisodes()"}, "which counts updates"),
         (
-            {"EnvironmentParameters.env": "Pendulum-v1"},
+            {
+                "EnvironmentParameters.env": "Pendulum-v1",
+                "EnvironmentParameters.goal_info_key": None,
+            },
             r"the environment's are \(3,\)",
         ),
     ],

@@ -96,7 +96,8 @@ class _Moves:
         total, weights, self.is_smooth = np.zeros(len(flags)), 0.0, False
         for column in self.columns:
             values = _finite(column)
-            change = _changes(values) if column.dtype.itemsize == 1 or column.dtype.kind == "f" else _rarity(values)
+            is_index = column.dtype.kind != "f" and column.dtype.itemsize > 1
+            change = _rarity(values) if is_index else _changes(values)
             # The floor is for numbers that only a reset changes, such as a goal.
             usual = max(change[inner].mean(), 0.1 * change.mean()) or 1.0
             # A number that changes slowly, such as a place, says more than a speed or a contact.
@@ -298,8 +299,8 @@ def _changes(values: np.ndarray) -> np.ndarray:
 def _returns_to_start(columns: Sequence[np.ndarray]) -> np.ndarray:
     """The rows that lead from afar to near the first. A wild body's reset is no larger a move."""
     away = sum((np.abs(x - x[0]) / (x.std() or 1) for x in map(_finite, columns)), np.zeros(1))
-    after = np.append(away[1:], np.inf)
-    return (after < _SELDOM * np.median(away)) & (away > np.maximum(2 * after, 0.5 * np.median(away)))
+    after, usual = np.append(away[1:], np.inf), np.median(away)
+    return (after < _SELDOM * usual) & (away > np.maximum(2 * after, 0.5 * usual))
 
 
 def _rarity(indices: np.ndarray) -> np.ndarray:

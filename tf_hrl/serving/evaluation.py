@@ -118,10 +118,6 @@ class _RecordingPlayer:
         return self._player.observe(state, step, over)
 
 
-def judge_export(model_dir: Any, env_params: Any, episodes: int, seed: int = 0) -> Any:
-    return evaluate_export(model_dir, env_params, episodes, seed).metrics
-
-
 def evaluate_export(
     model_dir: str | Path,
     env_params: EnvironmentParameters,
