@@ -197,7 +197,6 @@ def test_seeding_once_seeds_each_copy_once_and_resumes_with_new_episodes():
     play(env, env.reset(0), 7)
     restarted, _ = resumed.replay(env.get_record())
     assert restarted.all()
-    assert "seed_once" in resumed.why_episodes_restart
     copies = [x.internal_env for each in (env, resumed) for x in each.simulators.members]
     seeds = [[seed for seed in copy.seeds if seed is not None] for copy in copies]
     assert np.shape(seeds) == np.unique(seeds, axis=0).shape == (4, 1)

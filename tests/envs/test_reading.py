@@ -18,6 +18,7 @@ from tf_hrl.core.spaces import pad_sequences, readable_space
 from tf_hrl.envs import TensorEnvironment
 from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.origins import find_origins
+from tf_hrl.envs.tasks.chain import ExplorationChain
 
 
 def sensors(zero, unit, dtype="float64", bounded=True, **options):
@@ -116,6 +117,20 @@ def test_a_tensor_task_is_centred_too():
     env = batch(Clock)
     env.reset(0)
     assert step(env).observation["observation"].tolist() == [[0.25]]
+
+
+def test_a_tensor_task_leaves_out_no_key_unasked():
+    class Wordy(ExplorationChain):
+        def __init__(self):
+            super().__init__()
+            self.observation_space = spaces.Dict(at=self.observation_space, order=spaces.Text(3))
+
+        def observe(self, state):
+            return {"at": super().observe(state)}
+
+    with pytest.raises(UsageError, match=r"ignored_keys = \['order'\]"):
+        batch(Wordy).reset(0)
+    assert list(batch(Wordy, ignored_keys=["order"]).reset(0)) == ["observation_at"]
 
 
 def test_rewards_that_float32_would_make_equal_are_centred():

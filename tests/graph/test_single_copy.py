@@ -36,4 +36,4 @@ def test_an_episode_that_evaluation_breaks_into_is_not_joined_to_the_next():
 def test_goal_bounds_are_estimated_on_the_one_copy_with_allowed_actions():
     levels = [toys.level("td3"), toys.level("dqn", in_action_space=GoalSpace(relative=True))]
     graph = toys.build(levels, Wheel, limits=2, single_copy=True)
-    assert graph.estimated_bounds == {"level_1": ([-3], [3])}
+    assert [graph.estimates["level_1"][end] for end in ("low", "high")] == [[-3], [3]]

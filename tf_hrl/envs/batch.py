@@ -94,7 +94,6 @@ class BatchedEnvironment(Stateful, ABC):
         stacked_frames: How many frames the observation stacks, if each step surely adds just one.
         size_in_bytes: About what the copies take. It is already taken.
         export_notes: What to tell whoever uses the export, besides the `python_hooks`.
-        why_episodes_restart: If `replay` can never restore an episode, the reason.
     """
 
     in_graph: bool  # whether XLA can compile `step` and `compute_reward`
@@ -128,7 +127,6 @@ class BatchedEnvironment(Stateful, ABC):
         self.success_fn = self.parameters.success_fn
         self.python_hooks: list[str] = []
         self.export_notes: list[str] = []
-        self.why_episodes_restart: str | None = None
         self.stacked_frames, self.size_in_bytes = 1, 0
         self.mask_name: str | None = None
         self.mask_source: str | None = None

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.random import Rng
-from tf_hrl.core.spaces import ACTION_MASK, Leaf, join, leaves, readable_space, split
+from tf_hrl.core.spaces import ACTION_MASK, Leaf, join, leaves, left_out, readable_space, split
 from tf_hrl.core.tensors import (
     Nest,
     Observation,
@@ -194,7 +194,16 @@ class TensorBatch(BatchedEnvironment):
         return size(state) + rows * size(self.observation_spec)
 
     def _observe(self, state: Nest) -> Observation:
-        observation = split(self.observation_space, self._call("observe", state))
+        nested = self._call("observe", state)
+        if self.parameters.reading_version > 2:
+            for key, kind in left_out(self.model.observation_space).items():
+                if key not in self.parameters.ignored_keys:
+                    raise UsageError(
+                        f"The observation's {key!r} is a {kind}, which a task in TensorFlow cannot "
+                        "give. Make it an array, or train without it: "
+                        f"EnvironmentParameters.ignored_keys = [{key!r}]."
+                    )
+        observation = split(self.observation_space, nested)
         for name, x in observation.items():
             if x.shape != (expected := (self.rows, *self.leaves[name].shape)):
                 raise UsageError(

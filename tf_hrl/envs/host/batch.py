@@ -117,8 +117,6 @@ class HostBatch(BatchedEnvironment):
             self.action_space = about.clipped_actions
         self.wants_normalization = RawObservations in about.wrappers
         self.export_notes = [note for kind, note in _EXPORT_NOTES if kind in about.wrappers]
-        if parameters.seed_once:
-            self.why_episodes_restart = "With seed_once, a simulator's state cannot be rebuilt."
         is_remote = not isinstance(group, WrapperGroup)
         self._takes_any_thread = is_remote or self.declared(
             "steps_on_any_thread", about.is_known_code
@@ -158,11 +156,6 @@ class HostBatch(BatchedEnvironment):
         borrowed._first_states = self._first_states[:1]
         borrowed._begin_rows()
         return borrowed
-
-    def read(self, observation: Any) -> Observation:
-        """Gives the latest observation of `model` as the levels take it, in a batch of one."""
-        arrays = self.simulators.on_first(WrapperGroup.read, observation)
-        return {name: tf.constant(x) for name, x in arrays.items()}
 
     def step(self, command: Command, meanwhile: Callable[[], Any] | None = None) -> EnvStep:
         return self.unpack(self.packed_step(command, meanwhile))
