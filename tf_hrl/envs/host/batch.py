@@ -157,6 +157,11 @@ class HostBatch(BatchedEnvironment):
         borrowed._begin_rows()
         return borrowed
 
+    def read(self, observation: Any) -> Observation:
+        """Gives the latest observation of `model` as the levels take it, in a batch of one."""
+        arrays = self.simulators.on_first(WrapperGroup.read, observation)
+        return {name: tf.constant(x) for name, x in arrays.items()}
+
     def step(self, command: Command, meanwhile: Callable[[], Any] | None = None) -> EnvStep:
         return self.unpack(self.packed_step(command, meanwhile))
 

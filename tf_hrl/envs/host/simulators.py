@@ -173,7 +173,7 @@ class WrapperGroup(Simulators):
             seed = None if row in self._seeded else seed
             self._seeded.add(row)
         self.states[row].at_reset = self.states[row].read()
-        return self._alone(self.members[row], self.members[row].reset(seed=seed))
+        return self.read(self.members[row].reset(seed=seed), row)
 
     def reset_rows(self, rows: np.ndarray, seeds: np.ndarray) -> list[Arrays]:
         return list(map(self.reset, rows.tolist(), seeds.tolist()))
@@ -214,7 +214,7 @@ class WrapperGroup(Simulators):
             observation = None if observation is None else member.preprocess_obs(observation)
         else:
             return None
-        return None if observation is None else self._alone(member, observation)
+        return None if observation is None else self.read(observation, row)
 
     def declared(self, name: str, default: Any = None) -> Any:
         return declared_by(self.members[0], name, default)
@@ -248,16 +248,17 @@ class WrapperGroup(Simulators):
         """Gives up the faster way to step, which has no infos and reads arrays as they come."""
         self._fast = None
 
+    def read(self, observation: Any, row: int = 0) -> Arrays:
+        """Gives a copy's latest observation as a flat batch of one."""
+        self._write(batch := self._empty(1), 0, self.members[row], observation, is_last=False)
+        return self._checked(batch)
+
     def close(self) -> None:
         for member in self.members:
             member.close()
 
     def _empty(self, rows: int) -> Arrays:
         return {name: np.empty((rows, *shape), kind) for name, (shape, kind) in self._forms.items()}
-
-    def _alone(self, member: GymWrapper, observation: Any) -> Arrays:
-        self._write(batch := self._empty(1), 0, member, observation, is_last=False)
-        return self._checked(batch)
 
     def _write(
         self, batch: Arrays, index: int, member: GymWrapper, observation: Any, is_last: Any
