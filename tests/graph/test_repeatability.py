@@ -83,7 +83,7 @@ def test_overlap_repeats_and_resumes_exactly():
     graph.improve(max_steps=150)
     middle = graph.get_state()
     graph.improve(max_steps=170)
-    assert graph.set_state(middle) == []
+    graph.set_state(middle)
     graph.improve()
     assert not toys.changed(end, graph.get_state())
     graph.close()
@@ -101,12 +101,12 @@ class Drifting(toys.GymCounter):
         return self.state, {}
 
 
-def test_only_the_episodes_that_cannot_be_replayed_restart():
+def test_only_the_episodes_that_cannot_be_replayed_restart(caplog):
     envs = iter([toys.GymCounter(), Drifting(itertools.count())])
     graph = toys.build(toys.scripted_levels([100]), lambda: next(envs), [1, 3], num_envs=2)
     graph.improve(max_steps=4)
-    (note,) = graph.set_state(graph.get_state())
-    assert "Restarted the episodes of 1 of 2 environments" in note
+    graph.set_state(graph.get_state())
+    assert "Restarted the episodes of 1 of 2 environments" in caplog.text
     graph.improve(max_steps=10)
     assert [toys.transitions(graph, 0, row) for row in (0, 1)] == [[[0, 100, 6, 3, False]]] * 2
     starts = [[entry[0] for entry in toys.transitions(graph, 1, row)] for row in (0, 1)]

@@ -27,7 +27,7 @@ from tf_hrl.runs.checkpoints import (
 from tf_hrl.runs.configured import RunConfig
 from tf_hrl.runs.contents import Stored
 from tf_hrl.runs.folder import RunFolder
-from tf_hrl.runs.loading import migrated_weights, restore
+from tf_hrl.runs.loading import migrated_weights, restore_checkpoint
 from tf_hrl.runs.metrics import Line, MetricsLog, read_metrics, to_json
 from tf_hrl.runs.tensorboard import TensorBoardLog
 from tf_hrl.serving.export import export_policy
@@ -226,7 +226,7 @@ class Run(Callback):
 
     def _restore(self, stored: Stored) -> None:
         try:
-            restored, notes = restore(self.graph, stored.checkpoint)
+            restored = restore_checkpoint(self.graph, stored.checkpoint)
         except UsageError as error:
             if type(error) is not UsageError:  # Such as the environment's, while it is replayed.
                 raise
@@ -234,8 +234,6 @@ class Run(Callback):
                 f"The checkpoint in {stored.folder.root} does not fit the code that it is run "
                 f"with. {error} Undo the change to that code, or give another root_dir."
             ) from None
-        for note in notes:
-            _LOG.warning(note)
         for name in _SAME_BITS_NEED:
             if (then := stored.record.get(name)) != (now := self.record[name]):
                 _LOG.warning(

@@ -242,8 +242,7 @@ class GraphManager:
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         """The inverse of `get_weights`."""
-        for note in restore_weights(self.collector.stack, weights):
-            _LOG.warning(note)
+        restore_weights(self.collector.stack, weights)
         if self._parallel:
             self._parallel.hand_out_weights()
 
@@ -253,8 +252,8 @@ class GraphManager:
         others = self._parallel.others_state() if self._parallel else {}
         return take_snapshot(self.collector) | others | place | self._digest
 
-    def set_state(self, state: Mapping[str, np.ndarray]) -> list[str]:
-        """The inverse of `get_state`. Returns what the user should be told."""
+    def set_state(self, state: Mapping[str, np.ndarray]) -> Any:
+        """The inverse of `get_state`. It logs what it could not restore."""
         collector = self.collector
         recorded.check_same_dataset(state, self._digest, self.dataset_params.path)
         place = _SchedulePosition(
@@ -266,7 +265,8 @@ class GraphManager:
             self._place, self.spoilt_by = place, None
             if self._parallel:
                 notes += self._parallel.restore_others(started, state)
-            return notes
+        for note in notes:
+            _LOG.warning(note)
 
     def close(self) -> None:
         """Ends the other processes, and frees the environments and the compiled programs."""
