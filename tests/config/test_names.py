@@ -3,13 +3,14 @@ import inspect
 
 import pytest
 
-from tf_hrl.agents import Agent
+from tf_hrl.agents import Agent, ConfiguredAgent
 from tf_hrl.config.registry import built_ins
 from tf_hrl.filters import ActionFilter, ObservationFilter, RewardFilter
 from tf_hrl.hierarchy import DirectiveSpace, Learner, Relabeller, Skill
 
 BASES = (
     Agent,
+    ConfiguredAgent,
     ActionFilter,
     ObservationFilter,
     RewardFilter,

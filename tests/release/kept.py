@@ -9,6 +9,8 @@ import pytest
 
 DATA = Path(__file__).parents[1] / "data/release"
 NAMES = sorted(path.parent.name for path in DATA.glob("*/expected.json"))
+_QUICK = ("hac", "hac_format_2", "hdqn_format_3", "loaded_level", "own_function", "sac_hindsight")
+RUNS = [x if x in _QUICK else pytest.param(x, marks=pytest.mark.slow) for x in NAMES]
 
 
 def copy_of(name, folder):

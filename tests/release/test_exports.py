@@ -7,10 +7,10 @@ import pytest
 import tensorflow as tf
 
 from tests.commands import command, files
-from tests.release.kept import NAMES, assert_holds, copy_of, expected, expected_arrays
+from tests.release.kept import RUNS, assert_holds, copy_of, expected, expected_arrays
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", RUNS)
 def test_a_kept_run_evaluates_and_exports_with_its_recorded_actions(name, tmp_path, capsys):
     root = copy_of(name, tmp_path)
     before = files(root)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.commands import command, metrics, script, weights
-from tests.release.kept import DATA, NAMES, copy_of, expected, format_of
+from tests.release.kept import DATA, NAMES, RUNS, copy_of, expected, format_of
 from tf_hrl.core.manifest import SavedArrays
 from tf_hrl.runs import load_run
 from tf_hrl.runs.checkpoints import Checkpoints
@@ -55,7 +55,7 @@ def test_a_kept_run_opens_with_all_its_weights_replay_and_counters(name):
             np.testing.assert_array_equal(opened[new], stored[old], old)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", RUNS)
 def test_a_kept_run_trains_on_and_reads_its_spaces_as_before(name, tmp_path):
     root, further = copy_of(name, tmp_path), expected(name)["further"]
     weights_before, metrics_before = weights(root), metrics(root)

@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 from tf_hrl.config.reading import read_config
+from tf_hrl.config.statements import in_force
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.manifest import SavedArrays
 from tf_hrl.core.tensors import Packer, spec, zeros
@@ -80,7 +81,10 @@ def test_a_segments_float_stacks_become_frames_of_bytes():
 def test_a_migration_drops_and_renames_settings():
     migration = Migration(dropped_settings=["A.x", "A.y = None"], renamed_settings={"A.z": "B.w"})
     config = read_config([], ["A.x = 1", "a/A.y = None", "A.y = 2", "a/A.z = 3"])
-    assert list(map(str, migration.bindings(config.bindings))) == ["A.y = 2", "a/B.w = 3"]
+    assert list(map(str, in_force(map(migration.binding, config.bindings)))) == [
+        "A.y = 2",
+        "a/B.w = 3",
+    ]
 
 
 def test_a_migration_adds_drops_and_renames_arrays_and_columns():

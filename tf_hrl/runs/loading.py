@@ -1,7 +1,6 @@
 """The way back from a run folder: its graph, one of its levels, or just its task."""
 
 import dataclasses
-import logging
 import re
 from contextlib import ExitStack
 from pathlib import Path
@@ -150,13 +149,8 @@ def restore_checkpoint(graph: GraphManager, checkpoint: Checkpoint) -> Checkpoin
         variables = {prefix + name: x for prefix in sorted(processes) for name, x in own.items()}
         state = state.upgraded(variables).to_flat()
     best = migrated_weights(graph, checkpoint.best_weights)
-    for note in graph.set_state(state) or ():  # TEMP
-        logging.getLogger(__name__).warning(note)
+    graph.set_state(state)
     return dataclasses.replace(checkpoint, state={}, weights={}, best_weights=best)
-
-
-def restore(graph: GraphManager, checkpoint: Checkpoint) -> tuple[Checkpoint, list[str]]:  # TEMP
-    return restore_checkpoint(graph, checkpoint), []
 
 
 def migrated_weights(graph: GraphManager, weights: Arrays) -> Arrays:

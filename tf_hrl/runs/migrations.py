@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_hrl.config.statements import Binding
+from tf_hrl.config.statements import UNBOUND, Binding
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.manifest import Column, Columns, SavedArrays, columns_of, lay_out, width_of
 
@@ -41,18 +41,14 @@ class Migration:
     dropped: Collection[str] = ()
     renamed: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
-    def bindings(self, bindings: Iterable[Binding]) -> list[Binding]:
-        """Drops and renames settings."""
-        kept = []
-        for each in bindings:
-            if renamed := self.renamed_settings.get(each.setting):
-                name, parameter = renamed.split(".")
-                kept.append(dataclasses.replace(each, name=name, parameter=parameter))
-            elif {each.setting, f"{each.setting} = {each.value!r}"}.isdisjoint(
-                self.dropped_settings
-            ):
-                kept.append(each)
-        return kept
+    def binding(self, old: Binding) -> Binding:
+        """Renames a setting, or takes it back if it is dropped."""
+        if {old.setting, f"{old.setting} = {old.value!r}"}.intersection(self.dropped_settings):
+            return dataclasses.replace(old, value=UNBOUND)
+        if old.setting not in self.renamed_settings:
+            return old
+        name, parameter = self.renamed_settings[old.setting].split(".")
+        return dataclasses.replace(old, name=name, parameter=parameter)
 
     def arrays(self, saved: SavedArrays, variables: Variables) -> SavedArrays:
         """Drops, renames and adds arrays and columns, for the `variables` that will take them."""

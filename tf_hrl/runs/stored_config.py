@@ -4,10 +4,8 @@ import contextlib
 import dataclasses
 import itertools
 import re
-from typing import Any
 
 from tf_hrl.config.reading import read_config
-from tf_hrl.config.registry import Registry
 from tf_hrl.config.resolving import Plan, plan_config
 from tf_hrl.config.statements import (
     STORED_HEADER,
@@ -103,9 +101,8 @@ def config_text(plan: Plan, added: list[Binding]) -> str:
     registry = plan.registry
     folders = Binding("", "train", "module_paths", registry.folders_imported_from() or (), ADDED)
     plan = Plan([*plan.used, *added, folders], registry)
-    defaults, taken = default_bindings(plan), {_key(each, registry) for each in plan.used}
-    unbound = [each for each in defaults if _key(each, registry) not in taken]
-    bindings, default_lines = Plan([*plan.used, *unbound], registry).used, set(map(str, defaults))
+    defaults = default_bindings(plan)
+    bindings, default_lines = Plan([*defaults, *plan.used], registry).used, set(map(str, defaults))
 
     def is_default(binding: Binding) -> bool:
         implicit = f"{IMPLICIT_SCOPE}/"
@@ -137,21 +134,10 @@ def _format_of(config: Config) -> int:
 
 def _migrated(config: Config) -> Config:
     """Drops and renames settings in what a run stored. A config of today's has none of them."""
-    bindings, ends = [], [0]
-    for binding in config.bindings:
-        now = [binding]
-        for migration in since(1) if binding.location.is_stored else ():
-            now = migration.bindings(now)
-        bindings += now
-        ends.append(len(bindings))
-    return dataclasses.replace(
-        config, bindings=bindings, file_ends=[ends[x] for x in config.file_ends]
-    )
-
-
-def _key(binding: Binding, registry: Registry) -> tuple[str, Any, str]:
-    owner = registry.find(binding.name, binding.location) if binding.parameter else binding.name
-    return binding.scope, owner, binding.parameter
+    bindings = config.bindings
+    for migration in since(1):
+        bindings = [migration.binding(x) if x.location.is_stored else x for x in bindings]
+    return dataclasses.replace(config, bindings=bindings)
 
 
 def _grouped(bindings: list[Binding]) -> list[list[str]]:
