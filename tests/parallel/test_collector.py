@@ -1,6 +1,7 @@
 """This process is the chief, and one real other process builds each graph with it."""
 
 import contextlib
+import dataclasses
 import sys
 from functools import partial
 
@@ -12,6 +13,7 @@ from gymnasium import spaces
 from tests.hierarchy.test_learners import Summing
 from tests.hierarchy.test_planning import Rooms, planning_levels
 from tests.toys import SMALL_AGENTS, Counter, Lines, Milestone, Scripted, changed, level
+from tf_hrl.core.errors import UsageError
 from tf_hrl.filters import ObservationNormalization, RewardNormalization
 from tf_hrl.graph import (
     BasicRLGraphManager,
@@ -97,6 +99,14 @@ def differing_weights(graph):
 
 def test_processes_with_other_seeds_start_from_the_chiefs_weights(together):
     assert differing_weights(together(flat)) == []
+
+
+def test_processes_that_measure_from_different_origins_are_refused(together):
+    graph = together(flat)
+    env = graph.collector.env
+    env.parameters = dataclasses.replace(env.parameters, origins={"reward": 1e9})
+    with pytest.raises(UsageError, match="Set EnvironmentParameters.origins"):
+        graph.set_weights(graph.get_weights())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere only root may list sockets.")

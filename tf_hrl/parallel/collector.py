@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import derive_seed
 from tf_hrl.core.running_means import RunningMeans
 from tf_hrl.core.steps import UNITS, EnvironmentSteps, StepUnit
@@ -123,7 +124,12 @@ class ParallelCollector(Collector):
             restore_weights(self.stack, self._processes.scatter([own] * self._processes.count))
             for pool in self._pools.values():
                 pool.start_from_own()
-            self._processes.gather(None)  # so that a process that failed to start is noticed now
+            origins = self._processes.gather(self.env.parameters.origins)
+        if any(each != origins[0] for each in origins):
+            raise UsageError(
+                "The processes' environments gave different readings from one seed, so each would "
+                f"measure from another origin. Set EnvironmentParameters.origins = {origins[0]}."
+            )
 
     def others_state(self) -> Arrays:
         """Returns what the chief's own snapshot lacks: its pools, and the other processes."""

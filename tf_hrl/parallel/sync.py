@@ -39,7 +39,7 @@ class Pool:
 
 
 class Average(Pool):
-    """Replaces a variable by its mean."""
+    """Replaces a float32 variable by its mean."""
 
     def __init__(self, variable: tf.Variable) -> None:
         self._variable = variable
@@ -48,10 +48,8 @@ class Average(Pool):
         return self._variable.numpy()
 
     def combine(self, offers: Sequence[np.ndarray]) -> np.ndarray:
-        first = offers[0]
-        mean = np.mean(offers, axis=0, dtype=np.float64).astype(first.dtype)
-        # Rounding must not move what no process has changed.
-        return np.where(np.all([x == first for x in offers[1:]], axis=0), first, mean)
+        # In float64, so that rounding does not move what no process has changed.
+        return np.asarray(np.mean(offers, axis=0, dtype=np.float64), np.float32)
 
     def accept(self, result: np.ndarray) -> None:
         self._variable.assign(result, read_value=False)
@@ -138,13 +136,14 @@ class SharedExperience(Pool):
 
 
 def weight_pools(level: LevelManager, eager: bool) -> dict[str, Pool]:
-    """Returns pools, by name, that merge the level's normalisers and average its other floats."""
+    """Returns pools, by name, for the level's normalisers and its other float32 variables."""
     pools: dict[str, Pool] = {}
     names = {id(variable): name for name, variable in level.variables().items()}
-    for fitted in (x for each in (*level.input.late.values(), level.input.rewards) for x in each):
+    filters = [x for each in (*level.input.late.values(), level.input.rewards) for x in each]
+    for fitted in (*filters, *vars(level.in_action_space).values()):
         if isinstance(fitted, ObservationNormalization | RewardNormalization):
             name, *_ = [names.pop(id(x)) for x in named_variables(fitted).values()]
             is_reward = isinstance(fitted, RewardNormalization)
             pools[name] = RewardUnits(fitted, eager) if is_reward else Moments(fitted)
-    rest = [x for x in level.variables().values() if id(x) in names and x.dtype.is_floating]
+    rest = [x for x in level.variables().values() if id(x) in names and x.dtype == tf.float32]
     return pools | {names[id(x)]: Average(x) for x in rest}
