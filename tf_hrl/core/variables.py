@@ -88,15 +88,11 @@ def packed(variables: Mapping[str, tf.Variable]) -> dict[str, Columns]:
     return {name: columns for name, x in variables.items() if (columns := columns_of(x))}
 
 
-def load_variables(variables: Mapping[str, tf.Variable], values: Mapping[str, Any]) -> list[str]:
-    """Assigns each variable the value of the same name, or changes nothing and says why not.
-
-    Returns what the user should be told about values from an older format.
-    """
-    saved, notes = SavedArrays.of(values).migrated(variables)
+def load_variables(variables: Mapping[str, tf.Variable], values: Mapping[str, Any]) -> None:
+    """Assigns each variable the value of the same name, or changes nothing and says why not."""
+    saved = SavedArrays.of(values).upgraded(variables)
     for name, value in matched_values(variables, saved).items():
         variables[name].assign(value, read_value=False)
-    return notes
 
 
 def matched_values(variables: Mapping[str, tf.Variable], saved: SavedArrays) -> dict[str, Any]:

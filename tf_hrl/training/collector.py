@@ -16,8 +16,8 @@ from tf_hrl.core.variables import Stateful, counter, row_state
 from tf_hrl.envs.batch import Command, EnvStep
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.hierarchy.checks import naming_level
-from tf_hrl.hierarchy.conditions import BoundAgent
 from tf_hrl.hierarchy.stepping import (
+    BoundAgent,
     Decision,
     Outcome,
     Stack,
@@ -69,7 +69,6 @@ class Collector(Stateful):
     """All the state of training, and the compiled loop that moves it on."""
 
     steps_environment = True
-    dataset: str | None = None  # what it has read of one, in words
 
     def __init__(
         self, stack: Stack, parameters: EnvironmentParameters, seed: int, eager: bool

@@ -105,10 +105,7 @@ class Recorder(Stateful):
         if self.manager is not None and upper is not None:
             given = select(situation.new_run, upper.choice.action, held.manager_action)
             held = held._replace(manager_action=given)
-        if tf.nest.flatten(held.agent_state):
-            state = self.level.agent_state(situation.carry, situation.restart)
-        else:
-            state = ()
+        state = self.level.agent_state(situation.carry, situation.restart)
         begun = held._replace(
             observation=choice.view,
             action=choice.action,
@@ -116,7 +113,7 @@ class Recorder(Stateful):
             achieved_below=achieved_below,
             reward=tf.zeros_like(held.reward),
             other_reward=tf.nest.map_structure(tf.zeros_like, held.other_reward),
-            agent_state=state,
+            agent_state=state if tf.nest.flatten(held.agent_state) else (),
             steps=tf.nest.map_structure(tf.zeros_like, held.steps),
         )
         self.in_flight.write(select(situation.due, begun, held))

@@ -37,11 +37,11 @@ def weight_variables(stack: Stack) -> dict[str, tf.Variable]:
     }
 
 
-def restore_weights(stack: Stack, weights: Mapping[str, np.ndarray]) -> list[str]:
-    """Loads `weight_variables`, also from a whole snapshot. Returns what to tell the user."""
+def restore_weights(stack: Stack, weights: Mapping[str, np.ndarray]) -> None:
+    """Loads `weight_variables`, also from a whole snapshot."""
     saved = _without(("training/", *_NOT_VARIABLES), weights)
     _make_lazy_variables(stack, saved)
-    return load_variables(weight_variables(stack), saved)
+    load_variables(weight_variables(stack), saved)
 
 
 @contextmanager
@@ -51,7 +51,7 @@ def holding_weights(stack: Stack, weights: Mapping[str, np.ndarray] | None) -> I
         yield
         return
     variables = weight_variables(stack)
-    own, (earlier, _) = read_variables(variables), SavedArrays.of(weights).migrated(variables)
+    own, earlier = read_variables(variables), SavedArrays.of(weights).upgraded(variables)
     try:
         # An optimiser that makes its variables at the first update may have gained some since.
         load_variables(variables, SavedArrays(own | earlier, own.columns | earlier.columns))
