@@ -14,6 +14,8 @@ from experiments import TABLES, Experiment
 from harness import REPOSITORY, exit_status
 
 from tf_hrl.core.errors import UsageError
+from tf_hrl.runs.folder import RunFolder
+from tf_hrl.runs.metrics import read_metrics
 from tf_hrl.sweep import pool
 from tf_hrl.sweep.trials import Trial, parse_seeds
 
@@ -30,8 +32,15 @@ KEPT = {
 
 
 def figures_of(trial: Trial) -> dict[str, Any]:
-    result = trial.stored()
-    return {name: result[key] for key, name in KEPT.items() if key in result}
+    result, folder = trial.stored(), RunFolder(trial.root)
+    figures = {name: result[key] for key, name in KEPT.items() if key in result}
+    if "error" not in result and folder.metrics.exists():
+        # An export hides its levels, so this is from the evaluation that chose its weights.
+        chosen = ("eval", folder.read_record()["exported"]["env_steps"])
+        for line in read_metrics(folder.metrics):
+            if (line["phase"], line["env_steps"]) == chosen and "level_1/turn_length" in line:
+                figures["turn_length"] = line["level_1/turn_length"]
+    return figures
 
 
 def wanted(args: argparse.Namespace, root: Path) -> list[tuple[Experiment, Trial]]:

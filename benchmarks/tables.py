@@ -81,7 +81,7 @@ MEASURED: Columns = {
 COLUMNS: dict[str, Columns] = {
     "goals": EXPERIMENT | PASSES | SCORES,
     "key_door": EXPERIMENT | STEPS | SCORES,
-    "options": SCORED,
+    "options": SCORED | {"Steps that an option lasts": by_seed("turn_length", MISSING)},
     "tuned": SCORED | FIRST_PASS,
     "ants": SCORED | FIRST_PASS,
     "learned": EXPERIMENT | PASSES | SCORES | FIRST_PASS,
