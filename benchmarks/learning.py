@@ -38,8 +38,8 @@ def figures_of(trial: Trial) -> dict[str, Any]:
         # An export hides its levels, so this is from the evaluation that chose its weights.
         chosen = ("eval", folder.read_record()["exported"]["env_steps"])
         for line in read_metrics(folder.metrics):
-            if (line["phase"], line["env_steps"]) == chosen and "level_1/turn_length" in line:
-                figures["turn_length"] = line["level_1/turn_length"]
+            if (line["phase"], line["env_steps"]) == chosen and line.get("levels"):
+                figures["turn_length"] = line["levels"][-1].get("turn_length")
     return figures
 
 
