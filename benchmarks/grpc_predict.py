@@ -23,7 +23,7 @@ from tensorflow_serving.apis import prediction_service_pb2_grpc as service
 
 from tf_hrl.core.spaces import ACTION_MASK, pick
 from tf_hrl.serving.loader import LoadedPolicy, load_policy
-from tf_hrl.serving.paths import plainly_named
+from tf_hrl.serving.versions import plainly_named
 
 ROWS, STEPS = 3, 40
 

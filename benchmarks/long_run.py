@@ -44,8 +44,8 @@ class Watch(Callback):
         self.memory: dict[int, list[float]] = {}
         self.traces: dict[int, int] = {}
 
-    def on_progress(self, graph) -> None:
-        tenth = min(graph.env_steps * 10 // self.steps, 9)
+    def on_progress(self, model) -> None:
+        tenth = min(model.env_steps * 10 // self.steps, 9)
         self.memory.setdefault(tenth, []).append(resident_megabytes())
         if tenth not in self.traces:
             self.traces[tenth] = traces()

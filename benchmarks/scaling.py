@@ -19,8 +19,6 @@ import records
 from harness import CORES, Contender, ContenderError, start_ours
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.parallel.cluster import Cluster
-from tf_hrl.parallel.launcher import free_addresses
 
 RARE_LINES = "VisualizationParameters.log_every_steps = 1000000"
 WORKERS_PRESET = "bench_td3_pendulum16"
@@ -124,24 +122,12 @@ def images(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
 
 
 def workers(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
-    variants = {
-        "one process": (1, []),
-        "two processes": (2, []),
-        "two, averaging gradients": (2, ["train.average_gradients = True"]),
-    }
+    variants = {"one process": 1, "two processes": 2}
     chiefs = []
-    for count, bindings in variants.values():
-        addresses = free_addresses(count)
-        members = [
-            start_ours(
-                stack, WORKERS_PRESET, bindings, TF_CONFIG=Cluster(addresses, place).as_tf_config()
-            )
-            for place in range(count)
-        ]
-        members[0].start_up()
-        for member, core in zip(members, itertools.cycle(CORES)):
-            member.pin([core])
-        chiefs.append(members[0])
+    for count in variants.values():
+        chiefs.append(start_ours(stack, WORKERS_PRESET, [f"train.workers = {count}"]))
+        chiefs[-1].start_up()
+    chiefs[0].pin(CORES[:1])
     rates = median_rates(chiefs, args)
     return [
         Row(f"`{WORKERS_PRESET}`, {name}", f"{rate:,.0f} steps/s, {rate / rates[0]:.2f}×")

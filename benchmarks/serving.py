@@ -77,6 +77,7 @@ def export_two_versions(root_dir: str | None, scratch: Path) -> tuple[Path, Path
 def measure_latency(policy_dir: Path) -> bool:
     policy = load_policy(policy_dir)
     policy.observation_space.seed(0)
+    policy.reset()
     milliseconds = []
     for observation in [policy.observation_space.sample() for _ in range(LATENCY_CALLS)]:
         start = time.perf_counter()
@@ -93,7 +94,10 @@ def measure_swap(policy_dir: Path, next_version: Path) -> bool:
     old, new = load_policy(policy_dir), load_policy(next_version)
     old.observation_space.seed(0)
     observation = old.observation_space.sample()
-    expected = {"old version": old.act(observation), "new version": new.act(observation)}
+    expected = {
+        "old version": old.act(observation, True),
+        "new version": new.act(observation, True),
+    }
     instance = split(old.observation_space, observation)
     instance |= {
         "is_first": True,

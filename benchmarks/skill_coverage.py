@@ -29,7 +29,7 @@ def measure(seed: int) -> None:
         f"--gin_param=EnvironmentParameters.max_frames = {STEPS}",
     )
     with closing(load_to_act(root)) as graph, closing(Playback(graph.env_params)) as playback:
-        skilled = DirectedActor(graph.collector.stack, 1)
+        skilled = DirectedActor(graph.collector.stack, 1, playback)
         actors = {"the skills": skilled, "random actions": RandomActor(playback.env.action_space)}
         for name, actor in actors.items():
             points = []

@@ -59,15 +59,36 @@ def last_line(config, steps):
     return metrics.line
 
 
-def test_a_users_own_parts_train_compiled_and_export():
-    for source in blocks("extending.md", "python"):
-        Path(source.split()[1]).write_text(source)
-    graph = build("".join(blocks("extending.md", "gin")) + "strayed.radius = 0.5\n" + CHEAP)
-
+def train_own_parts(page, package):
+    """Two pages have modules of the same names, so each gets a prefix."""
+    for source in blocks(page, "python"):
+        Path(package + source.split()[1]).write_text(source)
+    config = "".join(blocks(page, "gin")).replace("import my_", f"import {package}my_")
+    graph = build(config + "strayed.radius = 0.5\n" + CHEAP)
     graph.improve([metrics := LastLine()], max_steps=200)
     assert metrics.line["levels"][1]["loss"] > 0
     assert metrics.line["episode_length"] < 50  # the condition cuts episodes short
+    return graph, metrics
 
+
+def test_a_users_own_parts_train_compiled_and_export():
+    graph, _ = train_own_parts("extending.md", "")
+    manager, worker = graph.levels
+    parts = worker.agent, worker.in_action_space, *manager.relabellers
+    assert [type(x).__name__ for x in parts] == ["NoisyQ", "Heading", "Effort"]
+
+    observation = np.float32([[np.e - 1, 1 - np.e, 0, 0]])
+    features = manager.input.features({"observation": tf.constant(observation)})
+    np.testing.assert_allclose(features.vector, [[1, -1, 0, 0]], atol=1e-6)
+    policy = load_policy(export_policy(graph.policy, Path("policy")))
+    assert set(policy.act(observation, is_first=True)[0]) <= {-1, 0, 1}
+    wanted = manager.output(manager.agent.act(features, None))
+    np.testing.assert_allclose(policy.directives["directive_1"], wanted, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_parts_of_the_released_guide_still_train_and_export():
+    graph, metrics = train_own_parts("../tests/data/release/extending.md", "released_")
     manager, worker = graph.levels
     assert (type(worker.agent).__name__, worker.agent.noise) == ("StickyQ", 0.2)
     assert metrics.line["levels"][0]["novelty_places"] >= 1
@@ -79,7 +100,7 @@ def test_a_users_own_parts_train_compiled_and_export():
     np.testing.assert_allclose(features.vector, [[1, -1, 0, 0]], atol=1e-6)
 
     policy = load_policy(export_policy(graph.policy, Path("policy")))
-    assert set(policy.act(observation)[0]) <= {-1, 0, 1}
+    assert set(policy.act(observation, is_first=True)[0]) <= {-1, 0, 1}
     wanted = observation[:, :2] + manager.output(manager.agent.act(features, None))
     np.testing.assert_allclose(policy.directives["directive_1"], wanted, atol=1e-4)
 

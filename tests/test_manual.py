@@ -57,7 +57,7 @@ def test_every_setting_that_is_named_exists():
     unknown = [
         (page.name, f"{owner}.{name}")
         for page in PAGES
-        if page.name != "porting.md"  # which also names the originals' settings
+        if page.name not in ("porting.md", "CHANGELOG.md")  # which name others, and past ones
         for owner, name in re.findall(r"`(?:\w+/)?(\w+)\.(\w{2,})[` ]", prose(page))
         if owner in known and name not in (*known[owner].parameters, *dir(known[owner].target))
     ]
@@ -65,7 +65,7 @@ def test_every_setting_that_is_named_exists():
 
 
 @pytest.mark.parametrize(
-    "page", ["hiro", "hac", "hdqn", "planner", "learned", "datasets", "reports", "workers"]
+    "page", ["algorithms", "planner", "learned", "datasets", "sweeps", "workers"]
 )
 def test_the_commands_have_real_flags_and_presets(page):
     text = (ROOT / "docs" / f"{page}.md").read_text("utf-8").replace("\\\n", "")

@@ -22,7 +22,7 @@ def ours() -> Iterator[float]:
     model = tf_hrl.Model("recurrent_ppo", env=make_env, seed=case["seed"], settings=options)
     while True:
         model.train(case["period"], progress_bar=False)
-        yield model.evaluate(case["episodes"]).return_mean
+        yield model.evaluate(case["episodes"], checkpoint="last").return_mean
 
 
 def theirs() -> Iterator[float]:

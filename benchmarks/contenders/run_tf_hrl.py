@@ -27,7 +27,8 @@ class Timing(Callback):
     def __init__(self, learns: bool) -> None:
         self._stopwatch, self._learns, self._state = Stopwatch(), learns, "heatup"
 
-    def on_progress(self, graph) -> None:
+    def on_progress(self, model) -> None:
+        graph = model.graph
         collector, heatup = graph.collector, graph.schedule_params.heatup_steps
         if self._state == "heatup" and collector.count(type(heatup), True) >= heatup.num_steps:
             self._state = "starting"
