@@ -1,4 +1,5 @@
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from tf_hrl.datasets.npz import read_npz
 from tf_hrl.datasets.reading import fitted, read_dataset
 from tf_hrl.envs.factory import as_batch
 from tf_hrl.graph import DatasetParameters, EnvironmentParameters
+from tf_hrl.graph.recorded import DIGEST_KEY, check_same_dataset, digest_of
 
 
 def summary(episodes):
@@ -201,3 +203,15 @@ def test_a_dataset_beyond_memory_is_refused_before_it_is_read(tmp_path, monkeypa
     monkeypatch.setattr(resources, "available_bytes", lambda: 10**7)
     with pytest.raises(UsageError, match=r"holds 20 MB, .* but 10 MB of memory is available"):
         read_npz(tmp_path / "large.npz")
+
+
+def test_a_checkpoint_of_format_2_knows_its_dataset_unless_that_is_now_read_otherwise(tmp_path):
+    episodes = read_npz(saved(tmp_path))
+    older = {DIGEST_KEY: np.frombuffer(episodes.digest(), np.uint8)}
+    other = read_npz(saved(tmp_path, rewards=[0] * 4))
+    corrected = digest_of(replace(other, corrections=["moved"]))
+    for digest in (digest_of(episodes), corrected):
+        check_same_dataset(older, digest, "a.npz")
+    for state, digest in ((older, digest_of(other)), (digest_of(episodes), corrected)):
+        with pytest.raises(UsageError, match="The dataset has changed"):
+            check_same_dataset(state, digest, "a.npz")
