@@ -216,7 +216,10 @@ def test_a_folder_is_written_while_training_and_another_run_in_it_is_never_lost(
 def test_a_run_of_the_release_is_loaded_and_saved_whole_with_its_behaviour(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(kept.DATA)
     root = kept.copy_of("sac_hindsight", tmp_path)
-    before, model = (weights(root), weights(root, "best"), metrics(root)), tf_hrl.load(root)
+    before, model = (
+        (weights(root), weights(root, "best"), metrics(root)),
+        tf_hrl.load(root, trust=True),
+    )
     model.save(root)
     assert before[0].items() <= weights(root).items()
     assert before[1].items() <= weights(root, "best").items()

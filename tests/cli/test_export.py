@@ -16,7 +16,7 @@ def root(tmp_path):
 def test_the_next_version_acts_like_the_one_that_training_exported(root):
     assert command("export", "--root_dir", root, "--tflite") == 0
     observation = np.float32([0.6, 0.8, -1.0])
-    first, second = (load_policy(root / f"policy/{n}").act(observation) for n in (1, 2))
+    first, second = (load_policy(root / f"policy/{n}").act(observation, True) for n in (1, 2))
     np.testing.assert_allclose(second, first, atol=1e-5)
     assert (root / "policy/2/policy.tflite").exists()
 

@@ -15,11 +15,13 @@ from tf_hrl.cli import train as train_command
 from tf_hrl.runs.checkpoints import Checkpoints
 
 BROKEN_ENV = """
-import gin, gymnasium
+import gin, gymnasium, pathlib
 
 class Breaks(gymnasium.Wrapper):
     def step(self, action):
-        raise KeyError("my own mistake")
+        if pathlib.Path(__file__).with_name("run").joinpath("run.json").exists():
+            raise KeyError("my own mistake")
+        return super().step(action)  # The trial before training passes.
 
 @gin.configurable
 def breaking_pendulum():
@@ -95,7 +97,7 @@ def test_a_launchers_tf_config_is_ignored(root, monkeypatch):
 def test_another_config_is_refused_with_the_differences_named(root, capsys):
     before = files(root)
     assert train(root, "--seed", 1, "--gin_param", "TD3Agent.tau = 0.5", "--max_steps", 9) == 2
-    assert capsys.readouterr().err.splitlines()[1:-1] == [
+    assert sorted(capsys.readouterr().err.splitlines()[1:-1]) == [
         "  TD3Agent.tau: 0.005 in the run, 0.5 now (--gin_param TD3Agent.tau = 0.5)",
         "  train.seed: 0 in the run, 1 now (--seed 1)",
     ]
@@ -151,7 +153,7 @@ def test_the_users_traceback_is_shown_and_a_corrected_config_takes_the_folder(tm
     broken = "import broken_env\nEnvironmentParameters.env = @breaking_pendulum"
     assert train(tmp_path / "run", "--gin_param", broken) == 2
     error = capsys.readouterr().err
-    assert 'broken_env.py", line 6, in step' in error
+    assert 'broken_env.py", line 7, in step' in error
     assert "tensorflow" not in error
 
     assert train(tmp_path / "run", "--max_steps", 1) == 0

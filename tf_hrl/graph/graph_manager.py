@@ -252,7 +252,7 @@ class GraphManager:
         others = self._parallel.others_state() if self._parallel else {}
         return take_snapshot(self.collector) | others | place | self._digest
 
-    def set_state(self, state: Mapping[str, np.ndarray]) -> Any:
+    def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         """The inverse of `get_state`. It logs what it could not restore."""
         collector = self.collector
         recorded.check_same_dataset(state, self._digest, self.dataset_params.path)
