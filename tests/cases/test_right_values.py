@@ -65,10 +65,15 @@ def test_the_agent_sees_the_whole_clue_and_plays_a_legal_episode(smaller, name, 
 def test_a_fall_keeps_its_cost_and_its_ending_whatever_the_goal(smaller, name):
     graph = smaller(name)
     graph.heatup(1)
-    toys.simulator(graph).x = np.float32([1.2])
+    simulator = toys.simulator(graph)
+    simulator.x, step = simulator.goal, simulator.step
+    simulator.step = lambda action: step(0 * action)
+    graph.heatup(1)  # A real success, which shows that reaching the goal ends nothing.
+    simulator.x = np.float32([1.2])
     graph.heatup(1)
     level, played = graph.levels[0], toys.stored(graph)
-    relabelled = level.with_target(played, played.next_achieved, tf.ones([2], tf.bool))
+    relabelled = level.with_target(played, played.next_achieved, tf.ones([3], tf.bool))
     scored = graph.collector.trainers[level.name].score(relabelled, played)
-    assert (played.reward.numpy().tolist(), scored.reward.numpy().tolist()) == ([-1, -51], [0, -50])
-    assert scored.terminal.numpy().tolist() == [False, True]
+    assert played.reward.numpy().tolist() == [-1, 0, -51]
+    assert scored.reward.numpy().tolist() == [0, 0, -50]
+    assert scored.terminal.numpy().tolist() == [False, False, True]

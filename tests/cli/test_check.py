@@ -118,6 +118,7 @@ def test_it_makes_one_copy_plays_legal_moves_and_tries_the_presets(run):
         "bootstrapped_dqn",
         "dqn",
         "hdqn",
+        "option_critic",
         "ppo",
         "recurrent_dqn",
         "recurrent_ppo",

@@ -9,9 +9,10 @@ from gymnasium import spaces, wrappers
 from tests import toys
 from tests.envs.stepping import assert_same, batch, step
 from tf_hrl.core.errors import UsageError
-from tf_hrl.envs.batch import SUCCESS_UNKNOWN, Command
+from tf_hrl.envs.batch import Command
 from tf_hrl.envs.factory import evaluation_kwargs
 from tf_hrl.envs.host import episodes
+from tf_hrl.envs.info import SUCCESS_UNKNOWN
 from tf_hrl.envs.parameters import EnvironmentParameters
 
 

@@ -22,7 +22,6 @@ from tf_hrl.core.spaces import (
 )
 from tf_hrl.core.tensors import Nest, Observation, as_float, flatten_rows, spec, specs_of_leaves
 from tf_hrl.core.variables import Stateful
-from tf_hrl.envs.info import SUCCESS_UNKNOWN as SUCCESS_UNKNOWN
 from tf_hrl.envs.making import registration_of
 from tf_hrl.envs.masks import MaskLayout
 from tf_hrl.envs.origins import REWARD
