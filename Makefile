@@ -12,7 +12,7 @@ CHECK_VERSION := import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit( 
 install: .venv/.installed
 
 train: install
-	$(BIN)/python scripts/train.py --gin_file gin/hiro_point_maze.gin $(ARGS)
+	$(BIN)/python scripts/train.py --gin_file hiro_point_maze $(ARGS)
 
 # One file's tests stay on one worker, so that they share their compiled graphs.
 test: install

@@ -10,7 +10,7 @@ from tests import toys
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.tensors import spec
 from tf_hrl.hierarchy import Learner, OffPolicyCorrection, Skills
-from tf_hrl.hierarchy.relabellers.base import LowerRun, Segment
+from tf_hrl.hierarchy.relabellers.base import LowerTurn, Segment
 
 
 class Summing(Learner):
@@ -154,7 +154,7 @@ def test_the_correction_unrolls_a_workers_state():
     )
     taken = tf.constant([[[0.0], [0.1], [0.5]]])
     segment = Segment({"observation": tf.zeros([1, 3, 2])}, tf.zeros([1, 3, 1]), taken)
-    run = LowerRun(tf.zeros([1, 1]), None, None, tf.constant([3], tf.int64), None, segment)
+    run = LowerTurn(tf.zeros([1, 1]), None, None, tf.constant([3], tf.int64), None, segment)
     errors = graph.levels[0].relabellers[0]._errors(tf.zeros([2, 1]), run)
     np.testing.assert_allclose(errors, [[0.09], [0.09]], rtol=1e-5)
 

@@ -26,7 +26,7 @@ from tf_hrl.hierarchy import (
     Window,
 )
 from tf_hrl.hierarchy.planning.graph import shortest_paths
-from tf_hrl.hierarchy.relabellers.base import LowerRun
+from tf_hrl.hierarchy.relabellers.base import LowerTurn
 from tf_hrl.memory.memory import Experience
 
 START, GOAL, REACH, STRIDE = (0.5, 1.5), (4.5, 1.5), 1.5, 0.25
@@ -193,7 +193,7 @@ def test_landmarks_learn_to_ignore_an_element_that_changes_within_a_turn():
         rng = Rng(0, count)
         start = rng.uniform([128, 4], -2.0, 2.0) * [1, 0, 0, 1]
         end = start * [1, 0, 0, 0] + rng.uniform([128, 4], -2.0, 2.0) * [0.1, 0, 0, 1]
-        run = LowerRun(start[:, None], end[:, None], (), (), (), ())
+        run = LowerTurn(start[:, None], end[:, None], (), (), (), ())
         graph.learn(Window(Experience(*[()] * 9, below=run), None), rng)
 
     for count in range(400):

@@ -14,7 +14,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.tensors import spec, zeros
 from tf_hrl.filters import FrameStack
 from tf_hrl.hierarchy import GoalSpace, OffPolicyCorrection
-from tf_hrl.hierarchy.relabellers.base import LowerRun, Segment
+from tf_hrl.hierarchy.relabellers.base import LowerTurn, Segment
 from tf_hrl.memory import stores
 from tf_hrl.memory.memory import Experience, Memory, Position
 from tf_hrl.memory.stores import Ring
@@ -25,7 +25,7 @@ def managers_specs(steps, *image):
     flag, goal = spec(dtype=tf.bool), spec(2)
     view = {"image": spec(*image, dtype=tf.uint8)}
     seen = {"image": spec(steps, *image, dtype=tf.uint8), "speed": spec(steps, 1)}
-    below = LowerRun(goal, goal, flag, spec(), flag, Segment(seen, spec(steps, 2), spec(steps, 2)))
+    below = LowerTurn(goal, goal, flag, spec(), flag, Segment(seen, spec(steps, 2), spec(steps, 2)))
     return Experience(view, goal, spec(), view, flag, flag, goal, goal, goal, (), below)
 
 

@@ -12,7 +12,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.manifest import SavedArrays
 from tf_hrl.core.tensors import Packer, spec, zeros
 from tf_hrl.core.variables import PackedVariable, load_variables, named_variables
-from tf_hrl.hierarchy.relabellers.base import LowerRun, Segment
+from tf_hrl.hierarchy.relabellers.base import LowerTurn, Segment
 from tf_hrl.memory.memory import Experience, Memory, Position
 from tf_hrl.runs.migrations import Migration, OlderArrays
 
@@ -62,7 +62,7 @@ def test_what_format_1_always_saved_must_be_there(name):
 
 def test_a_segments_float_stacks_become_frames_of_bytes():
     flag, view = spec(dtype=tf.bool), {"a": spec(2, 1), "image": spec(2, 1, 1, 3, dtype=tf.uint8)}
-    below = LowerRun(spec(0), spec(0), flag, spec(0), flag, Segment(view, spec(2, 0), spec(2)))
+    below = LowerTurn(spec(0), spec(0), flag, spec(0), flag, Segment(view, spec(2, 0), spec(2)))
     specs = Experience({}, spec(), spec(), {}, flag, flag, spec(0), spec(0), spec(0), (), below)
     memory = Memory(specs, rows=1, length=1, segment_depths={"image": 3})
     # action, reward, four flags, then the segment: a, two stacks of three, and its actions.

@@ -53,11 +53,12 @@ class Fit(NamedTuple):
 
 
 def general_presets() -> dict[str, GraphManager]:
-    """The presets that offer to run on any `--env`, with their graphs not yet built."""
+    """The general presets that need no dataset, with their graphs not yet built."""
     graphs = {}
     for name, preset in read_presets().items():
-        if preset.is_general:
-            plan = plan_config(read_config([preset.path]))
+        config = read_config([preset.path])
+        if preset.is_general and not config.value("DatasetParameters.offline"):
+            plan = plan_config(config)
             graphs[name] = Builder(plan).build(plan.root).graph_manager
     return graphs
 

@@ -49,9 +49,7 @@ class Preset:
     @property
     def group(self) -> str:
         """The folder that it is in: one of `GROUPS`."""
-        if (folder := self.path.parent.name) in GROUPS:
-            return folder
-        return "general" if "--env" in self.purpose else "tasks"
+        return self.path.parent.name
 
     @property
     def is_general(self) -> bool:

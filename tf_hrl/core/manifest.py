@@ -45,9 +45,6 @@ class SavedArrays(dict[str, np.ndarray]):
         """Returns the arrays in today's format, for the variables that are to take them."""
         return self
 
-    def migrated(self, variables: Mapping[str, Any]) -> tuple["SavedArrays", list[str]]:  # TEMP
-        return self.upgraded(variables), []
-
     def renamed(self, names: Mapping[str, str]) -> Self:
         """Only the arrays in `names`, each under the name that it maps to."""
         chosen = copy.copy(self)

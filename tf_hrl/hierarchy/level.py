@@ -50,7 +50,7 @@ class Situation(NamedTuple):
     target: tf.Tensor
     achieved: tf.Tensor
     due: tf.Tensor  # the rows whose last action is complete; the others' choices are dropped
-    new_run: tf.Tensor
+    new_turn: tf.Tensor
     restart: tf.Tensor  # the rows where the agent's own episode begins
     carry: Nest  # the state of its filters and its agent, or of its skills
 

@@ -165,7 +165,7 @@ class SkillLevel(LevelManager):
                 mask["mask"] = flatten_rows(situation.observation[self.mask_name]) != 0
             is_level = isinstance(skill, LevelSkill)
             observation = centred if is_level else raw
-            action, next_state = skill.act(observation, situation.new_run, state, **mask)
+            action, next_state = skill.act(observation, situation.new_turn, state, **mask)
             # A level gives floats here only if it was trained to have them cut.
             if self._rounds and not is_level:
                 action = tf.round(action)

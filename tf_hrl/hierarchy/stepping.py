@@ -132,14 +132,14 @@ class Stack:
         new_states: list[LevelState] = []
         decisions: list[Decision] = []
         for index, (level, state) in enumerate(zip(self.levels, states, strict=True)):
-            achieved, due, new_run = level.achieved(observation), ~state.acting, ~state.running
+            achieved, due, new_turn = level.achieved(observation), ~state.acting, ~state.running
             if decisions:
                 given = level.in_action_space.target(decisions[-1].choice.output, achieved)
-                target = select(new_run, given, state.target)
+                target = select(new_turn, given, state.target)
             else:
                 target = self._top_target(observation, state)
-            restart = ~states[0].running if level.is_top else new_run
-            situation = Situation(observation, target, achieved, due, new_run, restart, state.carry)
+            restart = ~states[0].running if level.is_top else new_turn
+            situation = Situation(observation, target, achieved, due, new_turn, restart, state.carry)
             choice = level.choose(situation, choosers[index] if choosers else None)
             history = state.history
             if history:

@@ -11,7 +11,7 @@ from tf_hrl.core.variables import Stateful, row_state
 from tf_hrl.envs.batch import EnvStep
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.hierarchy.level import Carry, LevelManager
-from tf_hrl.hierarchy.relabellers.base import LowerRun, Segment
+from tf_hrl.hierarchy.relabellers.base import LowerTurn, Segment
 from tf_hrl.hierarchy.stepping import Decision, LevelState, Outcome
 from tf_hrl.memory.memory import Experience
 from tf_hrl.training.discounting import Discounting
@@ -66,7 +66,7 @@ class Recorder(Stateful):
                 segment = Segment({}, lower_goal, ())
             limit = self._below.steps_limit or 0  # Without one, no segment is asked for.
             segment = tf.nest.map_structure(lambda s: spec(limit, *s.shape, dtype=s.dtype), segment)
-            lower_run = LowerRun(lower_goal, lower_goal, flag, spec(dtype=tf.int64), flag, segment)
+            lower_run = LowerTurn(lower_goal, lower_goal, flag, spec(dtype=tf.int64), flag, segment)
         notes = specs_of(explorer.held.read().annotations)
         env = level.real_environment
         terms: Nest = env.track_goal_terms() if level.in_action_space.is_task_goal else ()
@@ -101,9 +101,9 @@ class Recorder(Stateful):
         if self._below is not None and lower is not None:
             achieved_below = lower[1].situation.achieved
             segment = segment and _extend(segment, *lower)
-        held = held._replace(starts_run=held.starts_run | situation.new_run, segment=segment)
+        held = held._replace(starts_run=held.starts_run | situation.new_turn, segment=segment)
         if self.manager is not None and upper is not None:
-            given = select(situation.new_run, upper.choice.action, held.manager_action)
+            given = select(situation.new_turn, upper.choice.action, held.manager_action)
             held = held._replace(manager_action=given)
         state = self.level.agent_state(situation.carry, situation.restart)
         begun = held._replace(
@@ -140,7 +140,7 @@ class Recorder(Stateful):
             run = lower[0]
             tested = explored.testing if self._explorer.tests else False
             missed = run.out_of_actions & ~run.reached & tested
-            lower_run = LowerRun(
+            lower_run = LowerTurn(
                 held.achieved_below, run.achieved, run.reached, run.actions, missed, held.segment
             )
         terms: Nest = ()

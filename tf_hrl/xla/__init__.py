@@ -1,1 +1,1 @@
-"""XLA tuning, and every private TensorFlow call that training makes. Each has a fallback."""
+"""XLA tuning, and every private call to TensorFlow or Keras."""

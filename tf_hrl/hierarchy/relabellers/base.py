@@ -23,7 +23,7 @@ class Segment(NamedTuple):
     action: tf.Tensor
 
 
-class LowerRun(NamedTuple):
+class LowerTurn(NamedTuple):
     """The turn that an action caused below, in that level's goal space: `Experience.below`."""
 
     achieved: tf.Tensor

@@ -12,7 +12,7 @@ from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import Nest, flatten_rows, select, zeros
 from tf_hrl.core.transitions import Features
 from tf_hrl.hierarchy.learner import Level
-from tf_hrl.hierarchy.relabellers.base import LowerRun, Relabeller, SampleContext
+from tf_hrl.hierarchy.relabellers.base import LowerTurn, Relabeller, SampleContext
 from tf_hrl.hierarchy.rewards import effective_horizon
 from tf_hrl.memory.memory import Experience
 
@@ -65,7 +65,7 @@ class OffPolicyCorrection(Relabeller):
         action = tf.gather(candidates, best * rows + tf.range(rows, dtype=tf.int64))
         return experience._replace(action=action)
 
-    def _errors(self, directives: tf.Tensor, run: LowerRun) -> tf.Tensor:
+    def _errors(self, directives: tf.Tensor, run: LowerTurn) -> tf.Tensor:
         """The sum over the turn of |a_i - worker(s_i, g_i)|^2: [C * B, k] to [C, B]."""
         segment = tf.nest.map_structure(lambda x: x[:, :: self.stride], run.segment)
         rows, steps = segment.achieved.shape[:2]
