@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tf_hrl.api.model import Model, load
-    from tf_hrl.graph.callback import Callback
+    from tf_hrl.graph.graph_manager import Callback
 
 __version__ = "0.2.0"
 __all__ = ["Callback", "Model", "load"]

@@ -18,7 +18,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import compiled, zeros
 from tf_hrl.hierarchy import GoalSpace, HindsightActions, HindsightGoals
-from tf_hrl.networks.cells import CELLS
+from tf_hrl.networks.recurrent import CELLS
 
 SIZE, LENGTH, BURN_IN, N_STEP, HELD, ROWS = 3, 4, 2, 2, 9, 2
 SMALL = {"hidden_sizes": [], "batch_size": 4}

@@ -7,7 +7,7 @@ import pytest
 
 from tf_hrl.api.run import Run, checkpoint_is_due
 from tf_hrl.graph import PresetValidationParameters, ScheduleParameters
-from tf_hrl.training.results import Evaluation
+from tf_hrl.training.evaluation import Evaluation
 
 
 class Graph:

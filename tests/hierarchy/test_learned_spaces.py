@@ -28,7 +28,7 @@ from tf_hrl.hierarchy.directives import Move
 from tf_hrl.hierarchy.learned_goals import embedding_metrics
 from tf_hrl.hierarchy.learned_skills import diayn_reward, metra_reward, metra_slack
 from tf_hrl.hierarchy.learned_space import StepWhitening, temporal_distance_loss
-from tf_hrl.networks.keypoints import Keypoints
+from tf_hrl.networks.torso import Keypoints
 
 ROTATION = np.linalg.qr(np.random.default_rng(0).normal(size=(6, 6)))[0].astype(np.float32)
 SMALL = {"hidden_sizes": [8], "batch_size": 8, "updates_per_step": 0.5}

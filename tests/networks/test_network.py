@@ -12,7 +12,7 @@ from tf_hrl.core.transitions import Features
 from tf_hrl.networks import Network
 from tf_hrl.networks.adam import Adam
 from tf_hrl.networks.encoder import Encoder
-from tf_hrl.networks.ensemble import Ensemble
+from tf_hrl.networks.heads import Ensemble
 from tf_hrl.tf_util import FCNet
 
 X = Rng(0).normal([5, 3])

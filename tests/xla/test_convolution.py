@@ -8,7 +8,7 @@ import tensorflow as tf
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import compiled
 from tf_hrl.networks.network import Network
-from tf_hrl.xla.convolution import convolution
+from tf_hrl.xla.kernels import convolution
 
 
 def with_gradients(convolve, x, kernel):

@@ -6,8 +6,8 @@ import tensorflow as tf
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import compiled
 from tf_hrl.networks import Network
-from tf_hrl.networks.ensemble import Ensemble
-from tf_hrl.xla.fusion import optimization_barrier
+from tf_hrl.networks.heads import Ensemble
+from tf_hrl.xla.kernels import optimization_barrier
 
 
 def test_the_barrier_passes_values_and_gradients_and_stands_in_both_directions():

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import compiled
-from tf_hrl.xla.product import product
+from tf_hrl.xla.kernels import product
 
 
 def product_and_gradients(x, kernel, dy):

@@ -10,14 +10,20 @@ import tensorflow as tf
 from tf_hrl.agents.agent import Agent, ReplayWindow
 from tf_hrl.core.checks import check_choice, check_count
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.histories import LAST_ACTION, Encoded, RecurrentFeatures, Sequences, Successors
 from tf_hrl.core.tensors import Nest, spec, zeros
-from tf_hrl.core.transitions import FeatureEntry, Features, Transition
-from tf_hrl.networks.cells import CELLS
-from tf_hrl.networks.encoder import Encoder
-from tf_hrl.networks.entries import join_entries, split_entries
+from tf_hrl.core.transitions import (
+    LAST_ACTION,
+    Encoded,
+    FeatureEntry,
+    Features,
+    RecurrentFeatures,
+    Sequences,
+    Successors,
+    Transition,
+)
+from tf_hrl.networks.encoder import Encoder, join_entries, split_entries
 from tf_hrl.networks.network import Network
-from tf_hrl.networks.recurrent import RecurrentEncoder, State
+from tf_hrl.networks.recurrent import CELLS, RecurrentEncoder, State
 from tf_hrl.networks.torso import TorsoEncoder, TorsoFactory
 
 _BURN_IN = 8

@@ -21,8 +21,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.layers import Float32Layer
 from tf_hrl.core.random import Rng
 from tf_hrl.core.transitions import Features, Subgoals, Transition
-from tf_hrl.networks.ensemble import Ensemble
-from tf_hrl.networks.heads import QuickFCNet
+from tf_hrl.networks.heads import Ensemble, QuickFCNet
 from tf_hrl.networks.network import Network
 
 

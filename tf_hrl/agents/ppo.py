@@ -27,11 +27,10 @@ from tf_hrl.agents.targets import (
     value_of_action,
 )
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.histories import RecurrentFeatures, Sequences
 from tf_hrl.core.random import Rng
 from tf_hrl.core.schedules import Schedule, current
 from tf_hrl.core.tensors import as_count, as_float
-from tf_hrl.core.transitions import Features, Rollout
+from tf_hrl.core.transitions import Features, RecurrentFeatures, Rollout, Sequences
 from tf_hrl.memory.windows import sequence_steps
 from tf_hrl.networks.heads import PolicyAndValue
 from tf_hrl.networks.network import Network

@@ -39,7 +39,7 @@ from tf_hrl.runs.stored_config import read_stored
 from tf_hrl.serving.evaluation import changed_task, evaluate_graph
 from tf_hrl.serving.live import LivePolicy
 from tf_hrl.serving.versions import MODEL_FILE, latest_version
-from tf_hrl.training.results import Evaluation
+from tf_hrl.training.evaluation import Evaluation
 from tf_hrl.training.snapshot import holding_weights
 
 

@@ -66,7 +66,7 @@ _BUILT_INS = {
 # Those whose full name in gin is not their path.
 _ELSEWHERE = {
     ROOT: "tf_hrl.runs.settings.TrainSettings",
-    "tf_hrl.networks.Keypoints": "tf_hrl.networks.keypoints.Keypoints",
+    "tf_hrl.networks.Keypoints": "tf_hrl.networks.torso.Keypoints",
     **{
         f"tf_hrl.schedules.{name}Decay": f"keras.optimizers.schedules.{name}Decay"
         for name in ("Polynomial", "Exponential", "Cosine", "PiecewiseConstant")

@@ -3,7 +3,7 @@
 from tf_hrl.core.steps import EnvironmentEpisodes, EnvironmentSteps, TrainingSteps
 from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.envs.parameters import EnvironmentParameters
-from tf_hrl.graph.callback import Callback
+from tf_hrl.graph.graph_manager import Callback
 from tf_hrl.graph.managers import BasicRLGraphManager, HRLGraphManager
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.training.parameters import (

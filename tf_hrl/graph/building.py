@@ -13,11 +13,10 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.factory import make_or_borrow
 from tf_hrl.envs.parameters import EnvironmentParameters
-from tf_hrl.hierarchy.checks import check_type, naming_level
 from tf_hrl.hierarchy.directives import DirectiveSpace, Evidence, Steps
 from tf_hrl.hierarchy.estimates import PLAY_ROWS, play_at_random, stand_in_steps
 from tf_hrl.hierarchy.level import LevelManager, episode_length
-from tf_hrl.hierarchy.parameters import AgentParameters
+from tf_hrl.hierarchy.parameters import AgentParameters, check_type, naming_level
 from tf_hrl.hierarchy.planning.level import TURNS_TO_WAYPOINT
 
 # By a level's name, the values of those settings of its directive space that were estimated.

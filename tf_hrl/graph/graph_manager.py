@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -21,15 +22,13 @@ from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.graph import recorded
 from tf_hrl.graph.assembly import assemble, check_fits, make_evaluator, reading_as
-from tf_hrl.graph.callback import Callback
-from tf_hrl.hierarchy.checks import naming_level
-from tf_hrl.hierarchy.parameters import AgentParameters
+from tf_hrl.hierarchy.parameters import AgentParameters, naming_level
 from tf_hrl.hierarchy.policy import Policy
 from tf_hrl.parallel.collector import ParallelCollector
 from tf_hrl.parallel.processes import Processes
 from tf_hrl.training.collector import Collector
 from tf_hrl.training.device import choose_device
-from tf_hrl.training.evaluation import Evaluator
+from tf_hrl.training.evaluation import Evaluation, Evaluator
 from tf_hrl.training.generators import keeping_generators
 from tf_hrl.training.metrics import as_line
 from tf_hrl.training.parameters import (
@@ -38,7 +37,6 @@ from tf_hrl.training.parameters import (
     TaskParameters,
     VisualizationParameters,
 )
-from tf_hrl.training.results import Evaluation
 from tf_hrl.training.snapshot import (
     Arrays,
     holding_weights,
@@ -50,6 +48,34 @@ from tf_hrl.training.snapshot import (
 )
 from tf_hrl.xla.cache import schedule_for_one_thread
 from tf_hrl.xla.memory import OWNERS
+
+
+class Callback:
+    """Override what you need.
+
+    Each hook first gets what is training: the `Model` under `Model.train`, and the graph under
+    `improve`. Any hook may call its `stop()`, or save its state.
+    """
+
+    def on_progress(self, graph: Any) -> None:
+        """Called about once a second, and after each line of metrics."""
+
+    def on_metrics(self, graph: Any, line: dict[str, Any]) -> None:
+        """Called with each line of training or evaluation metrics."""
+
+    def on_evaluation(self, graph: Any, line: dict[str, Any]) -> None:
+        """Called with each line of evaluation metrics, after `on_metrics`."""
+
+    def on_checkpoint(self, graph: Any, path: Path) -> None:
+        """Called after each checkpoint, if training has a run folder."""
+
+    def on_finish(self, graph: Any) -> None:
+        """Called when training is over.
+
+        If `max_steps` cut a period short, closing lines of metrics follow. They leave no trace in
+        the graph's state, so a run that is extended is the same as one that never stopped.
+        """
+
 
 _LOG = logging.getLogger(__name__)
 Line = dict[str, Any]

@@ -9,8 +9,7 @@ from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.graph.building import level_name
 from tf_hrl.graph.graph_manager import GraphManager
-from tf_hrl.hierarchy.checks import check_limit, naming_level, only_agent
-from tf_hrl.hierarchy.parameters import AgentParameters
+from tf_hrl.hierarchy.parameters import AgentParameters, check_limit, naming_level, only_agent
 from tf_hrl.training.parameters import (
     PresetValidationParameters,
     ScheduleParameters,

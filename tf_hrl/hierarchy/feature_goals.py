@@ -15,7 +15,7 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import Leaf, entry_name, find_leaf, useful_bounds
 from tf_hrl.core.tensors import Nest, as_float
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
-from tf_hrl.filters.reading import has_size_of_picture, may_be_grid
+from tf_hrl.filters.entries import has_size_of_picture, may_be_grid
 from tf_hrl.filters.reward import RewardNormalization
 from tf_hrl.hierarchy.directives import (
     DirectiveSpace,

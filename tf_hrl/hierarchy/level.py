@@ -31,10 +31,16 @@ from tf_hrl.envs.factory import as_batch
 from tf_hrl.filters.base import Filter
 from tf_hrl.filters.output_pipeline import OutputPipeline
 from tf_hrl.filters.pipelines import InputPipeline, default_filters, with_normalization
-from tf_hrl.hierarchy.checks import check_limit, check_n_step, check_type, naming_level, only_agent
 from tf_hrl.hierarchy.directives import DirectiveSpace, Embedder, desired_leaves
 from tf_hrl.hierarchy.learner import Learner, Level
-from tf_hrl.hierarchy.parameters import AgentParameters
+from tf_hrl.hierarchy.parameters import (
+    AgentParameters,
+    check_limit,
+    check_n_step,
+    check_type,
+    naming_level,
+    only_agent,
+)
 from tf_hrl.hierarchy.relabellers.base import Relabeller
 from tf_hrl.hierarchy.task_goal import EnvironmentGoal, as_desired
 from tf_hrl.hierarchy.weights import OPTIONAL_PARTS, load_weights_into, spaces_as_variables

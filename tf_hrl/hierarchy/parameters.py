@@ -1,11 +1,14 @@
-"""The settings of one level."""
+"""A level's settings, and the refusal of those that do not fit together."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tf_hrl.agents.agent import Agent
 from tf_hrl.core.checks import check_count, check_range
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.steps import EnvironmentSteps, StepUnit
 from tf_hrl.filters.action import ActionFilter
 from tf_hrl.filters.observation import ObservationFilter
 from tf_hrl.filters.reward import RewardFilter
@@ -68,3 +71,58 @@ class AgentParameters:
         object.__setattr__(self, "memory_size", size)
         object.__setattr__(self, "n_step", check_count("AgentParameters.n_step", self.n_step))
         check_range("AgentParameters.updates_per_step", self.updates_per_step, 0.0, 1e6)
+
+
+def check_limit(limit: object) -> int | None:
+    """Returns a step limit as a count of at least 1, or None."""
+    if isinstance(limit, StepUnit) and not isinstance(limit, EnvironmentSteps):
+        raise UsageError(f"A step limit is a number or EnvironmentSteps, not {limit}.")
+    count = limit.num_steps if isinstance(limit, EnvironmentSteps) else limit
+    if count is None:
+        return None
+    return check_count("The limit in consecutive_steps_to_run_each_level", count)
+
+
+@contextmanager
+def naming_level(name: str) -> Iterator[None]:
+    """Puts the level's name before the message of any refusal."""
+    try:
+        yield
+    except UsageError as error:
+        if not str(error).startswith("level_"):
+            error.args = (f"{name}: {error}",)
+        raise
+
+
+def only_agent(agents: Any) -> AgentParameters:
+    """Returns the one `AgentParameters` of a level."""
+    entries = list(agents.values()) if isinstance(agents, Mapping) else agents
+    if isinstance(entries, Sequence):
+        if len(entries) != 1:
+            raise UsageError(f"A level holds one agent, not {len(entries)}. Make a level for each.")
+        entries = entries[0]
+    check_type("A level's agent", entries, AgentParameters)
+    return entries
+
+
+def check_type(what: str, value: object, kind: type) -> None:
+    """Refuses a setting that is not an instance of `kind`."""
+    if not isinstance(value, kind):
+        raise UsageError(
+            f"{what} must be an instance of {kind.__name__}, not {value!r}. In gin, end the "
+            "reference with ()."
+        )
+
+
+def check_n_step(agent: Agent, relabellers: Sequence[Relabeller]) -> None:
+    """Refuses n-step returns where they would be wrong."""
+    fix = "Set this level's AgentParameters.n_step to 1"
+    if agent.rollout_steps is not None:
+        raise UsageError(f"{type(agent).__name__} is on-policy and sums its own returns. {fix}.")
+    for each in relabellers:
+        relabels = type(each).relabel is not Relabeller.relabel
+        if each.test_share or (relabels and not each.changes_goals):
+            raise UsageError(
+                f"{type(each).__name__} replaces a sample's action or its result, so the steps "
+                f"after it no longer follow from it. {fix}, or take it out of relabellers."
+            )

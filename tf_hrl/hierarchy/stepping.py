@@ -139,7 +139,9 @@ class Stack:
             else:
                 target = self._top_target(observation, state)
             restart = ~states[0].running if level.is_top else new_turn
-            situation = Situation(observation, target, achieved, due, new_turn, restart, state.carry)
+            situation = Situation(
+                observation, target, achieved, due, new_turn, restart, state.carry
+            )
             choice = level.choose(situation, choosers[index] if choosers else None)
             history = state.history
             if history:

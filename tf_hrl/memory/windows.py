@@ -5,8 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tf_hrl.core.tensors import as_count
-from tf_hrl.memory.memory import Experience, Position
-from tf_hrl.memory.mixed import Replay
+from tf_hrl.memory.memory import Experience, Position, Replay
 
 
 class Window(NamedTuple):

@@ -18,9 +18,8 @@ from tf_hrl.core.tensors import as_float
 from tf_hrl.core.variables import Stateful, named_variables
 from tf_hrl.networks.adam import Adam
 from tf_hrl.tf_util import copy, flat_grad, numel, var_shape
-from tf_hrl.xla.convolution import speed_up_convolutions
-from tf_hrl.xla.fusion import LARGE, optimization_barrier
 from tf_hrl.xla.keras_layers import drawing_from, repair_layers, sublayers
+from tf_hrl.xla.kernels import LARGE, optimization_barrier, speed_up_convolutions
 
 _OUTSIDE_TRAINING = (
     " when `training` is false, so acting, evaluation and the export would not be one policy. Have "

@@ -23,10 +23,9 @@ from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.serving.export import has_no_action
 from tf_hrl.serving.loader import LoadedPolicy, load_policy
 from tf_hrl.serving.model import load_step
-from tf_hrl.training.evaluation import Evaluator, fresh_seed
+from tf_hrl.training.evaluation import Evaluation, Evaluator, fresh_seed
 from tf_hrl.training.metrics import Metrics
 from tf_hrl.training.players import ExportPlayer, Player, StackPlayer
-from tf_hrl.training.results import Evaluation
 from tf_hrl.training.snapshot import holding_weights
 
 _OBSERVED = ("observations", "next_observations")

@@ -15,7 +15,7 @@ from tf_hrl.core.tensors import Observation, as_count, clear, compiled, select, 
 from tf_hrl.core.variables import Stateful, counter, row_state
 from tf_hrl.envs.batch import Command, EnvStep
 from tf_hrl.envs.parameters import EnvironmentParameters
-from tf_hrl.hierarchy.checks import naming_level
+from tf_hrl.hierarchy.parameters import naming_level
 from tf_hrl.hierarchy.stepping import (
     BoundAgent,
     Decision,

@@ -14,8 +14,7 @@ from tf_hrl.core.tensors import as_count, repeat
 from tf_hrl.core.variables import Stateful, counter
 from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.level import LevelManager
-from tf_hrl.memory.memory import Experience, Memory
-from tf_hrl.memory.mixed import MixedMemory
+from tf_hrl.memory.memory import Experience, Memory, MixedMemory
 from tf_hrl.memory.windows import read_window
 from tf_hrl.training.trainer import Trainer
 

@@ -22,10 +22,10 @@ from tf_hrl.core.variables import NestVariable
 from tf_hrl.datasets.episodes import Episodes
 from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
-from tf_hrl.hierarchy.checks import naming_level
 from tf_hrl.hierarchy.directives import desired_leaves, joined
 from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.level import LevelManager
+from tf_hrl.hierarchy.parameters import naming_level
 from tf_hrl.hierarchy.stepping import Decision, Stack, turns_vary
 from tf_hrl.memory.memory import Memory
 from tf_hrl.memory.windows import read_window

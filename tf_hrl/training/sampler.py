@@ -14,8 +14,7 @@ from tf_hrl.core.tensors import Nest, flatten_rows, zeros
 from tf_hrl.core.transitions import History, Transition
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.relabellers.base import SampleContext
-from tf_hrl.memory.memory import Experience, Memory, Position
-from tf_hrl.memory.mixed import Replay
+from tf_hrl.memory.memory import Experience, Memory, Position, Replay
 from tf_hrl.memory.windows import read_window, sequence_steps
 
 

@@ -19,8 +19,7 @@ from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.hierarchy import rewards
 from tf_hrl.hierarchy.directives import Move
 from tf_hrl.hierarchy.level import LevelManager
-from tf_hrl.memory.memory import Experience, Memory
-from tf_hrl.memory.mixed import MixedMemory, Replay
+from tf_hrl.memory.memory import Experience, Memory, MixedMemory, Replay
 from tf_hrl.memory.windows import Window
 from tf_hrl.training.discounting import Discounting
 from tf_hrl.training.recorder import Above, Recorder

@@ -25,7 +25,7 @@ from tf_hrl.envs.host.simulators import Reading, Simulators, WrapperGroup
 from tf_hrl.envs.normalizers import RawObservations
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.envs.wrappers import GymWrapper
-from tf_hrl.filters.reading import has_size_of_picture, may_be_grid
+from tf_hrl.filters.entries import has_size_of_picture, may_be_grid
 from tf_hrl.xla.callbacks import XlaCallback, call_python
 
 _LOG = logging.getLogger(__name__)

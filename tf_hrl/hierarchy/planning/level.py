@@ -13,10 +13,10 @@ from tf_hrl.core.tensors import Observation, batch_size_of, spec, zeros
 from tf_hrl.core.transitions import Features
 from tf_hrl.filters.output_pipeline import OutputPipeline
 from tf_hrl.filters.pipelines import InputPipeline
-from tf_hrl.hierarchy.checks import check_type
 from tf_hrl.hierarchy.directives import DirectiveSpace, task_goal_size
 from tf_hrl.hierarchy.goals import GoalSpace
 from tf_hrl.hierarchy.level import Carry, Choice, Chooser, LevelManager, Situation
+from tf_hrl.hierarchy.parameters import check_type
 from tf_hrl.hierarchy.planning.agent import PlanningAgent
 from tf_hrl.hierarchy.planning.graph import Geometry, GoalGraph
 from tf_hrl.hierarchy.planning.nodes import Landmarks, Lattice

@@ -11,8 +11,7 @@ from tf_hrl.core.tensors import Nest, Observation
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.hierarchy.directives import DirectiveSpace, LevelPart
 from tf_hrl.hierarchy.learner import Level
-from tf_hrl.memory.memory import Experience, Position
-from tf_hrl.memory.mixed import Replay
+from tf_hrl.memory.memory import Experience, Position, Replay
 
 
 class Segment(NamedTuple):
