@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tf_hrl.config.registry import Configurable, built_ins
+from tf_hrl.config.registry import PRIVATE_SETTINGS, Configurable, built_ins
 from tf_hrl.core.process import quiet_tensorflow
 from tf_hrl.report.tables import markdown_table
 
@@ -36,6 +36,7 @@ TITLES = {
     "agents": "Agents",
     "schedules": "Schedules of learning rates and exploration",
     "hierarchy": "Goals, skills and relabellers",
+    "option_critic": "Option-critic",
     "filters": "Filters",
     "cond_fn": "Conditions",
     "networks": "Torsos",
@@ -81,12 +82,12 @@ def describe_configurable(configurable: Configurable) -> str:
     if package(configurable) == "schedules":
         prose = "Keras's class of this name, [by environment steps](agents.md#schedules)."
         own = set(configurable.parameters) - {"name"}
-    if package(configurable) in ("agents", "cond_fn") or configurable.name == "on_termination":
+    if package(configurable) in ("agents", "cond_fn", "option_critic") or configurable.name == "on_termination":
         own -= SUPPLIED
     rows = [
         [f"`{name}`", show_default(target, parameter), meanings.get(name, "")]
         for name, parameter in configurable.parameters.items()
-        if name in own
+        if name in own and f"{configurable.name}.{name}" not in PRIVATE_SETTINGS
     ]
     parts = [f"### {configurable.name}", prose]
     if rows:
@@ -194,9 +195,11 @@ class ApiPage:
         self._first_with_table: dict[str, str] = {}
 
     def render(self) -> str:
-        index, sections = [["Module", "Names"]], []
+        index, sections, described = [["Module", "Names"]], [], set()
         for module, names in self._modules.items():
-            texts = {x: self._describe(x, names[x]) for x in sorted(names, key=str.lower)}
+            new = sorted((x for x in names if names[x] not in described), key=str.lower)
+            described |= set(names.values())
+            texts = {x: self._describe(x, names[x]) for x in new}
             links = (f"[{x}]({'' if texts[x] else 'config.md'}#{x.lower()})" for x in texts)
             index.append([f"`{module}`", ", ".join(links)])
             if any(texts.values()):

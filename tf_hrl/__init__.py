@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from tf_hrl.api.model import Model, load
     from tf_hrl.graph.graph_manager import Callback
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Callback", "Model", "load"]
 
 
