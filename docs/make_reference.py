@@ -82,7 +82,10 @@ def describe_configurable(configurable: Configurable) -> str:
     if package(configurable) == "schedules":
         prose = "Keras's class of this name, [by environment steps](agents.md#schedules)."
         own = set(configurable.parameters) - {"name"}
-    if package(configurable) in ("agents", "cond_fn", "option_critic") or configurable.name == "on_termination":
+    if (
+        package(configurable) in ("agents", "cond_fn", "option_critic")
+        or configurable.name == "on_termination"
+    ):
         own -= SUPPLIED
     rows = [
         [f"`{name}`", show_default(target, parameter), meanings.get(name, "")]
@@ -123,13 +126,18 @@ def source(module: str) -> ast.Module:
     return ast.parse(MODULES[module].read_text(encoding="utf-8"))
 
 
-def assignment(module: str, name: str) -> ast.Assign | None:
-    assignments = (node for node in source(module).body if isinstance(node, ast.Assign))
-    return next((node for node in assignments if ast.unparse(node.targets[0]) == name), None)
+def assignment(module: str, name: str) -> ast.Assign | ast.AnnAssign | None:
+    for node in source(module).body:
+        targets = getattr(node, "targets", [getattr(node, "target", None)])
+        if isinstance(node, ast.Assign | ast.AnnAssign) and ast.unparse(targets[0]) == name:
+            return node
+    return None
 
 
 def find(module: str, name: str) -> Definition | None:
     """Follows a name through the module's imports. None if it is not defined in tf_hrl."""
+    if (inner := f"{module}.{name}") in MODULES:
+        return Definition(inner, source(inner))
     for node in source(module).body:
         if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == name:
             return Definition(module, node)
@@ -188,19 +196,19 @@ class ApiPage:
         self._modules = {
             module: {name: find(module, name) for name in ast.literal_eval(names.value)}
             for module in sorted(MODULES)
-            if (names := assignment(module, "__all__"))
+            if (names := assignment(module, "__all__")) and module != "tf_hrl.xla.private"
         }
         self._public = {each for names in self._modules.values() for each in names.values()}
         self._in_config = {each.name for each in built_ins()}
         self._first_with_table: dict[str, str] = {}
 
     def render(self) -> str:
-        index, sections, described = [["Module", "Names"]], [], set()
+        index, sections, described = [["Module", "Names"]], [], {}
         for module, names in self._modules.items():
-            new = sorted((x for x in names if names[x] not in described), key=str.lower)
-            described |= set(names.values())
-            texts = {x: self._describe(x, names[x]) for x in new}
-            links = (f"[{x}]({'' if texts[x] else 'config.md'}#{x.lower()})" for x in texts)
+            ordered = sorted(names, key=str.lower)
+            texts = {x: self._describe(x, names[x]) for x in ordered if x not in described}
+            described |= texts
+            links = (f"[{x}]({'' if described[x] else 'config.md'}#{x.lower()})" for x in ordered)
             index.append([f"`{module}`", ", ".join(links)])
             if any(texts.values()):
                 sections += [f"## {module}", *filter(None, texts.values())]
@@ -217,8 +225,12 @@ class ApiPage:
             parts = [*(f"`{signature(name, x)}`" for x in constructors), *explain(node), table]
         elif isinstance(node, ast.FunctionDef):
             parts = [f"`{signature(name, node)}`", *explain(node), *self._result(name, definition)]
-        else:
+        elif isinstance(node, ast.Module):
+            parts = [*explain(node), members(definition)]
+        elif isinstance(node.value, ast.Call):
             parts = explain(find(definition.module, ast.unparse(node.value.func)).node)
+        else:
+            parts = [f"The type `{ast.unparse(node.value)}`."]
         return "\n\n".join(filter(None, [f"### {name}", *parts]))
 
     def _members(self, name: str, definition: Definition) -> str:

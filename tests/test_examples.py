@@ -79,4 +79,4 @@ def test_callback(capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "mlflow", mlflow := mock.MagicMock())
     exec(trackers, {"tf_hrl": tf_hrl, "model": model})
     logged = {(key, x.kwargs["step"]) for x in mlflow.log_metrics.mock_calls for key in x.args[0]}
-    assert {("eval/return_mean", 4), ("train/level_0/episodes", 4)} <= logged
+    assert {("eval/return_mean", 4), ("train/wall_seconds", 4)} <= logged

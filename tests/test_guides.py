@@ -3,7 +3,9 @@
 import re
 import sys
 from pathlib import Path
+from unittest import mock
 
+import gin
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -60,11 +62,12 @@ def last_line(config, steps):
 
 
 def train_own_parts(page, package):
-    """Two pages have modules of the same names, so each gets a prefix."""
+    """Two pages have modules and classes of the same names, so the modules get a prefix."""
     for source in blocks(page, "python"):
         Path(package + source.split()[1]).write_text(source)
     config = "".join(blocks(page, "gin")).replace("import my_", f"import {package}my_")
-    graph = build(config + "strayed.radius = 0.5\n" + CHEAP)
+    with mock.patch.object(gin.config, "_REGISTRY", gin.config._REGISTRY.copy()):
+        graph = build(config + "strayed.radius = 0.5\n" + CHEAP)
     graph.improve([metrics := LastLine()], max_steps=200)
     assert metrics.line["levels"][1]["loss"] > 0
     assert metrics.line["episode_length"] < 50  # the condition cuts episodes short
@@ -106,8 +109,7 @@ def test_the_parts_of_the_released_guide_still_train_and_export():
 
 
 def test_the_configs_of_the_hierarchies_page_train():
-    her, conditions, worker, reuse = blocks("hierarchies.md", "gin")
-    assert last_line(her, 2)["levels"][0]["relabel_rate"] > 0.5
+    conditions, worker, reuse = blocks("hierarchies.md", "gin")
     assert last_line(conditions + "every_n_steps.n = 1", 2)["episodes"] == 2
     Path("worker.gin").write_text(worker + BRIEF)
     flags = ["--root_dir", "runs/worker", "--max_steps", 2, "--eager"]

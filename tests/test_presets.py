@@ -8,20 +8,22 @@ from tf_hrl.config.building import Builder
 from tf_hrl.config.presets import presets
 from tf_hrl.config.reading import read_config
 from tf_hrl.config.resolving import plan_config
+from tf_hrl.graph import EnvironmentSteps
 
 
 @pytest.mark.parametrize("name", presets())
-def test_every_preset_builds(name, tmp_path, monkeypatch):
+def test_every_preset_builds_and_takes_a_step(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # MuJoCo logs its warnings in the working folder.
     (tmp_path / "models").symlink_to(Path(__file__).parents[1] / "models")
     config = read_config([name])
     config.override("AgentParameters.memory_size", 20_000, "this test")
     if config.value("DatasetParameters.offline"):
         config.override("DatasetParameters.path", str(saved(tmp_path, walks(2, 2))), "this test")
-        config.override("TaskParameters.eager", True, "this test")
+    config.override("TaskParameters.eager", True, "this test")
     plan = plan_config(config)
     settings = Builder(plan).build(plan.root)
     with closing(settings.graph_manager) as graph:
         graph.create_graph(settings.task("cpu"))
-        assert len(graph.levels) == len(graph.agents_params)
-        assert graph.get_weights()
+        graph.collector.start(heatup=True)
+        graph.collector.run(EnvironmentSteps(10**6), heatup=True, max_batched_steps=1)
+        assert graph.env_steps == graph.collector.total_rows

@@ -144,5 +144,5 @@ def test_a_subclass_with_its_own_act_keeps_the_mask_and_plays_no_barred_action()
     for kind in (Stubborn, Peeking):
         graph = toys.build([toys.level(partial(kind, hidden_sizes=[], batch_size=2))], OneWay)
         graph.train_and_act(2)
-        assert toys.simulator(graph).received == [1, 2]  # The actions count from 1.
+        assert toys.simulator(graph).received == [5, 6]  # The actions count from 5.
     assert graph.levels[0].agent.mask.numpy().tolist() == [[False, False, True]]

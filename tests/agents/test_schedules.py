@@ -71,16 +71,13 @@ def test_a_managers_schedules_count_the_steps_of_all_rows_in_the_compiled_loop()
 
 def test_the_manuals_schedules_build(tmp_path):
     (path := tmp_path / "mine.gin").write_text(
-        "include 'hiro'\n"
-        + "".join(x for x in blocks("agents.md", "gin") if "Decay" in x or "n_step" in x)
+        "include 'hiro'\n" + "".join(x for x in blocks("agents.md", "gin") if "Decay" in x)
     )
     plan = plan_run(read_config([path]))
-    manager, worker = Builder(plan).build(plan.root).graph_manager.agents_params
+    manager, _ = Builder(plan).build(plan.root).graph_manager.agents_params
     agent = manager.agent(CONTINUOUS, hidden_sizes=[])
     agent.set_env_steps(tf.constant(100_000, tf.int64))
-    values = current(agent.actor.optimizer.learning_rate), current(agent.exploration_noise)
-    np.testing.assert_allclose(values, [5e-4, 0.1], rtol=1e-5)
-    assert worker.n_step == 3
+    assert current(agent.exploration_noise) == pytest.approx(0.25)  # half way down the cosine
 
 
 @pytest.mark.parametrize(

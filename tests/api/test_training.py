@@ -34,9 +34,7 @@ def test_a_run_repeats_and_resumes_in_a_folder_of_any_name(tmp_path, monkeypatch
     assert metrics(first) == metrics(second)
     opening = [line.partition(":")[0] for line in capsys.readouterr().out.splitlines()[1:5]]
     assert opening == ["Observation", "Actions", "Time limit", "Memory"]
-    assert "input_filter = [@implicit/input_filter_0/ObservationNormalization()]" in (
-        second / "config.gin"
-    ).read_text("utf-8")
+    assert "ObservationNormalization.key = None" in (second / "config.gin").read_text("utf-8")
 
     assert command(*train, 4, "--gin_file", "a.gin", "--root_dir", second.name) == 0
     assert "checkpoint at step 3" in capsys.readouterr().out

@@ -34,7 +34,7 @@ def test_a_hac_episode_gives_the_transitions_worked_out_on_paper():
     top = [HindsightActions(), HindsightGoals("future", 0.5), SubgoalTesting(1.0), BoundedQ()]
     graph = toys.build(
         [
-            toys.level(partial(Planner, batch_size=500), relabellers=top),
+            toys.level(partial(Planner, batch_size=500), relabellers=top, discount_by_time=False),
             toys.level(
                 partial(toys.Scripted, batch_size=500),
                 in_action_space=sparse_goals(),
@@ -73,7 +73,11 @@ def test_a_hac_episode_gives_the_transitions_worked_out_on_paper():
 def test_a_share_of_missed_subgoals_keeps_the_proposal_and_its_real_result():
     graph = toys.build(
         [
-            toys.level(partial(Planner, batch_size=2000), relabellers=[HindsightActions(0.25)]),
+            toys.level(
+                partial(Planner, batch_size=2000),
+                relabellers=[HindsightActions(0.25)],
+                discount_by_time=False,
+            ),
             toys.level(toys.Scripted, in_action_space=sparse_goals()),
         ],
         toys.Counter,

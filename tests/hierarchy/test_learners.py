@@ -142,7 +142,7 @@ def test_state_moves_with_a_levels_own_actions_and_restarts_with_its_turn(tmp_pa
 
     policy, actions = toys.exported(graph, tmp_path), []
     for t in range(5):
-        actions.append(policy.act(np.float32([[t, 0]]))[0, 0])
+        actions.append(policy.act(np.float32([[t, 0]]), is_first=t == 0)[0, 0])
     np.testing.assert_allclose(actions, worker.action[:5, 0], atol=1e-6)
     np.testing.assert_allclose(policy.directives["directive_1"], [[toys.SPAN / 10]], rtol=1e-5)
 

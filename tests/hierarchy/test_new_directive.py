@@ -34,5 +34,5 @@ def test_a_worker_learns_to_follow_headings_and_the_export_reports_them(tmp_path
     assert rewards[-50:].mean() > 0.6
 
     policy = toys.exported(graph, tmp_path)
-    policy.act(dict.fromkeys(Plane().observation_space, np.zeros([1, 2], np.float32)))
+    policy.act(dict.fromkeys(Plane().observation_space, np.zeros([1, 2], np.float32)), True)
     assert policy.directives["directive_1"].shape == (1, 2)

@@ -61,8 +61,8 @@ def test_a_pair_trains_and_exports_within_lopsided_bounds(manager, worker, eager
     assert all(map(GOALS.contains, toys.stored(graph, 1).target.numpy()))
     policy, env = toys.exported(graph, tmp_path), toys.Noise(OBSERVATIONS, ACTIONS)
     observation, _ = env.reset(seed=0)
-    for _ in range(5):
-        observation = env.step(policy.act(observation))[0]
+    for step in range(5):
+        observation = env.step(policy.act(observation, is_first=step == 0))[0]
         assert GOALS.contains(policy.directives["directive_1"])
 
 
@@ -84,7 +84,7 @@ def test_heatup_exploration_and_the_export_span_lopsided_bounds_in_each_dimensio
     for network in (graph.levels[0].agent.actor, graph.levels[1].agent.network):
         network.weights.assign(9 * Rng(1).normal(network.weights.shape))
     policy = toys.exported(graph, tmp_path)
-    assert_spans(policy.act(np.random.default_rng(0).normal(0, 9, (500, 2))), ACTIONS)
+    assert_spans(policy.act(np.random.default_rng(0).normal(0, 9, (500, 2)), True), ACTIONS)
     assert_spans(policy.directives["directive_1"], GOALS)
 
 

@@ -42,6 +42,7 @@ def levels(relabeller, goals):
 def test_each_level_saves_variables_of_its_own():
     graph = toys.build(levels(Counting(), Scaled()), toys.Counter)
     own = ["agent/offset", *(f"relabellers/0/{x}" for x in ("early", "late", "layer/0", "layer/1"))]
+    own += ["trained_on/actions", "trained_on/observation"]
     assert [sorted(level.variables()) for level in graph.levels] == [
         own,
         *[sorted([*own, "goals/scale"])] * 2,

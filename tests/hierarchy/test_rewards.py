@@ -51,7 +51,7 @@ def test_a_terminal_short_of_the_goal_is_absorbing(reward, subgoal, discount, op
     [
         (-8.0, SubgoalTesting(1.0, worst_return=True), -32),  # staying there is worth -8 / 0.25
         (-8.0, SubgoalTesting(1.0, penalty=50, worst_return=True), -50),
-        (3.0, SubgoalTesting(1.0, worst_return=True), 0),
+        (3.0, SubgoalTesting(1.0, worst_return=True), 12),  # An offset changes nothing.
         (-8.0, SubgoalTesting(1.0), -1),
     ],
 )

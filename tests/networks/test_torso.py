@@ -157,7 +157,7 @@ def test_a_workers_torso_trains_as_in_keras_and_is_exported(tmp_path):
     assert mean[2:].mean() == pytest.approx(0.5, abs=0.1)  # of the pixels
 
     observation, policy = toys.simulator(graph).reset(seed=0)[0], toys.exported(graph, tmp_path)
-    action = policy.act(observation)
+    action = policy.act(observation, is_first=True)
     vector = np.float32([[*observation["arm"], *observation["observation"]]])
     directive = level.in_action_space.encode(tf.zeros([1, 1]), vector[:, 3:4])
     features = Features(tf.concat([vector, *directive], 1), (observation["camera"][None],))

@@ -133,7 +133,7 @@ def test_a_conditions_critic_sees_the_frame_stack_that_the_agent_saw():
     worker = toys.level(Rememberer, in_action_space=toys.Milestone(), input_filter=[FrameStack(2)])
     levels = [toys.scripted_levels([100])[0], worker]
     toys.build(levels, toys.Counter, limits=[1, 2], reset_env_cond_fn=ask).heatup(4)
-    assert asked == [0, 0, 2, 2, 4]
+    assert asked[::2] == [0, 0, 2, 2, 4]  # The others ask whether a reset would be periodic.
 
 
 class Doubling(GymWrapper):

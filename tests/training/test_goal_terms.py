@@ -64,7 +64,7 @@ def test_relabelled_goals_are_scored_inside_the_loops_one_program(monkeypatch):
     weights = graph.get_weights()
     with pytest.raises(UserEnvironmentError, match="ZeroDivisionError"):
         graph.train_and_act(10)
-    assert toys.changed(weights, graph.get_weights()) == []
+    assert toys.changed(weights, graph.get_weights()) == ["level_0/goals/endings/seen"]  # the step
     assert graph.env_steps == before + 1
     monkeypatch.undo()
     graph.train_and_act(2)

@@ -25,6 +25,8 @@ def test_another_seed_a_model_and_a_resumed_run_compile_nothing_and_end_alike(
 ):
     folder = tmp_path / 'a "cache"'
     monkeypatch.setenv("TF_HRL_CACHE", str(folder))
+    for name in ("XLA_FLAGS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"):
+        monkeypatch.delenv(name)  # This test has the compiler's real settings, as users do.
     (tmp_path / "tiny.gin").write_text(TINY)
 
     def train(root, steps):

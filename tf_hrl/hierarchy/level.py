@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -250,12 +251,15 @@ class LevelManager(Level):
         if self.mask_name is None or env.parameters.reading_version < 3:
             return output
         low, high = integer_bounds(env.action_space)
-        masks = tf.split(flatten_rows(observation[self.mask_name]) != 0, high - low + 1, axis=1)
-        elements = tf.unstack(flatten_rows(output, tf.int64) - low, axis=1)
-        nearest = [
-            tf.argmin(tf.where(mask, abs(np.arange(mask.shape[1]) - x[:, None]), tf.int64.max), 1)
-            for mask, x in zip(masks, elements, strict=True)
-        ]
+        mask, nearest = flatten_rows(observation[self.mask_name]), []
+        # In floats and slices, for which TensorFlow Lite has operations.
+        elements, ends = (
+            flatten_rows(flatten_rows(output, tf.int64) - low),
+            np.cumsum(high - low + 1),
+        )
+        for index, (start, end) in enumerate(pairwise([0, *ends.tolist()])):
+            distance = abs(elements[:, index, None] - np.arange(end - start, dtype=np.float32))
+            nearest.append(tf.argmin(tf.where(mask[:, start:end] != 0, distance, np.inf), axis=1))
         return tf.cast(tf.reshape(tf.stack(nearest, axis=1) + low, tf.shape(output)), output.dtype)
 
     def read_step(self, step: EnvStep) -> EnvStep:

@@ -93,6 +93,7 @@ def first_call() -> Iterator[None]:
     """Goes around the call that traces and compiles a program that is worth keeping."""
     # A program's hash covers its functions' names, which TensorFlow numbers from a counter that
     # every eager tensor advances. Starting from a round number makes the names repeat.
+    private.uid()  # Past 0, so that it makes no difference whether anything has been numbered.
     while _in_use and private.uid() % _NUMBERING_STRIDE:
         pass
     with without_own_tracebacks():
