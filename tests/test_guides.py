@@ -64,7 +64,9 @@ def last_line(config, steps):
 def train_own_parts(page, package):
     """Two pages have modules and classes of the same names, so the modules get a prefix."""
     for source in blocks(page, "python"):
-        Path(package + source.split()[1]).write_text(source)
+        Path(package + source.split()[1]).write_text(
+            source.replace("from my_", f"from {package}my_")
+        )
     config = "".join(blocks(page, "gin")).replace("import my_", f"import {package}my_")
     with mock.patch.object(gin.config, "_REGISTRY", gin.config._REGISTRY.copy()):
         graph = build(config + "strayed.radius = 0.5\n" + CHEAP)

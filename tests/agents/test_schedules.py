@@ -77,7 +77,9 @@ def test_the_manuals_schedules_build(tmp_path):
     manager, _ = Builder(plan).build(plan.root).graph_manager.agents_params
     agent = manager.agent(CONTINUOUS, hidden_sizes=[])
     agent.set_env_steps(tf.constant(100_000, tf.int64))
-    assert current(agent.exploration_noise) == pytest.approx(0.25)  # half way down the cosine
+    assert float(current(agent.exploration_noise)) == pytest.approx(
+        0.25
+    )  # half way down the cosine
 
 
 @pytest.mark.parametrize(

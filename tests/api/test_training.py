@@ -36,7 +36,7 @@ def test_a_run_repeats_and_resumes_in_a_folder_of_any_name(tmp_path, monkeypatch
     assert opening == ["Observation", "Actions", "Time limit", "Memory"]
     assert "ObservationNormalization.key = None" in (second / "config.gin").read_text("utf-8")
 
-    assert command(*train, 4, "--gin_file", "a.gin", "--root_dir", second.name) == 0
+    assert command(*train, 4, "--gin_file", first / "config.gin", "--root_dir", second.name) == 0
     assert "checkpoint at step 3" in capsys.readouterr().out
     assert command(*train, 5, "--root_dir", second.name) == 0
     load_run(second.name, 4).close()

@@ -45,7 +45,7 @@ def test_each_level_saves_variables_of_its_own():
     own += ["trained_on/actions", "trained_on/observation"]
     assert [sorted(level.variables()) for level in graph.levels] == [
         own,
-        *[sorted([*own, "goals/scale"])] * 2,
+        *[sorted([*own, "goals/scale", "trained_on/goals"])] * 2,
     ]
     before = graph.get_state()
     graph.levels[1].in_action_space.scale.assign(2)

@@ -50,11 +50,12 @@ def schedule_for_one_thread() -> None:
     """
     has_one_thread = tf.config.threading.get_intra_op_parallelism_threads() == 1
     if has_one_thread and _SCHEDULER not in os.environ.get("XLA_FLAGS", ""):
+        zero = tf.constant(0.0)  # A process's first tensor advances the counter of names further.
         with (
             _adding_flags("XLA_FLAGS", f"{_SCHEDULER}=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
             first_call(),
         ):
-            compiled(lambda x: x)(tf.constant(0.0))  # XLA reads the variable once.
+            compiled(lambda x: x)(zero)  # XLA reads the variable once.
 
 
 @contextmanager
@@ -93,7 +94,6 @@ def first_call() -> Iterator[None]:
     """Goes around the call that traces and compiles a program that is worth keeping."""
     # A program's hash covers its functions' names, which TensorFlow numbers from a counter that
     # every eager tensor advances. Starting from a round number makes the names repeat.
-    private.uid()  # Past 0, so that it makes no difference whether anything has been numbered.
     while _in_use and private.uid() % _NUMBERING_STRIDE:
         pass
     with without_own_tracebacks():
