@@ -126,12 +126,9 @@ def source(module: str) -> ast.Module:
     return ast.parse(MODULES[module].read_text(encoding="utf-8"))
 
 
-def assignment(module: str, name: str) -> ast.Assign | ast.AnnAssign | None:
-    for node in source(module).body:
-        targets = getattr(node, "targets", [getattr(node, "target", None)])
-        if isinstance(node, ast.Assign | ast.AnnAssign) and ast.unparse(targets[0]) == name:
-            return node
-    return None
+def assignment(module: str, name: str) -> ast.Assign | None:
+    assignments = (node for node in source(module).body if isinstance(node, ast.Assign))
+    return next((node for node in assignments if ast.unparse(node.targets[0]) == name), None)
 
 
 def find(module: str, name: str) -> Definition | None:
@@ -144,6 +141,8 @@ def find(module: str, name: str) -> Definition | None:
     for node in ast.walk(source(module)):
         if isinstance(node, ast.ImportFrom) and name in (alias.name for alias in node.names):
             return find(node.module, name) if node.module in MODULES else None
+        if isinstance(node, ast.ImportFrom) and node.names[0].asname == name:
+            return Definition(module, node)
     value = assignment(module, name)
     return value and Definition(module, value)
 
@@ -227,6 +226,8 @@ class ApiPage:
             parts = [f"`{signature(name, node)}`", *explain(node), *self._result(name, definition)]
         elif isinstance(node, ast.Module):
             parts = [*explain(node), members(definition)]
+        elif isinstance(node, ast.ImportFrom):
+            parts = [f"The class `{node.module}.{node.names[0].name}`."]
         elif isinstance(node.value, ast.Call):
             parts = explain(find(definition.module, ast.unparse(node.value.func)).node)
         else:

@@ -1,16 +1,14 @@
 """Settings that follow a Keras schedule over the environment steps of a run."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
-import keras
 import tensorflow as tf
+from keras.optimizers.schedules import LearningRateSchedule as Schedule
 
 from tf_hrl.core.checks import check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.tensors import as_float
-
-Schedule: TypeAlias = keras.optimizers.schedules.LearningRateSchedule
 
 
 class Clock:
