@@ -16,7 +16,9 @@ assert "TF_XLA_FLAGS" not in os.environ
 
 
 def stored(folder):
-    return {path.name: path.stat().st_mtime_ns for path in folder.glob("*.pb")}
+    """Leaves out the tiny program that only makes XLA read its flags."""
+    files = {path.name: path.stat() for path in folder.glob("*.pb")}
+    return {name: x.st_mtime_ns for name, x in files.items() if x.st_size > 20_000}
 
 
 @pytest.mark.slow

@@ -50,7 +50,7 @@ def schedule_for_one_thread() -> None:
     """
     has_one_thread = tf.config.threading.get_intra_op_parallelism_threads() == 1
     if has_one_thread and _SCHEDULER not in os.environ.get("XLA_FLAGS", ""):
-        zero = tf.constant(0.0)  # A process's first tensor advances the counter of names further.
+        zero = tf.constant(0.0)  # This starts the counter of names, as reading a checkpoint does.
         with (
             _adding_flags("XLA_FLAGS", f"{_SCHEDULER}=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
             first_call(),
