@@ -20,6 +20,7 @@ from tf_hrl.agents.encoders import Encoders, Recurrence
 from tf_hrl.agents.hiql import HIQLAgent
 from tf_hrl.agents.iql import IQLAgent
 from tf_hrl.agents.multi_goal_dqn import MultiGoalDQNAgent
+from tf_hrl.agents.pdqn import PDQNAgent
 from tf_hrl.agents.ppo import PPOAgent
 from tf_hrl.agents.random import RandomAgent
 from tf_hrl.agents.sac import SACAgent
@@ -47,6 +48,7 @@ __all__ = [
     "IQLAgent",
     "ManagerValues",
     "MultiGoalDQNAgent",
+    "PDQNAgent",
     "PPOAgent",
     "Positive",
     "PositiveShare",

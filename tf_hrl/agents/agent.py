@@ -11,6 +11,7 @@ import tensorflow as tf
 from gymnasium.spaces import Discrete, MultiDiscrete
 
 from tf_hrl.agents.targets import ValueRange
+from tf_hrl.core.actions import MixedActions
 from tf_hrl.core.checks import check_count, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
@@ -39,7 +40,7 @@ class AgentSpaces:
     """What an agent sees and does. The level works it out from its filters and goals."""
 
     observation: Features  # of TensorSpecs, without the batch axis
-    action: Any  # a flat Box of [-1, 1], Discrete from 0, or a flat MultiDiscrete from 0
+    action: Any  # a flat Box of [-1, 1], Discrete or a flat MultiDiscrete from 0, or MixedActions
     values: ValueRange = ValueRange()
     choices: tuple[int, ...] = ()  # the number of values of each element, for `with_choices`
     is_masked: bool = False  # whether features have a `mask`; set once the agent is made
@@ -55,6 +56,29 @@ class AgentSpaces:
     def is_multi_discrete(self) -> bool:
         """Whether an action is an index for each of several elements."""
         return isinstance(self.action, MultiDiscrete)
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether an action is float32: an index for each of some choices, and then numbers."""
+        return isinstance(self.action, MixedActions)
+
+    @property
+    def choice_counts(self) -> tuple[int, ...]:
+        """How many values each choice of an action has. A mask has a flag for each."""
+        if self.is_discrete:
+            return tuple(
+                np.ravel(self.action.nvec if self.is_multi_discrete else self.action.n).tolist()
+            )
+        return self.action.choices if self.is_mixed else ()
+
+    @property
+    def number_count(self) -> int:
+        """How many continuous numbers an action has."""
+        return 0 if self.is_discrete else self.action.shape[0] - len(self.choice_counts)
+
+    def without_numbers(self) -> Self:
+        """These spaces with just the choices of a mixed action."""
+        return replace(self, action=MultiDiscrete([*self.choice_counts])) if self.is_mixed else self
 
     @property
     def action_size(self) -> int:
@@ -91,7 +115,7 @@ class AgentSpaces:
         features = zeros(self.observation, rows)
         if not self.is_masked:
             return features
-        return features.with_mask(tf.ones([rows, self.action_size], tf.bool))
+        return features.with_mask(tf.ones([rows, sum(self.choice_counts)], tf.bool))
 
     def allowed_scores(self, scores: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
         """Readies [..., B, action_size] for an argmax or a softmax over the last axis.
@@ -109,6 +133,9 @@ class AgentSpaces:
 
     def random_actions(self, rows: int, rng: Rng, mask: tf.Tensor | None = None) -> tf.Tensor:
         """Uniformly random actions, of those that `mask` allows."""
+        if self.is_mixed:
+            choices = tf.cast(self.without_numbers().random_actions(rows, rng, mask), tf.float32)
+            return tf.concat([choices, rng.uniform([rows, self.number_count], -1.0, 1.0)], axis=1)
         if not self.is_discrete:
             return rng.uniform([rows, self.action_size], -1.0, 1.0)
         if mask is None and not self.is_multi_discrete:
@@ -157,7 +184,7 @@ class Agent(Stateful):
     """
 
     # "mask": it obeys `observation.mask`. "multi_discrete": it can choose for each element.
-    # "discount": its targets use `batch.discount`.
+    # "mixed": it takes choices with numbers. "discount": its targets use `batch.discount`.
     supports: Set[str] = frozenset()
     # TensorSpecs of what it remembers in each row between actions. It then writes `step`.
     state_spec: Nest = ()
@@ -220,6 +247,10 @@ class Agent(Stateful):
         """Gives the value of each row's action, [B], if the agent estimates one."""
         return None
 
+    def choice_values(self, observation: Features) -> tf.Tensor | None:
+        """Gives the value of each choice, [B, choices], for a trace, if the agent has them."""
+        return None
+
     def with_state(self, observation: Features, state: Nest) -> Features:
         """Gives what `annotate`, `critic_net` and `ends_turn` see of an observation and a state."""
         return observation
@@ -268,11 +299,20 @@ class Agent(Stateful):
 
     def require_discrete_actions(self) -> None:
         """Refuses a continuous action space."""
+        self.refuse_mixed_actions()
         if not self.spaces.is_discrete:
             raise UsageError(
                 f"{type(self).__name__} needs discrete actions, but has to set "
                 f"{self.spaces.action_size} continuous values. Use TD3Agent, SACAgent or PPOAgent, "
                 "or put a BoxDiscretization in its output_filter."
+            )
+
+    def refuse_mixed_actions(self) -> None:
+        """Refuses choices with numbers."""
+        if self.spaces.is_mixed:
+            raise UsageError(
+                f"{type(self).__name__} cannot mix choices with numbers, as {self.spaces.action} "
+                "does. Use PDQNAgent or PPOAgent."
             )
 
     def check_networks_fit(self, count: int, sizes: Sequence[int], settings: str) -> None:

@@ -168,6 +168,9 @@ class BootstrappedDQNAgent(ConfiguredAgent):
     def critic_net(self, observation: Features, action: tf.Tensor) -> tf.Tensor:
         return self._value(tf.reduce_mean(self.q_values(observation), axis=0), action)
 
+    def choice_values(self, observation: Features) -> tf.Tensor:
+        return tf.reduce_mean(self.q_values(observation), axis=0)
+
     def targets(self, batch: Transition) -> tf.Tensor:
         """Each head's target for the action taken, from its own target head: [K, B]."""
         next_q = self.q_values(batch.next_observation, self.network.target)

@@ -63,9 +63,9 @@ def _descending_order(keys: tf.Tensor) -> tf.Tensor:
 
 @settings
 class PPOAgent(ConfiguredAgent):
-    """PPO for continuous or discrete actions. Evaluation and the export take the likeliest one.
+    """PPO for any actions. Evaluation and the export take the likeliest one.
 
-    Each element of a discrete action is drawn from a distribution of its own.
+    Each choice, and each number, is drawn from a distribution of its own.
 
     Args:
         spaces: Given by the level.
@@ -86,7 +86,7 @@ class PPOAgent(ConfiguredAgent):
         recurrence: Gives each network a memory of its episode, or below the top of its turn.
     """
 
-    supports = frozenset({"mask", "multi_discrete", "discount"})
+    supports = frozenset({"mask", "multi_discrete", "mixed", "discount"})
 
     hidden_sizes: Widths = (64, 64)
     learning_rate: Rate = 3e-4
@@ -107,7 +107,8 @@ class PPOAgent(ConfiguredAgent):
         if self.spaces.is_discrete and "multi_discrete" in self.supports:
             self.spaces = self.spaces.with_choices(largest_table=0)
         super().__post_init__()
-        example, outputs = self.spaces.example(), self.spaces.action_size
+        example, self._logits = self.spaces.example(), sum(self.spaces.choice_counts)
+        outputs = self._logits + self.spaces.number_count
         self.check_networks_fit(2, (*self.hidden_sizes, outputs), "hidden_sizes")
         if self.recurrence is not None and self.recurrence.burn_in:
             raise UsageError(
@@ -126,14 +127,19 @@ class PPOAgent(ConfiguredAgent):
 
     def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
         output, log_std, _ = self.network(observation)
-        if self.spaces.is_discrete:
+        logits, mean, parts = output[:, : self._logits], output[:, self._logits :], []
+        if self._logits:
             if exploration is not None:  # the Gumbel-max trick
-                output -= tf.math.log(-tf.math.log(exploration.rng.uniform(output.shape)))
-            return tf.argmax(self.spaces.allowed_scores(output, observation.mask), axis=-1)
+                logits -= tf.math.log(-tf.math.log(exploration.rng.uniform(logits.shape)))
+            scores = self.spaces.without_numbers().allowed_scores(logits, observation.mask)
+            parts.append(tf.argmax(scores, axis=-1))
+        if self.spaces.is_discrete:
+            return parts[0]
         if exploration is None:
-            return tf.clip_by_value(output, -1.0, 1.0)
-        # Not clipped, so that its density is the Gaussian's. The output filter clips it.
-        return output + tf.exp(log_std) * exploration.rng.normal(output.shape)
+            numbers = tf.clip_by_value(mean, -1.0, 1.0)
+        else:  # Not clipped, so that its density is the Gaussian's. The output filter clips it.
+            numbers = mean + tf.exp(log_std[self._logits :]) * exploration.rng.normal(mean.shape)
+        return tf.concat([*map(as_float, parts), numbers], axis=1)
 
     def annotate(self, observation: Features, action: tf.Tensor, rng: Rng) -> tf.Tensor:
         output, log_std, _ = self.network(observation)
@@ -230,7 +236,7 @@ class PPOAgent(ConfiguredAgent):
         if self.entropy_weight:
             loss -= current(self.entropy_weight) * entropy
         if not self.spaces.is_discrete:
-            loss += self.bound_weight * calc_bound_loss(output, -1.0, 1.0)
+            loss += self.bound_weight * calc_bound_loss(output[:, self._logits :], -1.0, 1.0)
         return loss, entropy
 
     def _logp_and_entropy(
@@ -240,10 +246,24 @@ class PPOAgent(ConfiguredAgent):
         action: tf.Tensor,
         mask: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        if self.spaces.is_discrete:
-            logs = tf.nn.log_softmax(self.spaces.allowed_scores(output, mask))
+        choices, count = self.spaces.without_numbers(), len(self.spaces.choice_counts)
+        if self._logits:
+            logs = tf.nn.log_softmax(choices.allowed_scores(output[:, : self._logits], mask))
             entropy = -tf.reduce_sum(tf.exp(logs) * logs) / output.shape[0]
-            logp = value_of_action(logs, action)
-            return tf.reduce_sum(logp, axis=1) if self.spaces.is_multi_discrete else logp, entropy
-        entropy = tf.reduce_sum(log_std + 0.5 * math.log(2 * math.pi * math.e))
-        return calc_logp_gaussian(action, output, tf.exp(log_std)), entropy
+            chosen = as_count(action[:, :count]) if self.spaces.is_mixed else action
+            logp = value_of_action(logs, chosen)
+            logp = tf.reduce_sum(logp, axis=1) if choices.is_multi_discrete else logp
+        if self.spaces.is_discrete:
+            return logp, entropy
+        mean, log_std, numbers = (
+            output[:, self._logits :],
+            log_std[self._logits :],
+            action[:, count:],
+        )
+        own_entropy = tf.reduce_sum(log_std + 0.5 * math.log(2 * math.pi * math.e))
+        if not self._logits:
+            return calc_logp_gaussian(numbers, mean, tf.exp(log_std)), own_entropy
+        each = -0.5 * tf.square((numbers - mean) / tf.exp(log_std)) - log_std  # less a constant
+        if (used := self.spaces.action.used) is not None:  # The others only add noise.
+            each *= tf.gather(as_float(used), chosen[:, 0])
+        return logp + tf.reduce_sum(each, axis=1), entropy + own_entropy

@@ -31,7 +31,7 @@ from tf_hrl.core.spaces import Leaf, bounds, entry_name, is_goal_dict, left_out
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.info import SUCCESS_UNKNOWN
-from tf_hrl.graph.building import build_levels, complete_directives, limits_for
+from tf_hrl.graph.building import build_levels, complete_directives, limits_for, with_needs
 from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.stepping import Stack
@@ -89,7 +89,9 @@ def check(config: Config, episodes: int) -> str:
     builder = Builder(plan)
     settings = builder.build(plan.root)
     graph, available = settings.graph_manager, available_bytes()
-    one_copy = dataclasses.replace(graph.env_params, num_envs=1, processes=1)
+    one_copy = dataclasses.replace(
+        with_needs(graph.env_params, graph.agents_params), num_envs=1, processes=1
+    )
     with (
         builder.locating_errors(),
         _holding_notes() as records,

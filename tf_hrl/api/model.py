@@ -36,7 +36,7 @@ from tf_hrl.runs.contents import (
 )
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.stored_config import read_stored
-from tf_hrl.serving.evaluation import changed_task, evaluate_graph
+from tf_hrl.serving.evaluation import Recording, changed_task, evaluate_graph
 from tf_hrl.serving.live import LivePolicy
 from tf_hrl.serving.versions import MODEL_FILE, latest_version
 from tf_hrl.training.evaluation import Evaluation
@@ -54,6 +54,8 @@ class Model:
         settings: Python values by the left side of a binding, such as `"TD3Agent.discount"`. They
             override the config.
         dataset: Recorded episodes to learn from: an .npz file, or a Minari dataset's folder or id.
+        init_from: A run whose exported weights every level starts from. Without `config`, that
+            run's config is taken too.
         trust: Whether someone else's run that the config reads may name code to import and call.
     """
 
@@ -65,16 +67,20 @@ class Model:
 
     def __init__(
         self,
-        config: str | Path | Sequence[str | Path] | GraphManager,
+        config: str | Path | Sequence[str | Path] | GraphManager | None = None,
         env: Any = None,
         seed: int | None = None,
         settings: Mapping[str, Any] | None = None,
         dataset: str | Path | None = None,
         *,
+        init_from: str | Path | None = None,
         trust: bool = False,
     ) -> None:
-        if dataset is not None and isinstance(settings, Mapping | None):
-            settings = {**(settings or {}), "DatasetParameters.path": dataset}
+        for name, value in (("DatasetParameters.path", dataset), ("train.init_from", init_from)):
+            if value is not None and isinstance(settings, Mapping | None):
+                settings = {**(settings or {}), name: value}
+        if config is None and init_from is not None:
+            config = RunFolder(init_from).existing_config()
         started = time.monotonic()
         with trusting(trust):
             self._open(apply_arguments(base_config(config), env, seed, settings), None, started)
@@ -150,6 +156,7 @@ class Model:
         checkpoint: str | int | None = None,
         env: Any = None,
         env_kwargs: Mapping[str, Any] | None = None,
+        trace: bool = False,
     ) -> Evaluation:
         """Plays episodes that training never plays, without noise and without changing the model.
 
@@ -161,13 +168,15 @@ class Model:
                 By default the config's `train.export`, which is "best".
             env: Another environment with the same spaces.
             env_kwargs: Arguments for making the environment, over those of the config.
+            trace: Whether the result's `trace` lists each decision, with the values behind it.
         """
         if episodes is None:
             episodes = self.graph.preset_validation_params.episodes
         episodes, seed = check_count("episodes", episodes), check_count("seed", seed, minimum=0)
         (weights, which), task = self._weights(checkpoint), self._task(env, env_kwargs)
+        recording = Recording(with_observations=False, with_decisions=True) if trace else None
         with self._working(seed):
-            played = evaluate_graph(self.graph, episodes, seed, weights, task)
+            played = evaluate_graph(self.graph, episodes, seed, weights, task, recording)
         return dataclasses.replace(played, weights=which)
 
     def act(
@@ -175,6 +184,7 @@ class Model:
         observation: Any,
         is_first: Any = None,
         action_mask: Any = None,
+        info: Any = None,
         *,
         checkpoint: str | None = None,
     ) -> Any:
@@ -187,6 +197,7 @@ class Model:
             is_first: Whether an episode starts here: one flag, or one for each in the batch. A
                 policy with goals or memory must be told when its first episode starts.
             action_mask: The environment's mask, if it has one outside the observation.
+            info: What came with the observation, if there are events that are flags in it.
             checkpoint: "best" or "last", as for `evaluate`.
         """
         if checkpoint not in (None, "best", "last"):
@@ -197,7 +208,7 @@ class Model:
                 self._policy = self._policy or LivePolicy(self.graph.policy)
                 self._policy.keep_weights(weights is not None)
                 self._policy_has = weights
-        return self._policy.act(observation, is_first, action_mask)
+        return self._policy.act(observation, is_first, action_mask, info)
 
     def save(self, root_dir: str | Path) -> None:
         """Writes an ordinary run folder, with the replay and an export, for `load` or any command.

@@ -95,6 +95,7 @@ class Run(Callback):
         keras.utils.set_random_seed(task.seed % 2**32)  # Environments may draw from NumPy's.
         self.record = {
             "seed": self.settings.seed,
+            "export": self.settings.export,
             "device": self.graph.device,
             "eager": task.eager,
             "threads": process.threads_in_force(),

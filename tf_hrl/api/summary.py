@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from tf_hrl.core.actions import nested_space
 from tf_hrl.core.resources import describe_bytes
 from tf_hrl.core.spaces import bounds
 from tf_hrl.envs.batch import BatchedEnvironment
@@ -63,9 +64,9 @@ def observation_readings(levels: Sequence[LevelManager]) -> dict[str, dict[str, 
 
 def describe_actions(bottom: LevelManager) -> str:
     """The action space, and what the bottom level makes of it."""
-    space = describe_space(bottom.real_environment.action_space)
+    space = describe_space(nested_space(bottom.real_environment.action_space))
     return (
-        f"{space}, from skills"
+        f"{space}, from the skills {', '.join(bottom.in_action_space.names())}"
         if bottom.agent is None
         else f"{space}, as {bottom.output.describe()}"
     )

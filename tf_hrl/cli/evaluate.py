@@ -63,15 +63,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also write the episodes as an .npz file, which `train --dataset` reads",
     )
     parser.add_argument(
-        "--overwrite", action="store_true", help="let --video and --save_episodes replace a file"
+        "--trace",
+        nargs="?",
+        const=True,
+        type=partial(_new_file, suffixes=[".jsonl"]),
+        metavar="FILE",
+        help="also print a line of JSON for each decision, or write those to a .jsonl file",
     )
+    parser.add_argument("--overwrite", action="store_true", help="let those files replace others")
     add_trust_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     _check_flags(args)
     source = args.model_dir if args.root_dir is None else args.root_dir
-    version = find_version(source) if args.checkpoint is None else None
+    version = find_version(source) if args.checkpoint is None and not args.trace else None
     import_tensorflow()
     hide_gpus()
     use_threads(DEFAULT_THREADS)
@@ -79,15 +85,21 @@ def run(args: argparse.Namespace) -> int:
     from tf_hrl.runs.files import replacing
     from tf_hrl.runs.folder import RunFolder
     from tf_hrl.runs.loading import load_to_act
-    from tf_hrl.serving import load_policy
-    from tf_hrl.serving.evaluation import Recording, evaluate_export, evaluate_graph, task_of
+    from tf_hrl.serving.evaluation import (
+        Recording,
+        evaluate_export,
+        evaluate_graph,
+        load_for,
+        task_of,
+    )
     from tf_hrl.serving.live import LivePolicy
 
     env_params, mark = _task(args)
     episodes = args.episodes or mark.episodes
     if not 0 <= args.video_episode < episodes:
         raise UsageError(f"--video_episode must be from 0 to {episodes - 1}, as they are counted.")
-    recording = Recording(bool(args.save_episodes)) if args.video or args.save_episodes else None
+    is_recorded = args.video or args.save_episodes or args.trace
+    recording = Recording(bool(args.save_episodes), bool(args.trace)) if is_recorded else None
 
     def check_map(env: Any) -> None:
         if args.root_dir and not (args.accept_changes or args.env or args.env_kwarg):
@@ -99,7 +111,8 @@ def run(args: argparse.Namespace) -> int:
         graph = load_to_act(source, args.checkpoint, accept_changes=args.accept_changes)
         graph.close()  # Only its levels are needed, and the simulator may exist only once.
         played = evaluate_graph(graph, episodes, args.seed, None, env_params, recording)
-    weights = version or f"the checkpoint '{args.checkpoint}' of {source}"
+    which = "exported weights" if args.checkpoint is None else f"checkpoint '{args.checkpoint}'"
+    weights = version or f"the {which} of {source}"
     print(f"Played {played.metrics['episodes']} episodes with {weights}", played, sep="\n")
     if played.metrics.get("cut_off_share"):
         print(f"Episodes that had not ended were cut off at {env_params.max_eval_frames:,} steps.")
@@ -108,12 +121,25 @@ def run(args: argparse.Namespace) -> int:
             recording.write(file)
         print(f"Saved the episodes in {args.save_episodes}")
     if recording and args.video:
-        policy = load_policy(version) if version else LivePolicy(graph.policy)
+        policy = load_for(version, env_params) if version else LivePolicy(graph.policy)
         episode = played.episodes[args.video_episode], *recording.episode(args.video_episode)
         _record(args, policy, task_of(policy, env_params), episode)
+    _show_trace(args.trace, played.trace or [])
     for line in [*(played.episodes if args.per_episode else ()), played.metrics]:
         print(json.dumps(line))
     return 0
+
+
+def _show_trace(where: Path | bool | None, rows: list[dict[str, Any]]) -> None:
+    from tf_hrl.runs.files import replacing
+
+    lines = "".join(json.dumps(row) + "\n" for row in rows)
+    if not isinstance(where, Path):
+        print(lines, end="")
+        return
+    with replacing(where) as file:
+        file.write(lines.encode())
+    print(f"Wrote {len(rows):,} decisions to {where}")
 
 
 def _check_flags(args: argparse.Namespace) -> None:
@@ -123,10 +149,12 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise UsageError("--model_dir needs --env, the environment to play, such as Pendulum-v1.")
     if args.model_dir is not None and args.checkpoint is not None:
         raise UsageError("--checkpoint needs --root_dir: an export has only its own weights.")
+    if args.model_dir is not None and args.trace:
+        raise UsageError("--trace needs --root_dir: an export does not hold its critics' values.")
     if args.episodes is not None:
         check_count("--episodes", args.episodes)
-    for path in (args.video, args.save_episodes):
-        if path and path.exists() and not args.overwrite:
+    for path in (args.video, args.save_episodes, args.trace):
+        if isinstance(path, Path) and path.exists() and not args.overwrite:
             raise UsageError(f"{path} exists already. Choose another name, or pass --overwrite.")
 
 

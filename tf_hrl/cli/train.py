@@ -24,6 +24,7 @@ FLAG_SETTINGS = {
     "env": "EnvironmentParameters.env",
     "device": "TaskParameters.device",
     "workers": "train.workers",
+    "init_from": "train.init_from",
 }
 
 
@@ -61,6 +62,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dataset",
         metavar="PATH_OR_ID",
         help="recorded episodes to learn from: an .npz file, or a Minari dataset's folder or id",
+    )
+    add(
+        "--init_from",
+        metavar="RUN",
+        help="start every level from this run's weights, and without --gin_file from its config",
     )
     add("--num_envs", type=count, metavar="N", help="environments that step side by side")
     add(
@@ -131,10 +137,10 @@ def read_arguments(args: argparse.Namespace) -> "Config":
     """The files, then `--gin_param`, then the flags, each overriding what came before."""
     from tf_hrl.config.reading import read_config, replace_environment
 
-    config = read_config(args.gin_file or [_config_to_resume(args.root_dir)], args.gin_param)
+    config = read_config(args.gin_file or [_config_of_run(args)], args.gin_param)
     if args.env and (dropped := replace_environment(config, args.env)):
         print(f"--env leaves out what the preset sets for its own task: {', '.join(dropped)}.")
-    for flag in ("seed", "max_steps", "num_envs", "dataset", "workers"):
+    for flag in ("seed", "max_steps", "num_envs", "dataset", "workers", "init_from"):
         if (value := getattr(args, flag, None)) is not None:
             config.override(FLAG_SETTINGS[flag], value, f"--{flag} {value}")
     if config.value("train.seed") is None:
@@ -153,11 +159,13 @@ def default_root_dir(config: "Config") -> Path:
     return Path("runs", re.sub(r"[^\w.+-]+", "_", name))
 
 
-def _config_to_resume(root_dir: str | None) -> Path:
+def _config_of_run(args: argparse.Namespace) -> Path:
     from tf_hrl.runs.folder import RunFolder
 
-    if root_dir and (stored := RunFolder(root_dir).config).is_file():
+    if args.root_dir and (stored := RunFolder(args.root_dir).config).is_file():
         return stored
+    if source := getattr(args, "init_from", None):
+        return RunFolder(source).existing_config()
     raise UsageError(
         "Say what to train: --gin_file with a file or a preset, or the --root_dir of a run to "
         f"resume. The presets are {', '.join(presets())}."

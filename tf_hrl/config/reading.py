@@ -29,7 +29,7 @@ from tf_hrl.core.errors import UsageError
 # What a preset says about its own task, and would be wrong for another.
 _TASK_SETTINGS = re.compile(
     r"EnvironmentParameters\.(kwargs|eval_kwargs|max_frames|end_goal|success_fn)"
-    r"|PresetValidationParameters\..*"
+    r"|(PresetValidationParameters|Subtasks)\..*"
 )
 _MACRO = ("macro", "gin.macro")  # `%NAME` is short for `@NAME/gin.macro()`.
 # Comments and strings come first, so that only a character outside them is a stray one.

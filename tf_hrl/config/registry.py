@@ -43,13 +43,13 @@ _BUILT_INS = {
         CartPoleWrapper GymWrapper NoTimeLimitMujocoWrapper get_env on_termination steer_point
     """,
     "tf_hrl.agents": """
-        BCAgent BootstrappedDQNAgent DQNAgent HIQLAgent IQLAgent MultiGoalDQNAgent PPOAgent
-        RandomAgent Recurrence ReplayWindow SACAgent TD3Agent
+        BCAgent BootstrappedDQNAgent DQNAgent HIQLAgent IQLAgent MultiGoalDQNAgent PDQNAgent
+        PPOAgent RandomAgent Recurrence ReplayWindow SACAgent TD3Agent
     """,
     "tf_hrl.hierarchy": """
         AllGoals BoundedQ CountBonus FeatureGoals GoalList GoalSpace HindsightActions HindsightGoals
         LearnedGoalSpace LearnedSkills LevelSkill OffPolicyCorrection Planner SampledGoals Skills
-        StateCost SubgoalTesting
+        Controller EventBonus RandomGoals StateCost SubgoalTesting Subtasks TensorSkill
     """,
     "tf_hrl.filters": """
         ActionRescale BoxDiscretization FrameStack Greyscale ObservationClipping
@@ -78,6 +78,7 @@ PRIVATE_SETTINGS = (
     "EnvironmentParameters.reading_version",
     "AgentParameters.reading_version",
     "AgentParameters.share_goal_statistics",
+    "EnvironmentParameters.controllers",  # which Skills sets
 )
 _Parameter = inspect.Parameter
 

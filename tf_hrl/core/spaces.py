@@ -25,6 +25,7 @@ Path = tuple[str | int, ...]
 
 _LOOSE_WIDTH = 999_999  # from here on, a range only means "large"
 _ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+_READABLE = spaces.Dict | spaces.Tuple | _ARRAYS
 
 
 class Leaf(NamedTuple):
@@ -65,15 +66,15 @@ def leaf_of(space: spaces.Space, path: Path = ()) -> Leaf:
     if isinstance(space, _ARRAYS):
         return Leaf(path, space, tuple(space.shape or ()), "int64")
     raise UsageError(
-        f"The space {space} is not supported where one array is needed, as it is for an action. "
-        "Have a wrapper, such as gymnasium's TransformAction, stand for it with one Box, Discrete, "
-        "MultiDiscrete or MultiBinary."
+        f"The space {space} is not supported where arrays are needed, as they are for an action. "
+        "Have a wrapper, such as gymnasium's TransformAction, stand for it with a Box, Discrete, "
+        "MultiDiscrete or MultiBinary, or a Dict of those."
     )
 
 
 def leaves(space: spaces.Space) -> dict[str, Leaf]:
     """The arrays of an observation by input name, in alphabetical order."""
-    found = _named_leaves(space, ())
+    found = named_leaves(space, ())
     if not found:
         entries = ", ".join(f"{name} is {kind}" for name, kind in left_out(space).items())
         raise UsageError(
@@ -139,17 +140,35 @@ def pick(value: Any, path: Path) -> Any:
 
 def join(space: spaces.Space, flat: Mapping[str, Any], path: Path = ()) -> Any:
     """The inverse of `split`. An entry that is left out is absent, or in a tuple is ()."""
-    names = {leaf.path: name for name, leaf in _named_leaves(space, path).items()}
+    return _nested(
+        space, flat, {x.path: name for name, x in named_leaves(space, path).items()}, path
+    )
 
-    def build(node: spaces.Space, at: Path) -> Any:
-        if isinstance(node, spaces.Dict):
-            kept = spaces.Dict | spaces.Tuple | _ARRAYS
-            return {key: build(x, (*at, key)) for key, x in node.items() if isinstance(x, kept)}
-        if isinstance(node, spaces.Tuple):
-            return tuple(build(child, (*at, index)) for index, child in enumerate(node))
-        return flat[names[at]] if at in names else ()
 
-    return build(space, path)
+def raw_rows(
+    space: spaces.Space, flat: Mapping[str, np.ndarray], origins: Mapping[str, np.ndarray]
+) -> list[Any]:
+    """Returns a copy of each row of a flat batch, with the nesting, units and types of `space`."""
+    found = named_leaves(space)
+    arrays = {
+        name: (flat[name] + origins[name] if name in origins else flat[name]).astype(x.space.dtype)
+        for name, x in found.items()
+    }
+    names = {leaf.path: name for name, leaf in found.items()}
+    rows = (dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True))
+    return [_nested(space, row, names, ()) for row in rows]
+
+
+def _nested(
+    node: spaces.Space, flat: Mapping[str, Any], names: Mapping[Path, str], at: Path
+) -> Any:
+    if at in names:
+        return flat[names[at]]
+    if isinstance(node, spaces.Dict):
+        kept = ((key, x) for key, x in node.items() if isinstance(x, _READABLE))
+        return {key: _nested(x, flat, names, (*at, key)) for key, x in kept}
+    children = enumerate(node) if isinstance(node, spaces.Tuple) else ()
+    return tuple(_nested(child, flat, names, (*at, index)) for index, child in children)
 
 
 def readable_space(
@@ -295,8 +314,11 @@ def _ends(space: Any) -> tuple[Any, Any]:
     return space.start, space.start + count - 1
 
 
-def _named_leaves(space: spaces.Space, root: Path) -> dict[str, Leaf]:
-    """Entries that would share a name get a suffix, but for the only one that is spelt just so."""
+def named_leaves(space: spaces.Space, root: Path = ()) -> dict[str, Leaf]:
+    """`leaves` in the space's own order.
+
+    Entries that would share a name get a suffix, but for the only one that is spelt just so.
+    """
     found = [leaf_of(x, path) for path, x in _walk(space, root) if isinstance(x, _ARRAYS)]
     names = [input_name(leaf.path) for leaf in found]
     if len(set(names)) < len(names):

@@ -6,8 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_hrl.core.actions import ActionLayout
 from tf_hrl.core.manifest import Column, lay_out
-from tf_hrl.core.spaces import Leaf
+from tf_hrl.core.spaces import Leaf, is_integer_box, pick
 
 Nest = Any
 Observation = dict[str, tf.Tensor]
@@ -50,6 +51,27 @@ def flatten_rows(x: tf.Tensor, dtype: tf.DType = tf.float32) -> tf.Tensor:
     """[B, ...] as floats, [B, n]."""
     x = tf.cast(x, dtype)
     return x if len(x.shape) == 2 else tf.reshape(x, [-1, math.prod(x.shape[1:])])
+
+
+def action_parts(layout: ActionLayout, action: tf.Tensor) -> dict[str, tf.Tensor]:
+    """Splits a batch of flat actions into the arrays of a nested one, by name."""
+    parts = {}
+    for name, (leaf, columns, first) in layout.parts.items():
+        part = action[:, columns]
+        if is_integer_box(leaf.space) or leaf.dtype == "int64":
+            part = tf.cast(tf.round(as_float(part)), tf.int64) + first
+        parts[name] = tf.reshape(part, [-1, *leaf.shape])
+    return parts
+
+
+def flat_action(layout: ActionLayout, action: Nest) -> tf.Tensor:
+    """Joins a nested batch of actions into float32 [B, n]. A part may be one for all rows."""
+    columns = [
+        tf.reshape(as_float(pick(action, leaf.path)), [-1, span.stop - span.start]) - first
+        for leaf, span, first in layout.parts.values()
+    ]
+    rows = sum(tf.zeros_like(x[:, :1]) for x in columns)
+    return tf.concat([rows + x for x in columns], axis=1)
 
 
 def batch_size_of(nest: Nest) -> Any:

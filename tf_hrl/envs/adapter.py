@@ -8,9 +8,10 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.envs.registration import load_env_creator
 
+from tf_hrl.core.actions import flat_space, layout_of
 from tf_hrl.core.random import Rng
 from tf_hrl.core.spaces import join, leaf_of, leaves, split
-from tf_hrl.core.tensors import Nest, compiled
+from tf_hrl.core.tensors import Nest, action_parts, compiled
 from tf_hrl.envs.tensor import TensorEnvironment
 
 
@@ -25,6 +26,7 @@ class GymnasiumAdapter(gymnasium.Env):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
     steps_on_any_thread = False  # Its step is a plain tf.function.
+    sharing_is_safe = True  # A task keeps no state.
 
     def __init__(
         self,
@@ -37,7 +39,7 @@ class GymnasiumAdapter(gymnasium.Env):
         self.action_space = self.task.action_space
         self.render_mode = render_mode
         self.subgoals: list[np.ndarray] = []
-        self._leaves, self._action = leaves(self.observation_space), leaf_of(self.action_space)
+        self._leaves, self._actions = leaves(self.observation_space), flat_space(self.action_space)
         self._state: Nest = None
         self._clock = 0
         self._step_task = compiled(self._advance, xla=False)
@@ -61,7 +63,9 @@ class GymnasiumAdapter(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Takes one step."""
-        action = np.asarray(action, self._action.dtype).reshape(1, *self._action.shape)
+        leaf, layout = leaf_of(self._actions), layout_of(self._actions)
+        action = np.asarray(layout.flat(action) if layout else action, leaf.dtype)
+        action = action.reshape(1, *leaf.shape)
         self._state, observation, reward, terminated, info = self._step_task(
             self._state, action, self._next_seed()
         )
@@ -88,6 +92,8 @@ class GymnasiumAdapter(gymnasium.Env):
         return self.task.draw(row, self.subgoals) if self.render_mode else None
 
     def _advance(self, state: Nest, action: tf.Tensor, seed: tf.Tensor) -> tuple[Any, ...]:
+        if layout := layout_of(self._actions):
+            action = layout.nest(action_parts(layout, action))
         state, reward, terminated = self.task.step(state, action, Rng(seed))
         return state, self.task.observe(state), reward, terminated, self.task.info(state)
 

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from tf_hrl.core.actions import flat_space
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.spaces import (
     ACTION_MASK,
@@ -44,6 +45,7 @@ class Command(NamedTuple):
     action: tf.Tensor
     end_episode: tf.Tensor
     reset_env: tf.Tensor
+    order: Nest = ()  # with controllers: the skill, whether its turn begins, and its arguments
 
 
 class GoalTerms(NamedTuple):
@@ -67,6 +69,7 @@ class EnvStep(NamedTuple):
     goal_terms: Nest = ()  # GoalTerms, after `track_goal_terms`
     logged: dict[str, tf.Tensor] = {}  # noqa: RUF012  # by key of `log_info`; NaN where it is absent
     states: Nest = ()  # a tensor task's: before the action, and after it but before any reset
+    action: Nest = ()  # with controllers: the action that was played
 
 
 # Given whether to step at all and the command, gives whether it did step and the packed result.
@@ -80,6 +83,8 @@ class BatchedEnvironment(Stateful, ABC):
         model: The first copy or, if that is in another process, its `Description`.
         parameters: Its settings, with the `origins` that it has found.
         observation_space: That of the observations which it gives, after centring.
+        observation_spec: Their arrays by name, with the mask, events and controllers' flags.
+        action_space: That of one array, which stands for any `Dict` or `Tuple`.
         uncentred_space: That of the same observations in the environment's own units.
         origins: What has been subtracted from observations, in float64, by input name.
         reward_origin: What has been subtracted from every reward.
@@ -108,7 +113,8 @@ class BatchedEnvironment(Stateful, ABC):
         space: spaces.Space,
         origins: Mapping[str, np.ndarray],
     ) -> None:
-        self.model, self.action_space, self.uncentred_space = model, model.action_space, space
+        self.model, self.uncentred_space = model, space
+        self.action_space = flat_space(model.action_space)
         self.rows, self.max_frames, self.step_limit = rows, max_frames, max_frames
         self._has_found_origins = parameters.origins is None and parameters.reading_version > 2
         listed = {name: x.tolist() for name, x in origins.items()}
@@ -189,6 +195,15 @@ class BatchedEnvironment(Stateful, ABC):
     def encode_infos(self, infos: Iterable[Mapping[str, Any]]) -> np.ndarray:
         """Gives recorded steps' infos as rows of `GoalTerms.info`, after `track_goal_terms`."""
         return np.zeros((len(list(infos)), 0), np.float32)
+
+    @property
+    def command_spec(self) -> Command:
+        """The row specs of a command."""
+        flag, sizes = (
+            spec(dtype=tf.bool),
+            [x.argument_count for x in self.parameters.controllers if x],
+        )
+        return Command(self.action_spec, flag, flag, spec(2 + max(sizes)) if sizes else ())
 
     @property
     def map_rows(self) -> tuple[str, ...] | None:

@@ -5,12 +5,13 @@ import logging
 from collections import ChainMap
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from typing import Any
 
 from gymnasium.vector import VectorEnv
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.envs.adapter import make_task
+from tf_hrl.envs.adapter import GymnasiumAdapter, make_task
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.host.batch import HostBatch
 from tf_hrl.envs.host.processes import NoSimulatorError, ProcessGroup
@@ -131,6 +132,15 @@ def make_one(
     return _registered_task(parameters, kwargs) or _checked(_recipe(parameters, kwargs).make())
 
 
+def on_host(task: TensorEnvironment, parameters: EnvironmentParameters) -> EnvironmentParameters:
+    """Returns the parameters under which a task that is already made steps through gymnasium."""
+    task.max_frames = limit = parameters.max_frames or task.max_frames
+    adapted = partial(GymnasiumAdapter, lambda: task)
+    return dataclasses.replace(
+        parameters, env=adapted, kwargs={}, eval_kwargs={}, max_frames=limit, processes=1
+    )
+
+
 def _make_for_evaluation(
     parameters: EnvironmentParameters,
     rows: int,
@@ -157,8 +167,10 @@ def _make_batch(
         parameters = dataclasses.replace(parameters, origins=like.parameters.origins)
     if made is None:
         made, size = _make_simulators(parameters, rows, kwargs, like)
-    if isinstance(made, TensorEnvironment):
+    if isinstance(made, TensorEnvironment) and not (parameters.events or parameters.controllers):
         return TensorBatch(made, rows, parameters.max_frames, parameters)
+    if isinstance(made, TensorEnvironment):  # Python has to run between its steps.
+        made, size = _make_simulators(on_host(made, parameters), rows, {}, None)
     with ExitStack() as on_failure:
         on_failure.callback(made.close)
         batch = HostBatch(made, parameters.max_frames, parameters, like)

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 import psutil
-from gymnasium.spaces import Dict
+from gymnasium.spaces import Dict, Tuple
 
+from tf_hrl.core.actions import ActionLayout
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.resources import check_fits
 from tf_hrl.envs.normalizers import unnormalize_rewards, without_normalizers
@@ -58,6 +59,18 @@ class GoalFromInfo(gymnasium.Wrapper):
         return {"observation": observation, "desired_goal": self._goal}, *results
 
 
+class FlatActions(gymnasium.Wrapper):
+    """Takes one vector in place of a `Dict` or `Tuple` of actions."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self._layout = ActionLayout(env.action_space)
+        self.action_space = self._layout.space
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        return self.env.step(self._layout.unflat(np.asarray(action)))
+
+
 class Recipe(NamedTuple):
     """All that making a copy takes, in this process or another."""
 
@@ -81,6 +94,9 @@ class Recipe(NamedTuple):
         if key and not isinstance(made.observation_space, Dict):
             made.internal_env = GoalFromInfo(made.internal_env, key)
             made.observation_space = made.internal_env.observation_space
+        if isinstance(made.action_space, Dict | Tuple):
+            made.internal_env = FlatActions(made.internal_env)
+            made.action_space = made.internal_env.action_space
         return made
 
     def _wrapped(self) -> Any:

@@ -1,10 +1,13 @@
 """The layout of an action mask: a flag for each choice of each element, as in sb3-contrib."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from tf_hrl.core.actions import MixedActions, flat_space, layout_of
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import ACTION_MASK, leaves
 
@@ -17,6 +20,8 @@ HOW_TO_IGNORE = "To train without the mask, set EnvironmentParameters.ignore_act
 
 def choice_counts(actions: spaces.Space) -> list[int]:
     """The number of choices of each element of an action. A Box has none that a mask could bar."""
+    if isinstance(actions := flat_space(actions), MixedActions):
+        return list(actions.choices)
     if isinstance(actions, spaces.Discrete):
         return [int(actions.n)]
     if isinstance(actions, spaces.MultiDiscrete):
@@ -28,9 +33,33 @@ def random_action(actions: Any, mask: np.ndarray | None) -> Any:
     """A uniform draw, by the space's own generator, among the actions that a flat mask allows."""
     if mask is None:
         return actions.sample()
-    elements = np.split(np.ravel(mask), np.cumsum(choice_counts(actions))[:-1])
-    choices = [actions.np_random.choice(np.flatnonzero(allowed)) for allowed in elements]
+    choices = [actions.np_random.choice(allowed) for allowed in _allowed(actions, mask)]
+    if isinstance(actions, MixedActions):
+        return np.array([*choices, *actions.sample()[len(choices) :]], np.float32)
     return np.reshape(choices, actions.shape) + getattr(actions, "start", 0)
+
+
+def nearest_allowed(actions: Any, action: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Moves each choice of one action that a flat mask bars to the nearest allowed value."""
+    first = np.ravel(getattr(actions, "start", 0))
+    moved = action.ravel() - first
+    for index, allowed in enumerate(_allowed(actions, mask)):
+        moved[index] = allowed[np.abs(allowed - moved[index]).argmin()]
+    return np.reshape(moved + first, action.shape).astype(action.dtype)
+
+
+def joined_mask(actions: Any, mask: Any) -> Any:
+    """Returns a mask that is nested as the actions are as a tuple, and any other as it is."""
+    is_nested = isinstance(mask, Mapping) or (isinstance(mask, tuple) and not np.isscalar(mask[0]))
+    if (layout := layout_of(actions)) and is_nested:
+        with suppress(LookupError, TypeError):  # Its size is then refused.
+            return tuple(layout.masks(mask))
+    return mask
+
+
+def _allowed(actions: Any, mask: np.ndarray) -> list[np.ndarray]:
+    elements = np.split(np.ravel(mask), np.cumsum(choice_counts(actions))[:-1])
+    return list(map(np.flatnonzero, elements))
 
 
 def has_mask_entry(observations: Any) -> bool:
@@ -58,7 +87,7 @@ class MaskLayout:
 
     def read(self, mask: Any) -> np.ndarray:
         """One mask as `size` flags. It may be a tuple with a mask for each element."""
-        flags = _joined(mask)
+        flags = _joined(joined_mask(self._actions, mask))
         if flags.dtype.kind not in "biuf" or (flags < 0).any():
             raise UsageError(
                 f"The action mask in {self.source} is {mask!r:.100}. It must be {self.size} flags, "
@@ -83,7 +112,8 @@ class MaskLayout:
 
     def allows(self, mask: np.ndarray, action: np.ndarray) -> bool:
         """Whether one row's mask allows an action."""
-        return bool(mask.ravel()[self._starts + action.ravel() - self._first_choices].all())
+        choices = action.ravel()[: len(self.counts)].astype(int) - self._first_choices
+        return bool(mask.ravel()[self._starts + choices].all())
 
     def empty_error(self, where: str) -> UsageError:
         """The refusal of an empty mask on an observation that has to be acted on."""

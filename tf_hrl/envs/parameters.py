@@ -9,6 +9,8 @@ import tensorflow as tf
 from tf_hrl.cond_fn import env_restart, true_fn
 from tf_hrl.core.checks import check_count, check_positive
 from tf_hrl.core.errors import UsageError
+from tf_hrl.envs.controllers import Controller
+from tf_hrl.envs.events import Events
 
 
 def on_termination(observation: Any, reward: tf.Tensor, terminated: tf.Tensor) -> tf.Tensor:
@@ -58,6 +60,8 @@ class EnvironmentParameters:
             if that function is seen to read it.
         origins: What is subtracted from observations, by input name, and from the 'reward' before
             they become float32. By default a trial finds those that float32 cannot resolve.
+        events: Events that every level sees, as `Subtasks` takes them. That sets these itself.
+        controllers: For each skill of the bottom level, its controller or None. `Skills` sets it.
     """
 
     env: str | Callable[..., Any] | None = None
@@ -84,6 +88,8 @@ class EnvironmentParameters:
     ignore_action_mask: bool = False
     store_info: bool | None = None
     origins: Mapping[str, Any] | None = None
+    events: Events = ()
+    controllers: Sequence[Controller | None] = ()
 
     def __post_init__(self) -> None:
         for name in (

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_hrl.core.actions import layout_of
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.spaces import ACTION_MASK, Leaf, join, leaves, left_out, readable_space, split
 from tf_hrl.core.tensors import (
     Nest,
     Observation,
+    action_parts,
     as_count,
     as_float,
     clear,
@@ -90,8 +92,10 @@ class TensorBatch(BatchedEnvironment):
         if meanwhile is not None:
             meanwhile()
         rng = Rng(self.seed, self.steps.assign_add(1))
-        before = self.state.read()
-        state, reward, terminated = self._call("step", before, command.action, rng)
+        before, action = self.state.read(), command.action
+        if layout := layout_of(self.action_space):
+            action = layout.nest(action_parts(layout, action))
+        state, reward, terminated = self._call("step", before, action, rng)
         terminated = tf.broadcast_to(terminated, [self.rows])
         clock = self.clock + 1
         truncated = clock >= self.max_frames if self.max_frames else tf.zeros_like(terminated)

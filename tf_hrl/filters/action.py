@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from tf_hrl.core.actions import MixedActions
 from tf_hrl.core.checks import check_count, check_vector
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import bounds, integer_bounds
@@ -82,6 +83,22 @@ class IntegerRescale(ActionRescale):
     def inverse(self, output: tf.Tensor) -> tf.Tensor:
         first, counts = self.first.astype(np.float32), self.counts.astype(np.float32)
         return tf.clip_by_value(2 * (flatten_rows(output) - first + 0.5) / counts - 1, -1.0, 1.0)
+
+
+class MixedRescale(ActionRescale):
+    """`ActionRescale` for the numbers of `MixedActions`. The choices pass as they are."""
+
+    def prepare(self, space: Any) -> MixedActions:
+        self._count = len(space.choices)
+        return MixedActions(space.choices, super().prepare(space.numbers), space.used)
+
+    def call(self, action: tf.Tensor) -> tf.Tensor:
+        numbers = super().call(action[:, self._count :])
+        return tf.concat([action[:, : self._count], numbers], axis=1)
+
+    def inverse(self, output: tf.Tensor) -> tf.Tensor:
+        numbers = super().inverse(output[:, self._count :])
+        return tf.concat([output[:, : self._count], numbers], axis=1)
 
 
 class ActionElements(ActionFilter):

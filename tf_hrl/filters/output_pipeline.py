@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from tf_hrl.core.actions import MixedActions
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import bounds, integer_bounds, is_integer_box, leaf_of, useful_bounds
 from tf_hrl.core.tensors import flatten_rows, spec
@@ -19,6 +21,7 @@ from tf_hrl.filters.action import (
     ActionRescale,
     ActionTable,
     IntegerRescale,
+    MixedRescale,
 )
 from tf_hrl.filters.base import Filter, check_kinds
 
@@ -26,9 +29,9 @@ from tf_hrl.filters.base import Filter, check_kinds
 class OutputPipeline(Stateful):
     """Takes an agent's action to the space below. The first filter is the nearest to that space.
 
-    It always ends so that the agent acts in a flat box of [-1, 1], picks an index from 0, or picks
-    one for each element. `choices` counts each element's values, if the agent may ask for either
-    of the last two.
+    It always ends so that the agent acts in a flat box of [-1, 1], picks an index from 0, picks one
+    for each element, or has `MixedActions`. `choices` counts each element's values, if the agent
+    may ask for an index or for one for each.
     """
 
     def __init__(
@@ -52,7 +55,8 @@ class OutputPipeline(Stateful):
         if self.filters and isinstance(self.filters[-1], ActionRescale | ActionTable):
             return
         # Only a table can carry a mask through filters that it knows nothing about.
-        if reading_version > 1 and not (masked and filters):
+        is_mixed = isinstance(space, MixedActions)
+        if reading_version > 1 and not (is_mixed or (masked and filters)):
             self.choices = _count_choices(self._inner_space)
         if isinstance(self._inner_space, spaces.Box):
             if is_bottom and reading_version > 2:  # A goal's box may be as wide as it likes.
@@ -92,8 +96,8 @@ class OutputPipeline(Stateful):
 
         Where that is none, as it may be at an episode's end, all are allowed.
         """
-        if isinstance(self.agent_space, spaces.MultiDiscrete):
-            parts = tf.split(mask, self.agent_space.nvec.tolist(), axis=1)
+        if isinstance(self.agent_space, spaces.MultiDiscrete | MixedActions):
+            parts = _by_element(mask, _count_choices(self.agent_space))
             return tf.concat([_all_if_none(part) for part in parts], axis=1)
         if self._given or not isinstance(self._space, spaces.Discrete):
             mask = tf.reduce_all(tf.gather(mask, self._mask_columns(), axis=1), axis=2)
@@ -101,6 +105,8 @@ class OutputPipeline(Stateful):
 
     def mask_obstacles(self) -> list[str]:
         """The given filters' names, if under them a mask could leave the agent without a choice."""
+        if isinstance(self.agent_space, MixedActions):
+            return []
         if self._given and isinstance(self.agent_space, spaces.Discrete):
             reached = np.unique(self._mask_columns().numpy(), axis=0)
             if len(reached) == math.prod(_count_choices(self._space) or [0]):
@@ -114,6 +120,9 @@ class OutputPipeline(Stateful):
             steps = [f"one choice of {space.n:,}"]
         elif isinstance(space, spaces.MultiDiscrete):
             steps = [f"one choice for each of {space.nvec.size:,} elements"]
+        elif isinstance(space, MixedActions):
+            counts = " and ".join(f"a choice of {count:,}" for count in space.choices)
+            steps = [f"{counts} with {space.numbers.shape[0]:,} continuous values"]
         else:
             steps = [f"{space.shape[0]:,} continuous {'values' if space.shape[0] > 1 else 'value'}"]
         steps += [type(fitted).__name__ for fitted in reversed(self.filters[: self._given])]
@@ -122,6 +131,13 @@ class OutputPipeline(Stateful):
         return ", ".join(steps)
 
     def _append(self, fitted: Any) -> None:
+        if isinstance(self.agent_space, MixedActions):
+            if type(fitted) is not ActionRescale:
+                raise UsageError(
+                    f"{type(fitted).__name__} cannot work on choices mixed with numbers. Take it "
+                    "out of output_filter, and use PDQNAgent or PPOAgent."
+                )
+            fitted = MixedRescale(*fitted.given)
         if self._rounds and not self.filters and type(fitted) is ActionRescale:
             fitted = IntegerRescale(*fitted.given)
         self.agent_space = fitted.prepare(self.agent_space)
@@ -143,6 +159,26 @@ def output_spec(space: spaces.Space, reading_version: int) -> tf.TensorSpec:
     """The shape and type of one action in `space`, as a level gives it."""
     leaf, is_rounded = leaf_of(space), reading_version > 1 and is_integer_box(space)
     return spec(*leaf.shape, dtype=tf.int64 if is_rounded else leaf.dtype)
+
+
+def nearest_allowed(space: Any, action: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """Moves each choice of a batch of actions that `mask` bars to the nearest allowed value."""
+    is_mixed = isinstance(space, MixedActions)
+    low, high = integer_bounds(space) if not is_mixed else (0, np.array(space.choices) - 1)
+    # In floats and slices, for which TensorFlow Lite has operations.
+    chosen = flatten_rows(action if is_mixed else flatten_rows(action, tf.int64) - low)
+    nearest = []
+    for index, allowed in enumerate(_by_element(mask, high - low + 1)):
+        distance = abs(chosen[:, index, None] - np.arange(allowed.shape[1], dtype=np.float32))
+        nearest.append(tf.argmin(tf.where(allowed, distance, np.inf), axis=1))
+    moved = tf.cast(tf.stack(nearest, axis=1) + low, action.dtype)
+    if is_mixed:
+        return tf.concat([moved, action[:, len(nearest) :]], axis=1)
+    return tf.reshape(moved, tf.shape(action))
+
+
+def _by_element(mask: tf.Tensor, counts: Any) -> list[tf.Tensor]:
+    return [mask[:, start:end] for start, end in pairwise(np.cumsum([0, *counts]).tolist())]
 
 
 def _check_tight(space: spaces.Box) -> None:
@@ -168,7 +204,7 @@ def _float32_limits(space: Any) -> tuple[np.ndarray, np.ndarray] | None:
 def _count_choices(space: Any) -> tuple[int, ...]:
     """How many values each element has, if they are whole numbers and few enough to list."""
     if isinstance(space, spaces.Box) and not is_integer_box(space):
-        return ()
+        return getattr(space, "choices", ())
     low, high = (bound.tolist() for bound in integer_bounds(space))
     counts = tuple(b - a + 1 for a, b in zip(low, high, strict=True))
     return counts if min(counts) > 0 and sum(counts) <= MAX_CHOICES else ()

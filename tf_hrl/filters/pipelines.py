@@ -1,6 +1,6 @@
 """One level's observation and reward filters, fitted to its spaces and joined up."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from itertools import dropwhile
 from typing import Any
@@ -23,7 +23,7 @@ from tf_hrl.core.tensors import (
 from tf_hrl.core.transitions import Features
 from tf_hrl.core.variables import Stateful
 from tf_hrl.filters.base import Filter, as_double, check_kinds
-from tf_hrl.filters.entries import achieved_twins, fit_entries
+from tf_hrl.filters.entries import Entry, Reading, achieved_twins, fit_entries
 from tf_hrl.filters.image import FrameStack, Resize
 from tf_hrl.filters.observation import (
     ObservationFilter,
@@ -52,6 +52,7 @@ class InputPipeline(Stateful):
         stacked_frames: If each observation is the last one moved on by one frame along the first
             axis, the length of that axis.
         centred: The input names of the entries that the environment measures from an origin.
+        beside: The sizes of further inputs, by name, which the agent sees without filters.
 
     Attributes:
         feature_entries: What each entry that the agent sees becomes in its features, in order.
@@ -66,6 +67,7 @@ class InputPipeline(Stateful):
         share_goal_statistics: bool = True,
         stacked_frames: int = 1,
         centred: Collection[str] = (),
+        beside: Mapping[str, int] | None = None,
     ) -> None:
         check_kinds("input_filter", filters, (ObservationFilter, RewardFilter))
         self.rewards = [f.fresh_copy() for f in filters if isinstance(f, RewardFilter)]
@@ -73,6 +75,9 @@ class InputPipeline(Stateful):
         self._stacked_frames = stacked_frames
         twins = achieved_twins(space) if share_goal_statistics else {}
         entries = self._entries = fit_entries(space, templates, reading_version, twins)
+        for name, size in (beside or {}).items():
+            shares = spaces.Box(0, 1, (size,))
+            entries[name] = Entry(leaf_of(shares, (name,)), Reading(shares))
         self.early = {name: entry.early for name, entry in entries.items()}
         self.late = {name: entry.late for name, entry in entries.items()}
         self._left_out = left_out(space)

@@ -54,6 +54,11 @@ def assemble(
     stop: Callable[[], None],
 ) -> Assembly:
     """Builds the levels on their environments, and refuses whatever does not fit."""
+    if dataset.path and (env_params.events or env_params.controllers):
+        raise UsageError(
+            "A dataset does not say which events held or which controller ran, so it cannot teach "
+            "Subtasks or Skills. Train without it, or give it to a flat agent."
+        )
     episodes = recorded.read_if_needed(dataset, agents, env_params, bool(processes))
     wanted = recorded.offline_task(env_params, episodes) if dataset.offline else env_params
     env = make_batch(wanted, wanted.num_envs)

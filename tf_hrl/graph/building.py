@@ -34,6 +34,19 @@ def limits_for(limits: Sequence[int | str | None], env: BatchedEnvironment) -> l
     return [root if isinstance(limit, str) else limit for limit in limits]
 
 
+def with_needs(
+    env_params: EnvironmentParameters, agents: Sequence[AgentParameters]
+) -> EnvironmentParameters:
+    """Returns the parameters with the events and controllers that the levels' directives name."""
+    needs: dict[str, Any] = {}
+    for goals in (each.in_action_space for each in agents):
+        own = goals.environment_settings() if isinstance(goals, DirectiveSpace) else {}
+        for name, value in own.items():
+            if needs.setdefault(name, value) != value:
+                raise UsageError(f"Two levels name different {name}. Only one level can have them.")
+    return replace(env_params, **needs) if needs else env_params
+
+
 def complete_directives(
     agents: Sequence[AgentParameters],
     limits: Sequence[int | None],

@@ -22,6 +22,7 @@ from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.graph import recorded
 from tf_hrl.graph.assembly import assemble, check_fits, make_evaluator, reading_as
+from tf_hrl.graph.building import with_needs
 from tf_hrl.hierarchy.parameters import AgentParameters, naming_level
 from tf_hrl.hierarchy.policy import Policy
 from tf_hrl.parallel.collector import ParallelCollector
@@ -137,6 +138,7 @@ class GraphManager:
         self.task_parameters = task = task_parameters or TaskParameters()
         self.device = choose_device(task.device)
         schedule_for_one_thread()
+        self.env_params = with_needs(self.env_params, self.agents_params)
         with self._doing("build"), keeping_generators():
             collector, self.estimates, self._digest, self.dataset_summary = assemble(
                 self.agents_params,

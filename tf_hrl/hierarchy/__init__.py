@@ -1,5 +1,6 @@
 """Levels, the directives that pass between them, relabellers and learners."""
 
+from tf_hrl.envs.controllers import Controller
 from tf_hrl.hierarchy.bonuses import CountBonus, StateCost
 from tf_hrl.hierarchy.directives import DirectiveSpace, Move
 from tf_hrl.hierarchy.feature_goals import FeatureGoals
@@ -11,22 +12,26 @@ from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.planning.level import Planner
 from tf_hrl.hierarchy.policy import Policy
 from tf_hrl.hierarchy.relabellers.base import Relabeller
-from tf_hrl.hierarchy.relabellers.goals import AllGoals, HindsightGoals, SampledGoals
+from tf_hrl.hierarchy.relabellers.goals import AllGoals, HindsightGoals, RandomGoals, SampledGoals
 from tf_hrl.hierarchy.relabellers.subgoals import (
     BoundedQ,
     HindsightActions,
     OffPolicyCorrection,
     SubgoalTesting,
 )
-from tf_hrl.hierarchy.skills import LevelSkill, Skill, Skills
+from tf_hrl.hierarchy.skill_level import Skills
+from tf_hrl.hierarchy.skills import LevelSkill, Skill, TensorSkill
+from tf_hrl.hierarchy.subtasks import EventBonus, Subtasks
 from tf_hrl.memory.memory import Experience
 from tf_hrl.memory.windows import Window
 
 __all__ = [
     "AllGoals",
     "BoundedQ",
+    "Controller",
     "CountBonus",
     "DirectiveSpace",
+    "EventBonus",
     "Experience",
     "FeatureGoals",
     "GoalList",
@@ -43,11 +48,14 @@ __all__ = [
     "OffPolicyCorrection",
     "Planner",
     "Policy",
+    "RandomGoals",
     "Relabeller",
     "SampledGoals",
     "Skill",
     "Skills",
     "StateCost",
     "SubgoalTesting",
+    "Subtasks",
+    "TensorSkill",
     "Window",
 ]

@@ -12,7 +12,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tf_hrl.core.checks import check_vector
-from tf_hrl.core.spaces import DESIRED_GOAL, Leaf, bounds, goal_leaves, pick
+from tf_hrl.core.spaces import DESIRED_GOAL, Leaf, bounds, goal_leaves, join, pick
 from tf_hrl.core.tensors import Nest, Observation, batch_size_of, flatten_rows, zeros
 from tf_hrl.core.variables import Stateful, named_variables
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep, GoalTerms
@@ -95,6 +95,7 @@ class DirectiveSpace(LevelPart):
         size: How many numbers a target has, and so has a point from `achieved`.
         has_goal: Whether `distance` and `reached` mean something.
         stop_at_goal: Whether the turn ends once `reached` is true.
+        has_preconditions: Whether `can_start` masks the choices of the level above.
         takes_any_point: Whether every point from `achieved` can be a target, as hindsight needs.
         has_places: Whether targets are elements of the observation, which a report can draw.
         absorbs: Whether an episode that terminates short of the target goes on paying
@@ -107,7 +108,7 @@ class DirectiveSpace(LevelPart):
     space: Any = None
     size = 0
     has_goal = stop_at_goal = takes_any_point = has_places = absorbs = False
-    is_task_goal = is_learned = False
+    is_task_goal = is_learned = has_preconditions = False
     level_class: type | None = None
 
     @property
@@ -142,6 +143,18 @@ class DirectiveSpace(LevelPart):
     def with_levels(self, change: Callable[[Any], Any]) -> Self:
         """Returns the space with `change` applied to any `AgentParameters` that it holds."""
         return self
+
+    def environment_settings(self) -> dict[str, Any]:
+        """Returns the `EnvironmentParameters` that it needs, such as `events`."""
+        return {}
+
+    def read(self, observation: Observation, env: BatchedEnvironment) -> Nest:
+        """Returns what `achieved` and `can_start` get of a flat observation. This nests it."""
+        return join(env.observation_space, observation)
+
+    def can_start(self, observation: Nest) -> tf.Tensor:
+        """Returns which of a list of directives may be given: bool [B, directives]."""
+        raise NotImplementedError
 
     def achieved(self, observation: Nest) -> tf.Tensor:
         """Returns where a raw, nested observation lies in the space of targets: [B, size]."""

@@ -16,7 +16,6 @@ from tf_hrl.core.spaces import Leaf, entry_name, find_leaf, useful_bounds
 from tf_hrl.core.tensors import Nest, as_float
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
 from tf_hrl.filters.entries import has_size_of_picture, may_be_grid
-from tf_hrl.filters.reward import RewardNormalization
 from tf_hrl.hierarchy.directives import (
     DirectiveSpace,
     Evidence,
@@ -28,11 +27,11 @@ from tf_hrl.hierarchy.directives import (
     size_of,
 )
 from tf_hrl.hierarchy.estimates import rounded
+from tf_hrl.hierarchy.task_goal import TASK_REWARD, TaskReward
 
 _INTERVALS = 8  # into which an element that has no few values is cut
 _MOST_LISTED = 6
 _OFF_GRID = 0.05  # how far, in spacings, rounding may move a value
-_TASK = "the task's reward"
 
 
 class _Goal(NamedTuple):
@@ -76,7 +75,7 @@ class FeatureGoals(DirectiveSpace):
     ) -> None:
         self.goals, self.key, self.task_goal = goals, key, task_goal
         self.max_goals = check_count("FeatureGoals.max_goals", max_goals)
-        self.task_reward = RewardNormalization()
+        self.task_reward = TaskReward()
 
     def fitted(self, env: BatchedEnvironment) -> Self:
         fitted = super().fitted(env)
@@ -120,14 +119,16 @@ class FeatureGoals(DirectiveSpace):
         return np.concatenate([self._columns, self._low, self._high, [self.task_goal]])
 
     def names(self) -> list[str]:
-        return [*map(self._name, self._goals), *[_TASK] * self.task_goal] if self.space else []
+        return (
+            [*map(self._name, self._goals), *[TASK_REWARD] * self.task_goal] if self.space else []
+        )
 
     def summary(self) -> tuple[str, str]:
         counts = Counter(map(self._element_name, self._goals))
         if len(counts) > _MOST_LISTED:
             counts = Counter(goal.entry for goal in self._goals)
         parts = [f"{count} for {name}" for name, count in counts.items()]
-        return "goals", ", ".join(parts + [f"1 for {_TASK}"] * self.task_goal)
+        return "goals", ", ".join(parts + [f"1 for {TASK_REWARD}"] * self.task_goal)
 
     def achieved(self, observation: Nest) -> tf.Tensor:
         """Returns 1 for each goal that is met, and otherwise 0."""
@@ -156,14 +157,11 @@ class FeatureGoals(DirectiveSpace):
 
     def score(self, move: Move, reward: tf.Tensor, terminal: tf.Tensor) -> Score:
         reached = self.reached(move.end, move.target)
-        paid = tf.clip_by_value(self.task_reward(reward, _discount(terminal)), -1.0, 1.0)
-        return as_float(reached) + float(self.task_goal) * move.target[
-            :, -1
-        ] * paid, terminal | reached
+        paid = float(self.task_goal) * move.target[:, -1] * self.task_reward.paid(reward, terminal)
+        return as_float(reached) + paid, terminal | reached
 
     def read_step(self, step: EnvStep) -> EnvStep:
-        ended = step.terminated
-        self.task_reward.observe(step.reward, _discount(ended), tf.ones_like(ended))
+        self.task_reward.see(step)
         return step
 
     def _candidates(self, env: BatchedEnvironment) -> dict[str, Leaf]:
@@ -207,11 +205,6 @@ class FeatureGoals(DirectiveSpace):
         if goal.low is None or goal.high is None:
             return f"{name} <= {high:g}" if goal.low is None else f"{name} >= {low:g}"
         return f"{name} from {low:g} to {high:g}"
-
-
-def _discount(terminal: tf.Tensor) -> tf.Tensor:
-    """That of a short turn. It says how much an ending is worth beside a constant reward."""
-    return tf.where(terminal, 0.0, 0.9)
 
 
 def _ranges(

@@ -67,7 +67,7 @@ class Level(ABC):
 class Learner(LevelPart):
     """Learns from a level's experience: counts, a model, a representation or a reward.
 
-    A subclass writes any of `observe`, `learn` and `rescore`, and pays only for those. Each level
+    A subclass writes any of the methods after `build`, and pays only for those. Each level
     has its own copy, whose variables are saved with that level. With several processes, each copy
     observes all their actions, and float32 variables are averaged whenever they meet.
     """
@@ -97,6 +97,13 @@ class Learner(LevelPart):
     def rescore(self, window: Window) -> Window:
         """The agent's batch, relabelled and scored, with other rewards or terminal flags."""
         return window
+
+    def bonus(self, experience: Experience) -> tf.Tensor:
+        """Returns what to add to the rewards of the agent's batch after their filters: [B].
+
+        Normalised rewards are about 1 in size, so this does not depend on the task's units.
+        """
+        return tf.zeros_like(experience.reward)
 
     def defines(self, method: str) -> bool:
         """Whether its class has written one of the methods above."""

@@ -3,17 +3,15 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from tf_hrl.agents.agent import Agent, AgentSpaces, ReplayWindow
 from tf_hrl.agents.targets import ValueRange
 from tf_hrl.core.checks import check_count, check_range
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import ACTION_MASK, DESIRED_GOAL, integer_bounds, is_goal_dict, join
+from tf_hrl.core.spaces import ACTION_MASK, DESIRED_GOAL, is_goal_dict
 from tf_hrl.core.steps import EnvironmentSteps
 from tf_hrl.core.tensors import (
     Nest,
@@ -28,9 +26,11 @@ from tf_hrl.core.tensors import (
 from tf_hrl.core.transitions import FeatureEntry, Features
 from tf_hrl.core.variables import named_variables
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
+from tf_hrl.envs.events import EVENT_INPUTS
 from tf_hrl.envs.factory import as_batch
+from tf_hrl.envs.masks import choice_counts
 from tf_hrl.filters.base import Filter
-from tf_hrl.filters.output_pipeline import OutputPipeline
+from tf_hrl.filters.output_pipeline import OutputPipeline, nearest_allowed
 from tf_hrl.filters.pipelines import InputPipeline, default_filters, with_normalization
 from tf_hrl.hierarchy.directives import DirectiveSpace, Embedder, desired_leaves
 from tf_hrl.hierarchy.learner import Learner, Level
@@ -69,6 +69,8 @@ class Choice(NamedTuple):
     action: Any  # the agent's own
     output: tf.Tensor  # for the level below, or the environment
     carry: Nest
+    order: Nest = ()  # for the environment's controllers, as in its `Command`
+    is_stuck: Nest = ()  # if the level below has preconditions: it was due, and none was met
 
 
 class Carry(NamedTuple):
@@ -127,7 +129,8 @@ class LevelManager(Level):
             self.parameters = _without_idle_relabellers(only_agent(agents), self.real_environment)
             self.steps_limit = check_limit(steps_limit)
             self.in_action_space = self.fit_directives()
-            self.build(self.below.action_space if self.below else environment.action_space)
+            self.output_space = (self.below or self.real_environment).action_space
+            self.build(self.output_space)
             for template in self.parameters.learners:
                 check_type("Each of learners", template, Learner)
                 self.add_learner(template.own_copy())
@@ -176,8 +179,39 @@ class LevelManager(Level):
 
     @property
     def mask_name(self) -> str | None:
-        """The entry of an observation that says which of this level's actions are allowed."""
-        return None if self.below else self.real_environment.mask_name
+        """The name of what says which of this level's actions are allowed, if anything does."""
+        if self.below is None:
+            return self.real_environment.mask_name
+        return ACTION_MASK if self.below.has_preconditions else None
+
+    @property
+    def has_preconditions(self) -> bool:
+        """Whether `can_start` masks the level above."""
+        return self.in_action_space.has_preconditions
+
+    @property
+    def has_endings(self) -> bool:
+        """Whether its turns end by `is_done`, or by limits of their own."""
+        return False
+
+    def can_start(self, observation: Observation) -> tf.Tensor:
+        """Returns which of its directives may be given: bool [B, directives]."""
+        goals = self.in_action_space
+        return goals.can_start(goals.read(observation, self.real_environment))
+
+    def is_done(self, observation: Observation, target: tf.Tensor) -> tf.Tensor:
+        """Returns where the directive in force says that the turn is over: bool [B]."""
+        raise NotImplementedError
+
+    def turn_limit(self, target: tf.Tensor) -> Any:
+        """Returns the most actions that a turn under each row's target may have."""
+        return self.steps_limit or tf.int64.max
+
+    def mask(self, observation: Observation) -> tf.Tensor:
+        """Returns which of its actions are allowed, if it has a `mask_name`: bool [B, n]."""
+        if self.below is not None:
+            return self.below.can_start(observation)
+        return flatten_rows(observation[self.mask_name or ""]) != 0
 
     def variables(self) -> dict[str, tf.Variable]:
         # A part may refer to the environment or a lower level, which save their own.
@@ -194,8 +228,8 @@ class LevelManager(Level):
 
     def achieved(self, observation: Observation) -> tf.Tensor:
         """Returns where a flat observation lies in this level's goal space."""
-        nested = join(self.real_environment.observation_space, observation)
-        return self.in_action_space.achieved(nested)
+        goals = self.in_action_space
+        return goals.achieved(goals.read(observation, self.real_environment))
 
     @property
     def view_spec(self) -> Nest:
@@ -216,7 +250,7 @@ class LevelManager(Level):
         """Returns what memory would hold of an observation."""
         if self.agent is None:
             return {}
-        return self.input.view(observation, self._split(carry).filters, restart)[0]
+        return self._view(observation, carry, restart)[0]
 
     def agent_state(self, carry: Nest, restart: tf.Tensor) -> Nest:
         """Returns the state with which the agent takes its next action."""
@@ -231,7 +265,7 @@ class LevelManager(Level):
     def choose(self, situation: Situation, chooser: Chooser | None = None) -> Choice:
         """Picks each row's action: the agent's best, or the one that training's `chooser` gives."""
         before, restart = situation.carry, situation.restart
-        view, carry = self.input.view(situation.observation, self._split(before).filters, restart)
+        view, carry = self._view(situation.observation, before, restart)
         features = self.features(view, situation.target, situation.achieved)
         state = self.agent_state(before, restart)
         if chooser:
@@ -243,24 +277,17 @@ class LevelManager(Level):
             carry = Carry(carry, self.checked_state(state))
         # Also for an agent that takes the mask, since a subclass's own `act` may ignore it.
         output = self.nearest_allowed(self.output(action), situation.observation)
-        return Choice(view, action, output, carry)
+        is_stuck: Nest = ()
+        if self.below and self.mask_name:
+            is_stuck = situation.due & ~tf.reduce_any(self.mask(situation.observation), axis=1)
+        return Choice(view, action, output, carry, (), is_stuck)
 
     def nearest_allowed(self, output: tf.Tensor, observation: Observation) -> tf.Tensor:
-        """Moves each element of a real action that the mask bars to the nearest allowed value."""
-        env = self.real_environment
-        if self.mask_name is None or env.parameters.reading_version < 3:
+        """Moves each choice of an output that the mask bars to the nearest allowed value."""
+        is_old = self.below is None and self.real_environment.parameters.reading_version < 3
+        if self.mask_name is None or is_old:
             return output
-        low, high = integer_bounds(env.action_space)
-        mask, nearest = flatten_rows(observation[self.mask_name]), []
-        # In floats and slices, for which TensorFlow Lite has operations.
-        elements, ends = (
-            flatten_rows(flatten_rows(output, tf.int64) - low),
-            np.cumsum(high - low + 1),
-        )
-        for index, (start, end) in enumerate(pairwise([0, *ends.tolist()])):
-            distance = abs(elements[:, index, None] - np.arange(end - start, dtype=np.float32))
-            nearest.append(tf.argmin(tf.where(mask[:, start:end] != 0, distance, np.inf), axis=1))
-        return tf.cast(tf.reshape(tf.stack(nearest, axis=1) + low, tf.shape(output)), output.dtype)
+        return nearest_allowed(self.output_space, output, self.mask(observation))
 
     def read_step(self, step: EnvStep) -> EnvStep:
         """Sees each real step of training, and returns it as this level should remember it."""
@@ -337,7 +364,7 @@ class LevelManager(Level):
     def add_learner(self, learner: Learner) -> None:
         """Builds a learner that is the level's own copy, and has it trained with the level."""
         kind = type(learner).__name__
-        if self.agent is None and learner.defines("rescore"):
+        if self.agent is None and (learner.defines("rescore") or learner.defines("bonus")):
             raise UsageError(f"{kind} rescores an agent's batches, and this level has no agent.")
         if learner.needs_below and (self.below is None or self.below.steps_limit is None):
             raise UsageError(f"{kind} needs a level below this one, with a step limit.")
@@ -346,6 +373,11 @@ class LevelManager(Level):
         check_count(f"{kind}.batch_size", learner.batch_size)
         check_range(f"{kind}.updates_per_step", learner.updates_per_step, 0.0, 1e6)
         self.learners.append(learner)
+
+    def _view(self, observation: Observation, carry: Nest, restart: tf.Tensor) -> tuple[Any, Nest]:
+        if self.below and self.mask_name:
+            observation = observation | {ACTION_MASK: self.mask(observation)}
+        return self.input.view(observation, self._split(carry).filters, restart)
 
     def _split(self, carry: Nest) -> Carry:
         return carry if isinstance(self.carry_spec, Carry) else Carry(carry, ())
@@ -388,6 +420,7 @@ class LevelManager(Level):
             parameters.share_goal_statistics,
             frames,
             centred=env.origins,
+            beside={x: y.shape[0] for x, y in env.observation_spec.items() if x in EVENT_INPUTS},
         )
         self.output = OutputPipeline(
             action_space, outputs, version, self.mask_name is not None, is_bottom=self.below is None
@@ -454,6 +487,8 @@ class LevelManager(Level):
         """Joins the agent to the form of action that it has chosen, and to the mask."""
         agent, kind = self.agent, type(self.agent).__name__
         self.output.end_in(agent.spaces.action)
+        if "mixed" not in agent.supports:
+            agent.refuse_mixed_actions()
         if agent.spaces.is_multi_discrete and "multi_discrete" not in agent.supports:
             raise UsageError(
                 f"{self.environment.action_space} has too many combinations for one index, and "
@@ -463,8 +498,7 @@ class LevelManager(Level):
         if self.mask_name is None:
             return
         if "mask" in agent.supports and not self.output.mask_obstacles():
-            size = self.real_environment.observation_spec[self.mask_name].shape.num_elements()
-            self.input.carry_mask(self.mask_name, size)
+            self.input.carry_mask(self.mask_name, sum(choice_counts(self.output_space)))
             agent.spaces = replace(agent.spaces, is_masked=True)
             return
         is_old = self.real_environment.parameters.reading_version < 3

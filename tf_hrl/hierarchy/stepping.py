@@ -5,6 +5,7 @@ lets those levels choose again, top down. Training, evaluation and the export al
 A state of zeros is the start of an episode.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -47,6 +48,7 @@ class Outcome(NamedTuple):
     reached: tf.Tensor
     achieved: tf.Tensor
     actions: tf.Tensor  # how many it has completed in this turn
+    is_done: tf.Tensor  # its skill or its agent has ended the turn
 
 
 class Decision(NamedTuple):
@@ -101,15 +103,18 @@ class Stack:
         for index, level in reversed(list(enumerate(self.levels))):
             state = states[index]
             clock = state.clock + as_count(completed)
-            out_of_actions = clock >= (level.steps_limit or tf.int64.max)
-            ended, history = episode_over, state.history
+            out_of_actions = clock >= level.turn_limit(state.target)
+            ended, history, is_done = episode_over, state.history, tf.zeros_like(episode_over)
             if index > 0:
                 ends = out_of_actions | cut_short[index + 1]
                 if level.in_action_space.stop_at_goal:
                     ends |= reached[index]
-                if ends_own_turn(level):
+                if level.has_endings:
+                    ends |= (is_done := level.is_done(observation, state.target))
+                elif ends_own_turn(level):
                     exploration = (explorations or {}).get(level.name)
-                    ends |= _ask_agent(level, state, observation, achieved[index], exploration)
+                    is_done = _ask_agent(level, state, observation, achieved[index], exploration)
+                    ends |= is_done
                 ended, history = _ask_predicate(level, state, observation, episode_over, ends)
                 ended &= completed
                 history = _close_run(history, ended)
@@ -121,7 +126,7 @@ class Stack:
             )
             outcome = (completed, ended, out_of_actions, reached[index], achieved[index], clock)
             new_states.insert(0, state)
-            outcomes.insert(0, Outcome(*outcome))
+            outcomes.insert(0, Outcome(*outcome, is_done))
             completed = ended
         return tuple(new_states), outcomes
 
@@ -242,6 +247,12 @@ def ends_graph_step(top: Outcome) -> tf.Tensor:
     return top.ended | top.out_of_actions
 
 
+def stuck_rows(decisions: Sequence[Decision]) -> tf.Tensor | None:
+    """Where a manager had to choose and no precondition was met, if any level has some."""
+    flags = [x.choice.is_stuck for x in decisions if tf.is_tensor(x.choice.is_stuck)]
+    return functools.reduce(tf.logical_or, flags) if flags else None
+
+
 def ends_own_turn(level: LevelManager) -> bool:
     """Whether the level's agent has written `ends_turn`."""
     return level.agent is not None and type(level.agent).ends_turn is not Agent.ends_turn
@@ -254,6 +265,7 @@ def turns_vary(level: LevelManager) -> bool:
         below.steps_limit is None
         or below.in_action_space.stop_at_goal
         or below.parameters.end_run_cond_fn is not None
+        or below.has_endings
         or ends_own_turn(below)
         or turns_vary(below)
     )

@@ -9,11 +9,31 @@ from tf_hrl.core.spaces import goal_leaves
 from tf_hrl.core.tensors import Nest, Observation
 from tf_hrl.core.variables import Stateful
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep, GoalTerms
+from tf_hrl.filters.reward import RewardNormalization
 from tf_hrl.hierarchy.directives import DirectiveSpace, Move, Score, desired_leaves, joined, size_of
 
+TASK_REWARD = "the task's reward"
 _ROUNDING = 2.0**-22  # of a float32 sum, relative to its terms
 _ENDINGS_TO_TRUST = 3
 _PRIME = 1009
+
+
+class TaskReward(RewardNormalization):
+    """The task's own reward as one goal in a list, in units that suit the others' reward of 1."""
+
+    def see(self, step: EnvStep) -> None:
+        """Learns those units from a real step."""
+        ended = step.terminated
+        self.observe(step.reward, self._discount(ended), tf.ones_like(ended))
+
+    def paid(self, reward: tf.Tensor, terminal: tf.Tensor) -> tf.Tensor:
+        """Returns rewards in those units."""
+        return tf.clip_by_value(self(reward, self._discount(terminal)), -1.0, 1.0)
+
+    @staticmethod
+    def _discount(terminal: tf.Tensor) -> tf.Tensor:
+        """That of a short turn. It says how much an ending is worth beside a constant reward."""
+        return tf.where(terminal, 0.0, 0.9)
 
 
 class EnvironmentGoal(DirectiveSpace):

@@ -36,7 +36,7 @@ def spaces_as_variables(level: Level) -> dict[str, tf.Variable]:
         "actions": level.output(tf.constant(ends, spaces.action_spec.dtype)).numpy(),
         "goals": level.in_action_space.signature(),
     }
-    for name in level.input.feature_entries:
+    for name in filter(env.leaves.__contains__, level.input.feature_entries):
         if not is_image((leaf := env.leaves[name]).space):
             origin = origins_of({name: leaf}, env)
             facts[name] = np.array([*map(np.ravel, useful_bounds(leaf.space)), origin])
@@ -91,7 +91,7 @@ def _changed_space(level: Level, saved: SavedArrays) -> str | None:
         for each in (saved, level.variables())
     )
     env = level.real_environment
-    for name in level.input.feature_entries:
+    for name in filter(env.leaves.__contains__, level.input.feature_entries):
         # A run that recorded nothing is older than origins.
         then = old[name][2] if name in old else 0.0
         if np.any(origins_of({name: env.leaves[name]}, env) != then):

@@ -14,6 +14,7 @@ from tf_hrl.tf_util import FCNet, xavier_initializer
 from tf_hrl.xla.kernels import LARGE, optimization_barrier, product
 
 _EPSILON = 1e-5
+_ADVANTAGE_SCALE = 0.3  # Choices start nearly level, and learn most through their common value.
 
 
 class Ensemble(Float32Layer):
@@ -108,6 +109,30 @@ class Critics(Float32Layer):
     def call(self, features: Features, action: tf.Tensor, first_only: bool = False) -> tf.Tensor:
         x = tf.concat([self.encoder(features), action], axis=1)
         return tf.squeeze(self.ensemble(x, first_only=first_only), axis=-1)
+
+
+class ChoiceCritics(Float32Layer):
+    """Features and `M` sets of numbers, [B, M, n], to each critic's Q: [count, B, M, choices]."""
+
+    def __init__(
+        self,
+        example: Features,
+        count: int,
+        hidden: Sequence[int],
+        choices: int,
+        encoder: keras.Layer | None = None,
+    ) -> None:
+        super().__init__()
+        self.encoder = encoder or Encoder(example)
+        self.ensemble = Ensemble(count, (*hidden, 1 + choices), len(hidden))
+
+    def call(self, features: Features, numbers: tf.Tensor) -> tf.Tensor:
+        x, (_, passes, size) = self.encoder(features), numbers.shape
+        if size:
+            x = tf.concat([tf.tile(x[:, None], [1, passes, 1]), numbers], axis=2)
+        output = self.ensemble(tf.reshape(x, [-1, x.shape[-1]]))
+        q = output[..., :1] + _ADVANTAGE_SCALE * output[..., 1:]
+        return tf.reshape(q, [q.shape[0], -1, passes, q.shape[-1]])
 
 
 class QHeads(Float32Layer):

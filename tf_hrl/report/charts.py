@@ -136,6 +136,20 @@ def draw_goals(names: Sequence[str], columns: Sequence[tuple[str, Sequence[Any],
     return _png(figure)
 
 
+def draw_timeline(names: Sequence[str], chosen: Sequence[int]) -> bytes:
+    """A row for each directive that is among the `chosen`, with a bar where it is in force."""
+    used = list(dict.fromkeys(chosen))
+    height = 0.7 + 0.25 * len(used)
+    figure = Figure((_WIDTH, height))
+    ax = figure.add_axes((0.21, 0.5 / height, 0.76, 1 - 0.6 / height))
+    starts = np.flatnonzero(np.diff(chosen, prepend=-1))
+    rows = [used.index(chosen[start]) for start in starts.tolist()]
+    ax.barh(rows, np.diff(starts, append=len(chosen)), 0.7, starts, color=list(map(_colour, rows)))
+    ax.set_yticks(range(len(used)), [_shorten(names[index], 34) for index in used], size=8)
+    ax.set(xlabel="step", xlim=(0, len(chosen)), ylim=(len(used) - 0.5, -0.5))
+    return _png(figure)
+
+
 def draw_maps(maps: Sequence[tuple[str, Paths]], draw: Callable[[Any, Paths], None]) -> bytes:
     """A map for each named run, on which `draw` puts its paths."""
     columns = 2 if len(maps) in (1, 2, 4) else 3

@@ -34,7 +34,9 @@ class DirectedActor:
         self.mask_name, self.embedded = stack.env.mask_name, list[np.ndarray]()
         self._stack, self._number, self._step = stack, number, compiled(self._decide, xla=False)
 
-    def act(self, observation: Any, is_first: Any = False, action_mask: Any = None) -> Any:
+    def act(
+        self, observation: Any, is_first: Any = False, action_mask: Any = None, info: Any = None
+    ) -> Any:
         inputs = self._read(observation)
         if is_first:
             self._states = zeros(self._stack.state_spec, 1)
@@ -65,7 +67,9 @@ class RandomActor:
         self.directives: dict[str, np.ndarray] = {}
         self._space = _seeded(space)
 
-    def act(self, observation: Any, is_first: Any = False, action_mask: Any = None) -> Any:
+    def act(
+        self, observation: Any, is_first: Any = False, action_mask: Any = None, info: Any = None
+    ) -> Any:
         return random_action(self._space, action_mask)
 
 

@@ -15,6 +15,7 @@ from tf_hrl.core.manifest import SavedArrays
 from tf_hrl.core.spaces import ACHIEVED_GOAL, is_goal_dict, leaves, main_leaf
 from tf_hrl.core.tensors import Observation
 from tf_hrl.envs.tasks.layouts import BLOCK, CHASM, DOOR, KEY, WALL, Layout
+from tf_hrl.graph.building import with_needs
 from tf_hrl.hierarchy.directives import DirectiveSpace, desired_leaves
 from tf_hrl.hierarchy.planning.level import PlannerLevel
 from tf_hrl.report.learned import describe_learned, in_two_numbers
@@ -23,7 +24,7 @@ from tf_hrl.report.records import Paths
 from tf_hrl.runs.checkpoints import Checkpoints, read_state
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.loading import load_settings, load_to_act
-from tf_hrl.serving import load_policy
+from tf_hrl.serving.evaluation import load_for
 
 _MOST_EPISODES = 4
 _ENOUGH_STEPS = 1200
@@ -82,9 +83,12 @@ def gather(folder: RunFolder, version: Path) -> Paths:
         in_plane = playback.levels_in_plane(first) or []
         paths: Paths = {}
         if has_map or playback.goal_lists:
-            episodes, directives = _play(playback, load_policy(version))
+            policy = load_for(version, with_needs(graph.env_params, levels))
+            episodes, directives = _play(playback, policy)
             paths["goals"] = {
-                f"level_{n}": goal_figures(goals, directives[n], Replay(folder, f"level_{n}"))
+                f"level_{n}": goal_figures(
+                    goals, directives[n], Replay(folder, f"level_{n}"), episodes[0]["length"]
+                )
                 for n, goals in playback.goal_lists.items()
             }
         if has_map:
@@ -131,6 +135,7 @@ def _trace(playback: Playback, moments: Sequence[Moment]) -> Paths:
     target = playback.target(moments[0].observation)
     outcome = playback.outcome or {}
     return {
+        "length": len(moments) - bool(outcome),
         "positions": _rounded([moment.position for moment in moments]),
         "subgoals": subgoals,
         "target": None if target is None else _rounded(target),
@@ -182,17 +187,20 @@ def count_visits(points: np.ndarray) -> dict[str, Any]:
 
 
 def goal_figures(
-    goals: DirectiveSpace, directives: Sequence[np.ndarray], replay: Replay
+    goals: DirectiveSpace, directives: Sequence[np.ndarray], replay: Replay, first_length: int = 0
 ) -> dict[str, Any]:
     """The goals' `names`, and a list for each figure, with None where a goal has no turns.
 
-    `directives` are the export's, one for each step that it has played.
+    `directives` are the export's, one for each step that it has played. Those of its first episode
+    make the `timeline`.
     """
     names = goals.names()
     count = len(names)
     targets = goals.target(tf.range(count, dtype=tf.int64), tf.zeros([count, goals.size]))
-    played = np.bincount(_positions_in(goals.describe(targets), directives), minlength=count)
+    in_force = _positions_in(goals.describe(targets), directives)
+    played = np.bincount(in_force, minlength=count)
     figures = {"names": names, "export_share": (played / played.sum()).tolist()}
+    figures["timeline"] = in_force[:first_length].tolist()
     if "target" not in replay.columns:
         return figures
     last, lengths = replay.turns()

@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 import tensorflow as tf
 
+from tf_hrl.core.actions import layout_of
 from tf_hrl.core.random import derive_seed
 from tf_hrl.core.spaces import (
     ACHIEVED_GOAL,
@@ -21,7 +21,7 @@ from tf_hrl.core.spaces import (
 from tf_hrl.core.tensors import Observation
 from tf_hrl.envs.adapter import GymnasiumAdapter
 from tf_hrl.envs.batch import BatchedEnvironment
-from tf_hrl.envs.factory import make_batch
+from tf_hrl.envs.factory import make_batch, on_host
 from tf_hrl.envs.host.batch import HostBatch
 from tf_hrl.envs.info import position_in, success_in
 from tf_hrl.envs.parameters import EnvironmentParameters
@@ -37,7 +37,9 @@ class Actor(Protocol):
     directives: dict[str, np.ndarray]
     mask_name: str | None
 
-    def act(self, observation: Any, is_first: Any = False, action_mask: Any = None) -> Any: ...
+    def act(
+        self, observation: Any, is_first: Any, action_mask: Any = None, info: Any = None
+    ) -> Any: ...
 
 
 class Moment(NamedTuple):
@@ -66,15 +68,11 @@ class Playback:
         levels: Sequence[AgentParameters] | None = None,
         beside: BatchedEnvironment | None = None,
     ) -> None:
-        in_this_process = dataclasses.replace(parameters, processes=1, log_info=())
-        self._batch = make_batch(in_this_process, 1, evaluation=True, like=beside)
+        # The actor runs its own controllers and events.
+        plain = dataclasses.replace(parameters, processes=1, log_info=(), events=(), controllers=())
+        self._batch = make_batch(plain, 1, evaluation=True, like=beside)
         if self._batch.in_graph:
-            task, task.max_frames = self._batch.model, self._batch.max_frames
-            adapted, settings = (
-                partial(GymnasiumAdapter, lambda: task),
-                self._batch.reading_settings(),
-            )
-            self._batch = make_batch(EnvironmentParameters(adapted, **settings), 1)
+            self._batch = make_batch(on_host(self._batch.model, self._batch.parameters), 1)
         self.env = made = self._batch.model
         self._most_steps = step_limit(made) or max(parameters.max_eval_frames, made.max_frames or 0)
         layout = self._batch.declared("layout")
@@ -138,7 +136,10 @@ class Playback:
         drawn, subgoals = self.levels_in_plane(observation), {}
         self.outcome, total = None, 0.0
         for step in range(self._most_steps if actions is None else len(actions)):
-            action = actor.act(observation, step == 0, **self._mask_for(actor, observation))
+            mask = self._mask_for(actor, observation)
+            action = actor.act(observation, step == 0, info=self.env.info, **mask)
+            if layout := layout_of(self.env.action_space):
+                action = layout.flat(action)
             subgoals = subgoals_of(actor, drawn)
             yield Moment(observation, subgoals, self.position(observation))
             taken = action if actions is None else actions[step]

@@ -113,6 +113,13 @@ def _goals(maps: Sequence[tuple[str, Paths]]) -> Iterator[Section]:
             charts.draw_goals(figures["names"], columns),
             [(title, meaning) for title, _, meaning in shown.values()],
         )
+        if timeline := figures.get("timeline"):
+            yield Section(
+                f"timeline_{index + 1}" if index else "timeline",
+                f"One episode of {level}" + f" in {run}" * (len(maps) > 1),
+                "What the exported manager had in force on each step. `evaluate --trace` says why.",
+                charts.draw_timeline(figures["names"], timeline),
+            )
 
 
 def _learning(groups: Sequence[Group]) -> Iterator[Section]:

@@ -8,7 +8,16 @@ from typing import Any
 
 from tf_hrl.config.building import Builder
 from tf_hrl.config.resolving import Plan
-from tf_hrl.config.statements import Binding, Config, Import, Reference, Supplied, leaves_of, scoped
+from tf_hrl.config.statements import (
+    Binding,
+    Config,
+    Import,
+    Macro,
+    Reference,
+    Supplied,
+    leaves_of,
+    scoped,
+)
 from tf_hrl.config.trust import is_trusting, signed
 from tf_hrl.graph.building import level_name
 from tf_hrl.runs.defaults import implicit_filters
@@ -17,13 +26,14 @@ from tf_hrl.runs.files import write_text
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.resuming import resumed_plan
 from tf_hrl.runs.settings import TrainSettings
-from tf_hrl.runs.sources import keep_copies, loads, prefer_copies, with_absolute_sources
+from tf_hrl.runs.sources import keep_copies, prefer_copies, sources, with_absolute_sources
 from tf_hrl.runs.stored_config import (
     ADDED,
     config_text,
     digests_of,
     plan_run,
     plan_stored,
+    read_stored,
 )
 
 _LOG = logging.getLogger(__name__)
@@ -51,6 +61,8 @@ class RunConfig:
     ):
         self._record, self._checked = record or {}, None if accept_changes else resumed
         self._trusted = is_trusting()
+        self._inherited = [] if resumed else _estimates_to_start_from(config)
+        config = dataclasses.replace(config, bindings=[*config.bindings, *self._inherited])
         self.plan = with_absolute_sources(plan_run(config))
         if resumed:
             own = with_absolute_sources(plan_stored(resumed, beside=self.plan))
@@ -77,9 +89,10 @@ class RunConfig:
     def portable(self) -> Config:
         """Returns a config from which another process builds the same objects."""
         registry, added = self.plan.registry, []
-        for call in loads(self.plan):
-            trust = self._trusted or call.arguments.get("trust", False)
-            values = {"root_dir": call.arguments["root_dir"], "trust": trust}
+        for call, parameter in sources(self.plan):
+            values = {parameter: call.arguments[parameter]}
+            if call.configurable.accepts("trust"):
+                values["trust"] = self._trusted or call.arguments.get("trust", False)
             name = registry.name_of(call.configurable)
             added += [Binding(call.scope, name, *item, ADDED) for item in values.items()]
         added.append(Binding("", "train", "module_paths", registry.folders_imported_from(), ADDED))
@@ -91,7 +104,7 @@ class RunConfig:
 
     def record(self) -> dict[str, Any]:
         """Returns what `run.json` says about the config, once the graph is built."""
-        estimated = [binding.target for binding in self._estimates()]
+        estimated = [binding.target for binding in (*self._estimates(), *self._inherited)]
         return {
             "estimated": list(dict.fromkeys([*self._record.get("estimated", ()), *estimated])),
             "inputs": self._record.get("inputs", {}) | self._inputs,
@@ -137,3 +150,17 @@ class RunConfig:
                 bindings.append(Binding(level.scope, owner, "in_action_space", reference, ADDED))
             bindings += [Binding(scope, space_name, key, x, ADDED) for key, x in values.items()]
         return bindings
+
+
+def _estimates_to_start_from(config: Config) -> list[Binding]:
+    """Returns what the run of `init_from` worked out, since its weights are in those units."""
+    if not isinstance(root_dir := config.value("train.init_from"), str):
+        return []
+    folder, bound = RunFolder(root_dir), {each.setting for each in config.in_force()}
+    estimated = folder.read_record().get("estimated", ())
+    return [
+        dataclasses.replace(each, location=ADDED)
+        for each in read_stored(folder).in_force()
+        if each.target in estimated and each.setting not in bound
+        if not any(isinstance(x, Reference | Macro) for x in leaves_of(each.value))
+    ]

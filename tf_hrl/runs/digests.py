@@ -148,6 +148,8 @@ class _Code:
             return list(map(self.describe, value))
         if isinstance(value, functools.partial):
             return self.describe([value.func, value.args, value.keywords])
+        if inspect.ismethod(value):
+            return self.describe([value.__func__, value.__self__])
         if inspect.isfunction(value) or inspect.isclass(value):
             return self._add(inspect.unwrap(value))
         if isinstance(value, np.ndarray):
@@ -156,8 +158,10 @@ class _Code:
         if any(value is each for each in self._seen):
             return kind.__name__
         self._seen.append(value)
+        is_ours = package_of(kind.__module__) == "tf_hrl"
         # Our parameters and the parts that they list are templates, which training does not change.
-        is_template = kind.__name__.endswith("Parameters") or ".hierarchy." in kind.__module__
+        is_template = kind.__name__.endswith(("Parameters", "Controller")) and is_ours
+        is_template |= ".hierarchy." in kind.__module__
         wanted = r"[^_].*" if is_template else r".*env|_arguments|.*_params"
         fixed = {name: item for name, item in parts.items() if re.fullmatch(wanted, name)}
         if spec := parts.get("spec"):  # what gymnasium.make was given

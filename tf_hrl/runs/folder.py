@@ -40,6 +40,13 @@ class RunFolder:
         self.sources = self.root / "sources"
         self._lock = self.root / ".lock"
 
+    def existing_config(self) -> Path:
+        """Returns `config`, or refuses a folder that is no run."""
+        self.read_record()
+        if not self.config.is_file():
+            raise UsageError(f"{self.config} is missing. Restore it, or choose another root_dir.")
+        return self.config
+
     def read_record(self) -> dict[str, Any]:
         """The contents of `run.json`. Refuses a folder that is no run of a format we read."""
         if not self.record.is_file():

@@ -11,13 +11,13 @@ from tf_hrl.config.trust import trusting
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.manifest import SavedArrays
 from tf_hrl.graph import AgentParameters, EnvironmentParameters, PresetValidationParameters
-from tf_hrl.graph.building import level_name
+from tf_hrl.graph.building import level_name, with_needs
 from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.runs.checkpoints import Arrays, Checkpoint, Checkpoints
 from tf_hrl.runs.digests import map_digest, refuse_changes
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.migrations import OlderArrays
-from tf_hrl.runs.settings import TrainSettings
+from tf_hrl.runs.settings import TrainSettings, weights_by_level
 from tf_hrl.runs.sources import prefer_copies
 from tf_hrl.runs.stored_config import digests_of, plan_stored, plan_task, read_stored
 from tf_hrl.training.device import prepare_devices
@@ -105,9 +105,7 @@ def load_level(
     if level not in levels:
         raise UsageError(f"{root_dir} has no level '{level}'. It has {', '.join(levels)}.")
     weights, _ = load_weights(root_dir, settings.export)
-    prefix = f"{level}/"
-    names = {name: name.removeprefix(prefix) for name in weights if name.startswith(prefix)}
-    own = SavedArrays.of(weights).renamed(names)
+    own = weights_by_level(weights).get(level, SavedArrays())
     return dataclasses.replace(levels[level], frozen=frozen, initial_weights=own)
 
 
@@ -118,7 +116,8 @@ def load_task(
     folder = RunFolder(root_dir)
     with trusting(trust):
         _, settings = _open(plan_task(read_stored(folder)), None if accept_changes else folder)
-    return settings.graph_manager.env_params, settings.graph_manager.preset_validation_params
+    graph = settings.graph_manager
+    return with_needs(graph.env_params, graph.agents_params), graph.preset_validation_params
 
 
 def load_settings(root_dir: str | Path) -> TrainSettings:

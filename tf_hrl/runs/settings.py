@@ -6,9 +6,13 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.manifest import SavedArrays
 from tf_hrl.core.process import DEFAULT_THREADS
 from tf_hrl.graph import AgentParameters, TaskParameters
+from tf_hrl.graph.building import level_name
 from tf_hrl.graph.graph_manager import GraphManager
+from tf_hrl.runs.checkpoints import Arrays, Checkpoints
+from tf_hrl.runs.folder import RunFolder
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +29,7 @@ class TrainSettings:
         report: Whether to write the run's report when training ends.
         module_paths: Further folders in which to look for imported modules.
         task_parameters: The device, eager execution, and whether to stop at the threshold.
+        init_from: A run from whose exported weights every level starts, under these settings.
         reading_version: The format in which the run began. Only the run's own config binds it.
     """
 
@@ -38,6 +43,7 @@ class TrainSettings:
     module_paths: Sequence[str] = ()
     task_parameters: TaskParameters = dataclasses.field(default_factory=TaskParameters)
     reading_version: Literal[1, 2, 3] = 3
+    init_from: str | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**31:
@@ -51,6 +57,10 @@ class TrainSettings:
         if self.reading_version < TrainSettings.reading_version:
             graph = _graph_with(self.graph_manager, self.reading_version)
             object.__setattr__(self, "graph_manager", graph)
+        if self.init_from is not None:
+            object.__setattr__(
+                self, "graph_manager", _started_from(self.graph_manager, self.init_from)
+            )
 
     def task(self, device: str | None = None, eager: bool = False) -> TaskParameters:
         """The task parameters with this run's seed, and with what the flags say."""
@@ -63,11 +73,41 @@ class TrainSettings:
         )
 
 
+def weights_by_level(weights: Arrays) -> dict[str, SavedArrays]:
+    """Splits a run's weights by the names of its levels."""
+    names: dict[str, dict[str, str]] = {}
+    for name in (saved := SavedArrays.of(weights)):
+        level, _, own = name.partition("/")
+        names.setdefault(level, {})[name] = own
+    return {level: saved.renamed(own) for level, own in names.items()}
+
+
+def _started_from(graph: GraphManager, root_dir: str) -> GraphManager:
+    folder = RunFolder(root_dir)
+    exported = folder.read_record().get("export", "best")
+    weights = weights_by_level(Checkpoints(folder.checkpoints).weights(exported)[0])
+    names = [level_name(index) for index in range(len(graph.agents_params))]
+    if not weights.keys() <= set(names):
+        raise UsageError(
+            f"train.init_from is {root_dir}, which has weights for {', '.join(weights)}, but this "
+            f"config has {', '.join(names)}. Use the same levels, or load_level for single ones."
+        )
+    levels = zip(names, graph.agents_params, strict=True)
+    return _with_levels(
+        graph, [dataclasses.replace(x, initial_weights=weights.get(name, {})) for name, x in levels]
+    )
+
+
 def _graph_with(graph: GraphManager, version: int) -> GraphManager:
+    changed = _with_levels(graph, [_level_with(each, version) for each in graph.agents_params])
+    changed.env_params = _as_in_format(graph.env_params, version)
+    return changed
+
+
+def _with_levels(graph: GraphManager, levels: Sequence[AgentParameters]) -> GraphManager:
     """A copy, since the user's code may hand the same objects to another run."""
     changed: Any = copy.copy(graph)
-    changed.env_params = _as_in_format(graph.env_params, version)
-    changed.agents_params = tuple(_level_with(each, version) for each in graph.agents_params)
+    changed.agents_params = tuple(levels)
     if hasattr(graph, "agent_params"):
         (changed.agent_params,) = changed.agents_params
     return changed

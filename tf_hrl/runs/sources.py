@@ -1,27 +1,50 @@
-"""A run keeps a copy of what `load_level` read, so that it outlives the runs it was built from."""
+"""A run keeps a copy of the runs that it took weights from, so that it outlives them."""
 
 import dataclasses
 import hashlib
 import os
 import shutil
+from typing import NamedTuple
 
 from tf_hrl.config.reading import read_text
+from tf_hrl.config.registry import ROOT
 from tf_hrl.config.resolving import Call, Plan
+from tf_hrl.config.statements import Binding
 from tf_hrl.config.trust import is_foreign, is_run_config, signed
 from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.runs.checkpoints import Checkpoints
 from tf_hrl.runs.files import write_text
 from tf_hrl.runs.folder import RunFolder
 
+_READERS = {"tf_hrl.runs.load_level": "root_dir", ROOT: "init_from"}
+
+
+class Source(NamedTuple):
+    """A run that a config reads weights from: an argument of a call."""
+
+    call: Call
+    parameter: str
+
+    @property
+    def binding(self) -> Binding:
+        return self.call.bindings[self.parameter]
+
+    @property
+    def folder(self) -> RunFolder:
+        """Where it is read from, which may be a copy."""
+        return RunFolder(self.call.arguments[self.parameter])
+
+    def copy_in(self, folder: RunFolder) -> RunFolder:
+        """Where a run keeps its copy."""
+        digest = hashlib.sha256(os.fsencode(self.binding.value)).hexdigest()
+        return RunFolder(folder.sources / digest[:12])
+
 
 def with_absolute_sources(plan: Plan) -> Plan:
     """The plan with loaded levels' and datasets' paths made independent of the working folder."""
     absolute = [
-        dataclasses.replace(
-            call.bindings["root_dir"],
-            value=str(RunFolder(call.arguments["root_dir"]).root.resolve()),
-        )
-        for call in loads(plan)
+        dataclasses.replace(source.binding, value=str(source.folder.root.resolve()))
+        for source in sources(plan)
     ]
     for call in plan.calls:
         given = (
@@ -35,17 +58,17 @@ def with_absolute_sources(plan: Plan) -> Plan:
 
 def prefer_copies(plan: Plan, resumed: RunFolder | None = None) -> None:
     """Reads loaded levels from the copies of the run being resumed, or of a config.gin's run."""
-    for call in loads(plan):
-        written_in = call.bindings["root_dir"].location.path
+    for source in sources(plan):
+        written_in = source.binding.location.path
         folder = resumed or (RunFolder(written_in.parent) if written_in else None)
-        if folder and (copy := _copy_in(folder, call)).record.exists():
-            call.arguments["root_dir"] = str(copy.root)
+        if folder and (copy := source.copy_in(folder)).record.exists():
+            source.call.arguments[source.parameter] = str(copy.root)
 
 
 def keep_copies(plan: Plan, folder: RunFolder) -> None:
     """Copies the config and the weights of each source run, but not its checkpoints."""
-    for call in loads(plan):
-        source, copy = RunFolder(call.arguments["root_dir"]), _copy_in(folder, call)
+    for each in sources(plan):
+        source, copy = each.folder, each.copy_in(folder)
         if source.root.resolve() == copy.root.resolve():
             continue
         # Read first and written last: a resumed source gets a new config before a new version.
@@ -63,16 +86,9 @@ def keep_copies(plan: Plan, folder: RunFolder) -> None:
             write_text(config, signed(read_text(config)))
 
 
-def loads(plan: Plan) -> list[Call]:
-    """Returns the calls of `load_level`."""
+def sources(plan: Plan) -> list[Source]:
+    """Returns the runs that `load_level` and `init_from` read."""
+    readers = ((call, _READERS.get(call.configurable.selector, "")) for call in plan.calls)
     return [
-        call
-        for call in plan.calls
-        if call.configurable.selector == "tf_hrl.runs.load_level"
-        and isinstance(call.arguments.get("root_dir"), str)
+        Source(call, name) for call, name in readers if isinstance(call.arguments.get(name), str)
     ]
-
-
-def _copy_in(folder: RunFolder, call: Call) -> RunFolder:
-    written = call.bindings["root_dir"].value
-    return RunFolder(folder.sources / hashlib.sha256(os.fsencode(written)).hexdigest()[:12])

@@ -24,7 +24,7 @@ from tf_hrl.runs.defaults import IMPLICIT_SCOPE, default_bindings
 from tf_hrl.runs.digests import input_digests
 from tf_hrl.runs.folder import FORMAT_VERSION, RunFolder
 from tf_hrl.runs.migrations import old_settings, since
-from tf_hrl.runs.sources import loads
+from tf_hrl.runs.sources import sources
 
 ADDED = Location("what the run added to its config", is_stored=True)
 # What the task, and the graph manager that holds it, are made of.
@@ -33,10 +33,7 @@ _TASK = re.compile(r"(Environment|PresetValidation)Parameters\..*|train\..*|.*_p
 
 def read_stored(folder: RunFolder) -> Config:
     """Reads the run's config as it is written. `plan_run` brings it to today's format."""
-    folder.read_record()
-    if not folder.config.is_file():
-        raise UsageError(f"{folder.config} is missing. Restore it, or choose another root_dir.")
-    return read_config([folder.config])
+    return read_config([folder.existing_config()])
 
 
 def plan_run(config: Config, version: int = FORMAT_VERSION) -> Plan:
@@ -93,7 +90,7 @@ def digests_of(config: Config, plan: Plan) -> dict[str, str]:
                 objects[binding.target + f"[{index}]" * bool(index)] = leaf.value
     built_in = {x.configurable.name for x in plan.calls if x.configurable.is_built_in}
     own = {name: value for name, value in objects.items() if name not in built_in}
-    return input_digests(config, [RunFolder(x.arguments["root_dir"]) for x in loads(plan)], own)
+    return input_digests(config, [x.folder for x in sources(plan)], own)
 
 
 def config_text(plan: Plan, added: list[Binding]) -> str:

@@ -37,6 +37,7 @@ def read_description(version: Path) -> dict[str, Any]:
     if not {"inputs", "outputs", "observation_space", "action_space"} <= description.keys():
         raise damaged
     defaults: dict[str, Any] = {"action_mask": None, "left_out": [], "notes": [], "state_tag": None}
+    defaults |= {"directive_names": {}, "controllers": [], "events": []}
     return defaults | {"has_state": _has_state(description), "environment": {}} | description
 
 

@@ -11,22 +11,26 @@ from typing import IO, Any, cast
 import numpy as np
 import tensorflow as tf
 
+from tf_hrl.core.actions import flat_space, layout_of, nested_space
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import DESIRED_GOAL, entry_name, leaf_of, leaves
+from tf_hrl.core.spaces import ACTION_MASK, DESIRED_GOAL, entry_name, leaf_of, leaves
 from tf_hrl.core.steps import EnvironmentEpisodes
 from tf_hrl.core.tensors import Nest, Observation, select
 from tf_hrl.datasets.npz import write_npz
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
+from tf_hrl.envs.events import EVENTS
 from tf_hrl.envs.masks import choice_counts
 from tf_hrl.graph import EnvironmentParameters
 from tf_hrl.graph.graph_manager import GraphManager
+from tf_hrl.hierarchy.stepping import Stack
 from tf_hrl.serving.export import has_no_action
 from tf_hrl.serving.loader import LoadedPolicy, load_policy
-from tf_hrl.serving.model import load_step
+from tf_hrl.serving.model import explaining_checks, load_step
 from tf_hrl.training.evaluation import Evaluation, Evaluator, fresh_seed
 from tf_hrl.training.metrics import Metrics
-from tf_hrl.training.players import ExportPlayer, Player, StackPlayer
+from tf_hrl.training.players import ExportPlayer, Played, Player, StackPlayer
 from tf_hrl.training.snapshot import holding_weights
+from tf_hrl.training.trace import trace_rows
 
 _OBSERVED = ("observations", "next_observations")
 # An export may be a stranger's, so it sets these and never the environment itself.
@@ -41,9 +45,10 @@ _READING = (
 
 
 class Recording:
-    """Keeps what an evaluation plays, for a video and, `with_observations`, for a dataset."""
+    """Keeps what an evaluation plays, for a video, and if asked for a dataset or a trace."""
 
-    def __init__(self, with_observations: bool) -> None:
+    def __init__(self, with_observations: bool, with_decisions: bool = False) -> None:
+        self.with_decisions = with_decisions
         self._left_out = () if with_observations else _OBSERVED
         self._batches = defaultdict[str, list[Any]](list)
         self._steps: dict[str, Any] = {}
@@ -72,11 +77,18 @@ class Recording:
         order = np.argsort(number[time, row], kind="stable")
         self._episode_of_step = number[time, row][order]
         self._steps = steps = tf.nest.map_structure(lambda x: x[time[order], row[order]], steps)
+        if tf.nest.flatten(played := steps.pop("played")):
+            steps["actions"] = played
         steps["rewards"] = steps["rewards"].astype(float) + env.reward_origin
         keys = {name: entry_name(leaf.path) for name, leaf in env.leaves.items()}
         for side in steps.keys() & _OBSERVED:
             observed = env.uncentred(steps[side])
-            steps[side] = {keys.get(name, name): x for name, x in observed.items()}
+            kept = (name for name in observed if name in keys or name == ACTION_MASK)
+            steps[side] = {keys.get(name, name): observed[name] for name in kept}
+
+    def trace(self, stack: Stack) -> list[dict[str, Any]]:
+        """The decisions of these levels, which played."""
+        return trace_rows(stack, self._steps, self._episode_of_step)
 
     def episode(self, index: int) -> tuple[list[Any], list[Nest]]:
         """An episode's actions and, in a tensor task, its states from the first to the last."""
@@ -89,7 +101,11 @@ class Recording:
 
     def write(self, file: IO[bytes]) -> None:
         """Writes the episodes as a dataset."""
-        steps = {key: x for key, x in self._steps.items() if key != "states"}
+        steps = {
+            key: x
+            for key, x in self._steps.items()
+            if key not in ("states", "decisions", "endings")
+        }
         write_npz(file, steps, is_nested=list(steps["observations"]) != ["observation"])
 
 
@@ -99,10 +115,10 @@ class _RecordingPlayer:
         self.state_spec, self.level_names = player.state_spec, player.level_names
         self.needs_goal_terms = getattr(player, "needs_goal_terms", False)
 
-    def act(self, state: Nest, observation: Observation) -> tuple[Nest, tf.Tensor, Metrics]:
-        state, action, metrics = self._player.act(state, observation)
-        self._keep(observations=observation, actions=action)
-        return state, action, metrics
+    def act(self, state: Nest, observation: Observation) -> tuple[Nest, Played, Metrics]:
+        state, played, metrics = self._player.act(state, observation)
+        self._keep(observations=observation, actions=played.action)
+        return state, played, metrics
 
     def observe(
         self, state: Nest, step: EnvStep, over: tf.Tensor
@@ -113,6 +129,7 @@ class _RecordingPlayer:
             terminals=step.terminated,
             timeouts=over & ~step.terminated,
             states=step.states,
+            played=step.action,
         )
         return self._player.observe(state, step, over)
 
@@ -126,12 +143,14 @@ def evaluate_export(
     check: Callable[[BatchedEnvironment], Any] = bool,
 ) -> Evaluation:
     """Plays an export on episodes that training never draws. `check` may refuse the environment."""
-    policy = load_policy(model_dir)
+    policy = load_for(model_dir, env_params)
     task, choices = task_of(policy, env_params), choice_counts(policy.action_space)
 
     def as_exported(inputs: Observation) -> Observation:
         for name, origin in policy.origins.items():
             inputs[name] = tf.cast(inputs[name], tf.float64) + origin
+        if EVENTS in inputs:
+            inputs[EVENTS] = inputs[EVENTS] > 0
         if name := policy.mask_name or "":  # The environment refuses an empty one, with its step.
             is_empty = has_no_action(inputs[name], choices)
             inputs[name] = select(is_empty, tf.ones_like(inputs[name]), inputs[name])
@@ -141,7 +160,9 @@ def evaluate_export(
         _check_fit(policy, env)
         check(env)
 
-    player = ExportPlayer(load_step(policy.path), as_exported)
+    player = ExportPlayer(
+        load_step(policy.path), as_exported, layout_of(flat_space(policy.action_space))
+    )
     played = _play_fresh(player, task, episodes, seed, recording, check_fit)
     del played.metrics["levels"]  # the export does not show its levels' insides
     return played
@@ -160,8 +181,10 @@ def evaluate_graph(
     task = _read_as(env_params or graph.env_params, stack.env.reading_settings())
     if recording:
         with holding_weights(stack, weights):
-            player = StackPlayer(stack)
-            return _play_fresh(player, task, episodes, seed, recording, graph.check_fits)
+            player = StackPlayer(stack, recording.keep if recording.with_decisions else None)
+            traced = _play_fresh(player, task, episodes, seed, recording, graph.check_fits)
+        trace = recording.trace(stack) if recording.with_decisions else None
+        return dataclasses.replace(traced, trace=trace)
     length = EnvironmentEpisodes(episodes)
     played = graph.play(length, fresh_seed(seed), weights, env_params and task)
     if played is None:  # Only a request to stop training ends it early.
@@ -169,10 +192,16 @@ def evaluate_graph(
     return played
 
 
+def load_for(model_dir: str | Path, env_params: EnvironmentParameters) -> LoadedPolicy:
+    """Loads an export with the controllers and events of its run's task."""
+    return load_policy(model_dir, env_params.controllers, env_params.events)
+
+
 def task_of(policy: LoadedPolicy, env_params: EnvironmentParameters) -> EnvironmentParameters:
     """Gives an environment the settings under which a policy read its own."""
     older = {"reading_version": min(env_params.reading_version, 2)}
     task = _read_as(env_params, policy.description["environment"] or older)
+    task = dataclasses.replace(task, **policy.python.environment_settings())
     is_pair = len(leaves(policy.observation_space)) == 2  # as the offline presets make it
     if is_pair and DESIRED_GOAL in policy.description["inputs"] and task.goal_info_key is None:
         return dataclasses.replace(task, goal_info_key="goal")
@@ -213,7 +242,8 @@ def _play_fresh(
     evaluator = Evaluator(player, env_params, EnvironmentEpisodes(episodes), xla=False)
     with closing(evaluator.env) as env:
         check_fit(env)
-        played = evaluator.play(fresh_seed(seed))
+        with explaining_checks():
+            played = evaluator.play(fresh_seed(seed))
     assert played is not None
     if recording:
         recording.finish(env, episodes)
@@ -225,12 +255,13 @@ def _check_fit(policy: LoadedPolicy, env: BatchedEnvironment) -> None:
         {name: (x.shape, x.dtype) for name, x in leaves(space).items()}
         for space in (policy.observation_space, env.uncentred_space)
     )
-    actions = [(leaf_of(x.action_space)[2:], choice_counts(x.action_space)) for x in (policy, env)]
+    flat = (flat_space(x.action_space) for x in (policy, env))
+    actions = [(leaf_of(space)[2:], choice_counts(space)) for space in flat]
     if needed != given or actions[0] != actions[1]:
         raise UsageError(
             f"The model maps {policy.observation_space} to {policy.action_space}, but the "
-            f"environment has {env.uncentred_space} and {env.action_space}. Give the environment "
-            "that it was trained on."
+            f"environment has {env.uncentred_space} and {nested_space(env.action_space)}. Give "
+            "the environment that it was trained on."
         )
     # An export of an earlier release may have left a mask unread, and acts as it did.
     is_strict = policy.mask_name or policy.description["environment"]

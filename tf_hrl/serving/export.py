@@ -16,13 +16,17 @@ import numpy as np
 import tensorflow as tf
 
 import tf_hrl
+from tf_hrl.core.actions import nested_space
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import bounds, leaves, left_out
+from tf_hrl.envs.controllers import Controller
 from tf_hrl.envs.masks import choice_counts
-from tf_hrl.hierarchy import Policy
+from tf_hrl.hierarchy.policy import IS_STUCK, Policy
 from tf_hrl.serving import description, versions
+from tf_hrl.serving.model import side_effects_of
 
 TFLITE_FILE = "policy.tflite"
+_NONE_MAY_START = "The manager has to choose, and no skill may start in row"
 
 
 def export_policy(policy: Policy, policy_dir: str | Path, tflite: bool = False) -> Path:
@@ -34,6 +38,11 @@ def export_policy(policy: Policy, policy_dir: str | Path, tflite: bool = False) 
     with versions.staging_folder(Path(policy_dir)) as staging, TemporaryDirectory() as scratch:
         with _writing_to(Path(scratch).parent):
             model = _save(policy, Path(scratch))
+            if found := side_effects_of(model):
+                raise UsageError(
+                    f"The policy is not exported, since no other process could load {found}. Take "
+                    "such calls out of your agent, filter or skill. For Python, use a Controller."
+                )
             if tflite:
                 _write_tflite(model)
         with _writing_to(staging.parent):
@@ -63,6 +72,9 @@ def trace_step(policy: Policy, tag: int | None = None) -> Any:
             inputs = (observation, is_first, state[:, : policy.state_size])
             inputs = tf.nest.map_structure(tf.identity, inputs)
         outputs = policy.step(*inputs)
+        if IS_STUCK in outputs:
+            with tf.control_dependencies([_check_rows(~outputs.pop(IS_STUCK), _NONE_MAY_START)]):
+                outputs = tf.nest.map_structure(tf.identity, outputs)
         if tag:
             outputs["state"] = tf.pad(outputs["state"], [[0, 0], [0, 1]], constant_values=tag)
         return outputs
@@ -140,7 +152,10 @@ def describe_step(policy: Policy, step: Any, tag: int | None = None) -> dict[str
         "inputs": inputs,
         "outputs": {name: _describe_tensor(out) for name, out in step.structured_outputs.items()},
         "observation_space": description.space_to_json(policy.observation_space),
-        "action_space": description.space_to_json(policy.action_space),
+        "action_space": description.space_to_json(nested_space(policy.action_space)),
+        "directive_names": policy.directive_names,
+        "controllers": [x and _describe_controller(x) for x in policy.controllers],
+        "events": [[name, x if isinstance(x, str) else None] for name, x in policy.events.items()],
         "action_mask": mask if policy.mask_name else None,
         "has_state": policy.has_state,
         "state_tag": tag,
@@ -148,6 +163,12 @@ def describe_step(policy: Policy, step: Any, tag: int | None = None) -> dict[str
         "left_out": list(left_out(policy.observation_space)),
         "notes": list(policy.notes),
     }
+
+
+def _describe_controller(controller: Controller) -> dict[str, Any]:
+    space = controller.arguments
+    arguments = None if space is None else description.space_to_json(space)
+    return {"name": controller.name, "arguments": arguments}
 
 
 def _describe_tensor(tensor: tf.Tensor | tf.TensorSpec) -> dict[str, Any]:
@@ -186,19 +207,22 @@ def _check_shapes(inputs: Mapping[str, tf.Tensor]) -> tf.Operation:
 def _check_tag(state: tf.Tensor, is_first: tf.Tensor, tag: int) -> tf.Operation:
     """Fails if a row goes on from a state that is neither zeros nor this model's own."""
     fits = is_first | (state[:, -1] == tag) | tf.reduce_all(state == 0, axis=1)
-    message = (
-        "tf_hrl: Only the version that gave a state can go on from it. Name that version, or start "
-        "an episode with is_first. The state of another is in row"
+    return _check_rows(
+        fits,
+        "Only the version that gave a state can go on from it. Name that version, or start an "
+        "episode with is_first. The state of another is in row",
     )
-    row = tf.argmin(tf.cast(fits, tf.int32), output_type=tf.int32)
-    return tf.Assert(tf.reduce_all(fits), [message, row])
 
 
 def _check_mask(name: str, mask: tf.Tensor, choices: Sequence[int]) -> tf.Operation:
     """Fails if a row's mask allows no action."""
-    empty = tf.cast(has_no_action(mask, choices), tf.int32)
-    message = f"tf_hrl: {name} must allow an action, and allows none in row"
-    return tf.Assert(tf.reduce_sum(empty) == 0, [message, tf.argmax(empty, output_type=tf.int32)])
+    message = f"{name} must allow an action, and allows none in row"
+    return _check_rows(~has_no_action(mask, choices), message)
+
+
+def _check_rows(fits: tf.Tensor, message: str) -> tf.Operation:
+    row = tf.argmin(tf.cast(fits, tf.int32), output_type=tf.int32)
+    return tf.Assert(tf.reduce_all(fits), [f"tf_hrl: {message}", row])
 
 
 def has_no_action(mask: tf.Tensor, choices: Sequence[int]) -> tf.Tensor:

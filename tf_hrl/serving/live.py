@@ -14,7 +14,8 @@ class LivePolicy(LoadedPolicy):
     def __init__(self, policy: Policy) -> None:
         self._traced = trace_step(policy)
         self._variables, self._captures = self._traced.variables, self._traced.captured_inputs
-        super().__init__(describe_step(policy, self._traced), self._run)
+        description = describe_step(policy, self._traced)
+        super().__init__(description, self._run, policy.controllers, policy.events)
 
     def keep_weights(self, keep: bool) -> None:
         """Goes on with a copy of the levels' present weights, or else with the levels' own."""

@@ -1,14 +1,19 @@
 """Runs an exported policy from Python. TensorFlow is imported when the first one is loaded."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tf_hrl.core.actions import flat_space, layout_of
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import ACTION_MASK, pad_sequences
+from tf_hrl.core.spaces import ACTION_MASK, pad_sequences, raw_rows
+from tf_hrl.envs.events import Events
+from tf_hrl.envs.masks import joined_mask
 from tf_hrl.serving.description import key_to_json, space_from_json
+from tf_hrl.serving.python_parts import PythonParts
 from tf_hrl.serving.tensors import check_inputs, input_specs
 from tf_hrl.serving.versions import find_version
 
@@ -27,11 +32,18 @@ class LoadedPolicy:
             needs that argument.
         origins: What the model subtracts from its float64 inputs, by their names.
         directives: `directive_1`, `directive_2`, ... as of the latest action.
+        choices: The names of those that are from a list, such as skills.
     """
 
     path: Path
 
-    def __init__(self, description: dict[str, Any], step: Callable[[Arrays], Arrays]) -> None:
+    def __init__(
+        self,
+        description: dict[str, Any],
+        step: Callable[[Arrays], Arrays],
+        skills: Sequence[Any] = (),
+        events: Events = (),
+    ) -> None:
         self.description, self._step, self._specs = description, step, input_specs(description)
         self.observation_space = space_from_json(description["observation_space"])
         self.action_space = space_from_json(description["action_space"])
@@ -43,14 +55,30 @@ class LoadedPolicy:
         self.origins = {name: np.array(origins[name]) for name in origins.keys() & inputs}
         self._state_size = inputs["state"]["shape"][1]
         self._state: np.ndarray | None = None
-        self._is_told_of_starts = False
+        self._is_told_of_starts, self._actions = False, flat_space(self.action_space)
+        self.python = PythonParts(description, self._actions, skills, events)
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        lists = self.description["directive_names"].items()
+        return {
+            x: np.array(names)[self.directives[x]].tolist() for x, names in lists if self.directives
+        }
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "LoadedPolicy":
+        """Shares the model and not the state, so that a policy can be another's controller."""
+        own = copy.copy(self)
+        own.python = self.python.fresh()
+        return own
 
     def reset(self) -> None:
         """Starts an episode in every row at the next `act`, whose batch may have any size."""
         self._state, self._is_told_of_starts = None, True
         self.directives = {}
 
-    def act(self, observation: Any, is_first: Any = None, action_mask: Any = None) -> Any:
+    def act(
+        self, observation: Any, is_first: Any = None, action_mask: Any = None, info: Any = None
+    ) -> Any:
         """The action for one observation, or the actions for a batch of them.
 
         Args:
@@ -60,6 +88,8 @@ class LoadedPolicy:
                 goals or memory needs to be told of every start, by this or by `reset`.
             action_mask: What the environment's `action_masks()` or `info["action_mask"]` gives,
                 if the policy was trained with that. One in the observation is found there.
+            info: What came with the observation, if the policy has events that are flags in it. For
+                a batch, a list of those, or one with an array for each key.
         """
         if is_first is None and self.description["has_state"] and not self._is_told_of_starts:
             raise UsageError(
@@ -76,13 +106,17 @@ class LoadedPolicy:
         inputs |= self._memory(rows, np.asarray(is_first, bool))
         inputs |= self._mask(observation, action_mask, inputs["is_first"])
 
-        outputs = self._step(check_inputs(self._specs, inputs))
-        self._state, self._is_told_of_starts = outputs.pop("state"), True
-        if not is_batch:
-            outputs = {name: array[0] for name, array in outputs.items()}
-        action = outputs.pop("action")
-        self.directives = outputs
-        return action
+        inputs = check_inputs({name: self._specs[name] for name in inputs}, inputs)
+        seen = raw_rows(self.observation_space, inputs, {}) if self.python.is_needed else []
+        infos = info if is_batch or info is None else [info]
+        outputs = self._step(inputs | self.python.inputs(seen, inputs["is_first"], infos))
+        self._state, self._is_told_of_starts = outputs["state"], True
+
+        layout, row = layout_of(self._actions), slice(None) if is_batch else 0
+        action = layout.flat(layout.nest(outputs), (rows,)) if layout else outputs["action"]
+        action = self.python.act(seen, outputs, action, inputs.get(self.mask_name or ""))[row]
+        self.directives = {n: x[row] for n, x in outputs.items() if n.startswith("directive_")}
+        return layout.unflat(action) if layout else action
 
     def _is_batch(self, inputs: Arrays) -> bool:
         name = next(iter(inputs))
@@ -110,7 +144,7 @@ class LoadedPolicy:
                 "The policy was trained with action masks. Pass action_mask, as the environment's "
                 'action_masks() or info["action_mask"] gives it.'
             )
-        flags = _flags(mask, rows)
+        flags = _flags(joined_mask(self._actions, mask), rows)
         if flags is None or flags.shape[1] != size:
             raise UsageError(
                 f"action_mask must be {size} flags for each of {rows} rows, not {mask!r:.100}."
@@ -135,12 +169,18 @@ class LoadedPolicy:
         return {"is_first": np.full(rows, is_first), "state": self._state}
 
 
-def load_policy(path: str | Path) -> LoadedPolicy:
-    """Loads a version folder, or the latest version of a policy folder or a run folder."""
+def load_policy(path: str | Path, skills: Sequence[Any] = (), events: Events = ()) -> LoadedPolicy:
+    """Loads an export.
+
+    Args:
+        path: A version folder, or a policy folder or a run folder for its latest version.
+        skills: The list that training had, if it holds controllers, which no export does.
+        events: Those that training had, if any is a predicate.
+    """
     from tf_hrl.serving.model import DEFAULT_SIGNATURE, Model
 
     model = Model(version := find_version(path))
-    policy = LoadedPolicy(model.description, model.signatures[DEFAULT_SIGNATURE])
+    policy = LoadedPolicy(model.description, model.signatures[DEFAULT_SIGNATURE], skills, events)
     policy.path = version
     return policy
 

@@ -7,7 +7,7 @@ nearly all the time that a small policy takes.
 import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -84,9 +84,8 @@ class Model:
     def _warm_up(self) -> None:
         mask_name = (self.description["action_mask"] or {}).get("input")
         for signature in self.signatures.values():
-            signature(
-                {name: _one_row(x, name == mask_name) for name, x in signature.inputs.items()}
-            )
+            with suppress(UsageError):  # No skill need be able to start at an observation of zeros.
+                signature({n: _one_row(x, n == mask_name) for n, x in signature.inputs.items()})
 
 
 def load_step(version: Path) -> Any:
@@ -101,6 +100,16 @@ def load_step(version: Path) -> Any:
 
 def refuse_side_effects(folder: Path) -> None:
     """Refuses a SavedModel that could read or write files, or call Python, as it loads or acts."""
+    if found := side_effects_of(folder):
+        raise UsageError(
+            f"The model in {folder} is not loaded, since it has operations that could reach "
+            f"outside it: {found}. A policy only computes. If it is your own, take them out of "
+            "your agent, filter or skill, and export it again."
+        )
+
+
+def side_effects_of(folder: Path) -> str:
+    """Lists a SavedModel's operations that could reach outside it."""
     with _reading(folder, MODEL_FILE):
         model, registry = SavedModel.FromString((folder / MODEL_FILE).read_bytes()), tf.Graph()
         found = {
@@ -111,12 +120,7 @@ def refuse_side_effects(folder: Path) -> None:
             or (registry.op_def_for_type(node.op).is_stateful and not _HARMLESS.search(node.op))
             or (node.op == "PrintV2" and node.attr["output_stream"].s.startswith(b"file"))
         }
-    if found:
-        raise UsageError(
-            f"The model in {folder} is not loaded, since it has operations that could reach "
-            f"outside it: {', '.join(sorted(found))}. A policy only computes. If it is your own, "
-            "take them out of your agent, filter or skill, and export it again."
-        )
+    return ", ".join(sorted(found))
 
 
 def _nodes_that_can_run(meta_graph: Any) -> Iterator[Any]:

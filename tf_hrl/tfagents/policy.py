@@ -102,6 +102,7 @@ def to_tf_policy(source: Any) -> HierarchyPolicy:
     """
     if isinstance(source, str | Path):
         export = load_policy(source)
+        _refuse_if_unbridged(export.description["inputs"], export.description["outputs"])
         step = load_step(export.path)
         return HierarchyPolicy(
             step, export.observation_space, export.action_space, export.mask_name
@@ -112,6 +113,13 @@ def to_tf_policy(source: Any) -> HierarchyPolicy:
             "to_tf_policy takes the folder of a run or an export, or a graph manager after "
             f"create_graph, not {source!r}."
         )
-    return HierarchyPolicy(
-        trace_step(live), live.observation_space, live.action_space, live.mask_name
-    )
+    step = trace_step(live)
+    _refuse_if_unbridged(live.observation_spec, step.structured_outputs)
+    return HierarchyPolicy(step, live.observation_space, live.action_space, live.mask_name)
+
+
+def _refuse_if_unbridged(inputs: Any, outputs: Any) -> None:
+    if "events" in inputs or "skill" in outputs or "action" not in outputs:
+        raise UsageError(
+            "A TFPolicy cannot have controllers, events, or Dict or Tuple actions. Use load_policy."
+        )

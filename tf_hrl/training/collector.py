@@ -24,6 +24,7 @@ from tf_hrl.hierarchy.stepping import (
     States,
     ends_graph_step,
     ends_own_turn,
+    stuck_rows,
 )
 from tf_hrl.memory.memory import Experience, check_replay_fits
 from tf_hrl.training.explorer import Explorer
@@ -100,8 +101,7 @@ class Collector(Stateful):
             if x.level.learners
         }
         flag, count = spec(dtype=tf.bool), spec(dtype=tf.int64)
-        command = Command(self.env.action_spec, flag, flag)
-        orders = _PendingStep(command, flag, flag)
+        orders = _PendingStep(self.env.command_spec, flag, flag)
         counts = _Counts(count, count, count, count, spec(), flag)
         self.states, self.orders, self.counts = (
             row_state(zeros(specs, rows), self.env.in_graph)
@@ -118,6 +118,8 @@ class Collector(Stateful):
         self.scheduled = counter(2, len(UNITS))  # Coach's counters, for training and for heatup
         self.tally, self.lifetime_tally = RunningMeans(), RunningMeans()
         self._guard = FiniteGuard("Training", self.env)
+        if any(level.has_preconditions for level in stack.levels):
+            self._guard.watch_preconditions()
         self._was_heatup = False
         self._make_loop(eager)
 
@@ -162,6 +164,7 @@ class Collector(Stateful):
         observation = self.env.reset(derive_seed(self._seed, "environment"))
         self._guard.check_start(observation, self.env_steps)
         compiled(self._choose, self.eager, xla=False)(observation, tf.constant(heatup))
+        self._guard.raise_if_tripped(self.env_steps)
 
     def restart(self, rows: np.ndarray, observation: Observation) -> None:
         """Begins new episodes in `rows`, dropping their actions in flight."""
@@ -312,6 +315,8 @@ class Collector(Stateful):
             if recorder := self.recorders.get(level.name):
                 recorder.begin(decisions[index], lower[index], upper[index])
         self.tally.add(bound_metrics(self.stack.levels, decisions))
+        if (is_stuck := stuck_rows(decisions)) is not None:
+            self._guard.note_stuck(is_stuck, self.counts.read().episode_length)
         orders = self._ask_conditions(states, decisions[-1])
         self.states.write(states)
         self.orders.write(orders)
@@ -341,7 +346,7 @@ class Collector(Stateful):
             periodic = [at_first.ask(x, first.first_action, *counters) for x in predicates]
             is_failure = (end_episode | reset_env) & ~(periodic[0] | periodic[1])
             self.failures.write(first._replace(is_failure=is_failure))
-        return _PendingStep(Command(action, end_episode, reset_env), *keep)
+        return _PendingStep(Command(action, end_episode, reset_env, choice.order), *keep)
 
 
 def _in_turn(

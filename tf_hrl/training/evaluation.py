@@ -32,11 +32,13 @@ class Evaluation:
             seed is what `reset` was given. It is None in a task written in TensorFlow, whose
             episodes share one stream of random numbers.
         weights: Which weights played, in words, if that is known.
+        trace: If it was asked for, a dict for each decision of each manager.
     """
 
     metrics: dict[str, Any]
     episodes: list[dict[str, Any]]
     weights: str | None = None
+    trace: list[dict[str, Any]] | None = None
 
     @property
     def return_mean(self) -> float:
@@ -154,7 +156,7 @@ class Evaluator:
         by_episodes = isinstance(length, EnvironmentEpisodes)
         self._table = _EpisodeTable(self.env.rows, length.num_steps) if by_episodes else None
         flag, count = spec(dtype=tf.bool), spec(dtype=tf.int64)
-        command = Command(self.env.action_spec, flag, flag)
+        command = self.env.command_spec
         self._blank = zeros(
             _Rows(player.state_spec, command, count, count, count, spec(), flag), self.env.rows
         )
@@ -196,7 +198,11 @@ class Evaluator:
         """Resets the environments, and chooses the first actions for `loop`."""
         share, rest = divmod(self._length.num_steps, self.env.rows)
         owed = tf.constant(share + (np.arange(self.env.rows) < rest), tf.int64)
-        observation = self.env.reset(seed)
+        observation, player = self.env.reset(seed), self._player
+        if isinstance(player, StackPlayer) and any(
+            x.has_preconditions for x in player.stack.levels
+        ):
+            self._guard.watch_preconditions()
         self._begin(self._blank._replace(owed=owed), observation)
         return observation
 
@@ -222,14 +228,15 @@ class Evaluator:
         return command, tf.reduce_any(owed > 0) & self._guard.check(step, command)
 
     def _act(self, rows: _Rows, observation: Observation) -> Command:
-        state, action, metrics = self._player.act(rows.player, observation)
+        state, (action, order, is_stuck), metrics = self._player.act(rows.player, observation)
+        self._guard.note_stuck(is_stuck, rows.length)
         self._count(metrics, rows.owed)
         never = tf.zeros([self.env.rows], tf.bool)
         cut_off = never if self.cap is None else rows.length + 1 >= self.cap
         action = tf.ensure_shape(
             tf.cast(action, rows.command.action.dtype), rows.command.action.shape
         )
-        command = Command(action, never, cut_off)
+        command = Command(action, never, cut_off, order)
         self._rows.write(rows._replace(player=state, command=command))
         return command
 

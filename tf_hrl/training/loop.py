@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_hrl.core.errors import NonFiniteError
+from tf_hrl.core.errors import NonFiniteError, UsageError
 from tf_hrl.core.tensors import Nest, Observation, as_count, compiled, flatten_rows
 from tf_hrl.core.variables import counter
 from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep, StepIf
@@ -114,20 +114,33 @@ class Loop:
 
 
 class FiniteGuard:
-    """Notices the first NaN or infinity that passes between the agents and the environment."""
+    """Notices the first NaN or infinity between the agents and the environment, or a dead end."""
 
     _WHAT = ("gave an observation", "gave a reward", "was given an action")
 
     def __init__(self, name: str, env: BatchedEnvironment) -> None:
         self._name, self._env, self._rows = name, env, env.rows
         self._fault = counter()  # 0, or the place of the fault counted from the end
+        self._stuck_at: tf.Variable | None = None  # for each row, 1 + its episode's step, or 0
+
+    def watch_preconditions(self) -> None:
+        """Has it take `note_stuck`, from the start again. Not for use inside a graph."""
+        self._stuck_at = counter(self._rows) if self._stuck_at is None else self._stuck_at
+        self._stuck_at.assign(tf.zeros_like(self._stuck_at))
+
+    def note_stuck(self, rows: tf.Tensor | None, episode_steps: tf.Tensor) -> None:
+        """Stops the loop where a manager has nothing that it may choose."""
+        if rows is not None and self._stuck_at is not None:
+            first = (self._stuck_at == 0) & rows
+            self._stuck_at.assign(tf.where(first, episode_steps + 1, self._stuck_at))
 
     def check(self, step: EnvStep, command: Command) -> tf.Tensor:
         """Whether all is finite. Infinity within an observation's bounds is a reading."""
         observed = self._env.is_faulty(step.observation) | self._env.is_faulty(
             step.next_observation
         )
-        return self._note(observed, _not_finite(step.reward), _not_finite(command.action))
+        is_fine = self._note(observed, _not_finite(step.reward), _not_finite(command.action))
+        return is_fine if self._stuck_at is None else is_fine & (tf.reduce_max(self._stuck_at) == 0)
 
     def check_start(self, observation: Observation, env_steps: int) -> None:
         """Refuses first observations that are not finite, which no step would show."""
@@ -146,6 +159,12 @@ class FiniteGuard:
             raise NonFiniteError(
                 f"{self._name} environment {row} {self._WHAT[what]} with NaN or infinity at step "
                 f"{env_steps:,}. {fix}."
+            )
+        if self._stuck_at is not None and (steps := self._stuck_at.numpy()).any():
+            raise UsageError(
+                f"No skill may start at step {steps.max() - 1:,} of an episode of "
+                f"{self._name.lower()} environment {steps.argmax()}, at step {env_steps:,} of the "
+                "run. Widen a can_start, or list a skill or an action that may always start."
             )
 
     def _note(self, *groups: tf.Tensor) -> tf.Tensor:

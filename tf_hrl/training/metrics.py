@@ -44,7 +44,7 @@ def goal_metrics(
     """How near to its goal each turn ended, and how long it was if its agent decides that."""
     metrics = {}
     for level, state, outcome in zip(levels, states, outcomes, strict=True):
-        if ends_own_turn(level):
+        if level.has_endings or ends_own_turn(level):
             metrics[f"{level.name}/turn_length"] = (outcome.actions, outcome.ended)
         if level.in_action_space.has_goal:
             distance = level.in_action_space.distance(outcome.achieved, state.target)
@@ -57,7 +57,10 @@ def bound_metrics(levels: Sequence[LevelManager], decisions: list[Decision]) -> 
     """The share of each level's continuous action values that lie at their bounds."""
     return {
         f"{level.name}/at_bounds": (
-            tf.reduce_mean(as_float(tf.abs(choice.action) >= _AT_BOUND), axis=1),
+            tf.reduce_mean(
+                as_float(tf.abs(choice.action[:, -level.agent.spaces.number_count :]) >= _AT_BOUND),
+                axis=1,
+            ),
             situation.due,
         )
         for level, (situation, choice) in zip(levels, decisions, strict=True)

@@ -5,15 +5,34 @@ from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
-from tf_hrl.core.tensors import Nest, Observation, as_float, clear, select, spec
+from tf_hrl.core.actions import ActionLayout
+from tf_hrl.core.tensors import (
+    Nest,
+    Observation,
+    as_float,
+    clear,
+    flat_action,
+    flatten_rows,
+    select,
+    spec,
+)
 from tf_hrl.envs.batch import EnvStep
 from tf_hrl.hierarchy import rewards
 from tf_hrl.hierarchy.directives import Move
 from tf_hrl.hierarchy.level import LevelManager
-from tf_hrl.hierarchy.stepping import LevelState, Outcome, Stack, ends_graph_step
+from tf_hrl.hierarchy.stepping import LevelState, Outcome, Stack, ends_graph_step, stuck_rows
 from tf_hrl.training.discounting import Discounting
 from tf_hrl.training.metrics import Metrics, bound_metrics, goal_metrics
 from tf_hrl.training.recorder import has_critic
+from tf_hrl.training.trace import decisions_of, endings_of
+
+
+class Played(NamedTuple):
+    """What a policy does on one step, with the other fields of its bottom level's `Choice`."""
+
+    action: tf.Tensor
+    order: Nest = ()
+    is_stuck: tf.Tensor | None = None
 
 
 class Player(Protocol):
@@ -22,7 +41,7 @@ class Player(Protocol):
     state_spec: Nest
     level_names: list[str]
 
-    def act(self, state: Nest, observation: Observation) -> tuple[Nest, tf.Tensor, Metrics]:
+    def act(self, state: Nest, observation: Observation) -> tuple[Nest, Played, Metrics]:
         """The next state, the action, and metrics about it."""
 
     def observe(
@@ -35,18 +54,26 @@ class ExportPlayer:
     """Plays the `serving_default` signature of a SavedModel, on inputs as `prepare` leaves them."""
 
     def __init__(
-        self, signature: Any, prepare: Callable[[Observation], Observation] = dict
+        self,
+        signature: Any,
+        prepare: Callable[[Observation], Observation] = dict,
+        layout: ActionLayout | None = None,
     ) -> None:
-        self._signature, self._prepare = signature, prepare
+        self._signature, self._prepare, self._layout = signature, prepare, layout
         self._inputs = signature.structured_input_signature[1]
         size = self._inputs["state"].shape[1]
         self.state_spec, self.level_names = (spec(size), spec(dtype=tf.bool)), list[str]()
 
-    def act(self, state: Nest, observation: Observation) -> tuple[Nest, tf.Tensor, Metrics]:
+    def act(self, state: Nest, observation: Observation) -> tuple[Nest, Played, Metrics]:
         memory, started = state
         inputs = {name: x for name, x in observation.items() if name in self._inputs}
         outputs = self._signature(**self._prepare(inputs), is_first=~started, state=memory)
-        return (outputs["state"], tf.ones_like(started)), outputs["action"], {}
+        layout, order = self._layout, ()
+        action = flat_action(layout, layout.nest(outputs)) if layout else outputs["action"]
+        if "skill" in outputs:
+            columns = (outputs[name] for name in ("skill", "is_new_turn"))
+            order = tf.concat([*map(flatten_rows, columns), outputs["arguments"]], axis=1)
+        return (outputs["state"], tf.ones_like(started)), Played(action, order), {}
 
     def observe(
         self, state: Nest, step: EnvStep, over: tf.Tensor
@@ -64,10 +91,13 @@ class _ReturnSums(NamedTuple):
 
 
 class StackPlayer:
-    """Plays the live levels, and sets each one's Q beside the return that really followed."""
+    """Plays the live levels, and sets each one's Q beside the return that really followed.
 
-    def __init__(self, stack: Stack) -> None:
-        self.stack = stack
+    With `keep`, it hands over what a trace needs of each step.
+    """
+
+    def __init__(self, stack: Stack, keep: Callable[..., None] | None = None) -> None:
+        self.stack, self._keep = stack, keep
         self.level_names = [level.name for level in stack.levels]
         self._valued = [index for index, level in enumerate(stack.levels) if has_critic(level)]
         self.needs_goal_terms = _manages_task_goal(stack.levels[0])
@@ -75,7 +105,7 @@ class StackPlayer:
         all_sums = [_ReturnSums(stack.state_spec[i].target, *sums) for i in self._valued]
         self.state_spec = (stack.state_spec, all_sums)
 
-    def act(self, state: Nest, observation: Observation) -> tuple[Nest, tf.Tensor, Metrics]:
+    def act(self, state: Nest, observation: Observation) -> tuple[Nest, Played, Metrics]:
         levels, all_sums = self.stack.levels, []
         states, decisions = self.stack.decide(state[0], observation)
         metrics = bound_metrics(levels, decisions)
@@ -87,7 +117,14 @@ class StackPlayer:
             metrics[f"{level.name}/q"] = (level.input.task_value(q), situation.due)
             start = select(situation.due, situation.achieved, sums.start)
             all_sums.append(sums._replace(start=start))
-        return (states, all_sums), decisions[-1].choice.output, metrics
+        if self._keep:
+            self._keep(decisions=decisions_of(self.stack, decisions))
+        bottom = decisions[-1].choice
+        return (
+            (states, all_sums),
+            Played(bottom.output, bottom.order, stuck_rows(decisions)),
+            metrics,
+        )
 
     def observe(
         self, state: Nest, step: EnvStep, over: tf.Tensor
@@ -95,6 +132,8 @@ class StackPlayer:
         levels, before, all_sums = self.stack.levels, state[0], []
         states, outcomes = self.stack.advance(before, step.observation, over)
         metrics = goal_metrics(levels, before, outcomes)
+        if self._keep:
+            self._keep(endings=endings_of(self.stack, outcomes, step, over))
         for index, sums in zip(self._valued, state[1], strict=True):
             sums, earned = _add_action(levels[index], sums, before[index], outcomes[index], step)
             metrics[f"{levels[index].name}/discounted_return"] = (earned, outcomes[index].completed)

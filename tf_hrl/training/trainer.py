@@ -120,6 +120,8 @@ class Trainer(Stateful):
         reward = rewards.filtered_reward(
             self.level, self._move(experience), experience.reward, stored.terminal, onward, valid
         )
+        for learner in self.level.learners:
+            reward = reward + learner.bonus(experience) if learner.defines("bonus") else reward
         experience = experience._replace(reward=reward)
         if tf.is_tensor(experience.failed):
             experience = self._absorb_failures(experience, discount, valid)

@@ -16,9 +16,11 @@ from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.spaces import entry_name, leaves
 from tf_hrl.core.tensors import Nest, Observation, Packer, flatten_rows, spec, specs_of
 from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep, GoalTerms, StepIf, given_origins
+from tf_hrl.envs.events import HAPPENED, named_events
 from tf_hrl.envs.goals import GoalLayout
 from tf_hrl.envs.host import trials
 from tf_hrl.envs.host.caller import CallerThread
+from tf_hrl.envs.host.companions import Companions
 from tf_hrl.envs.host.episodes import EpisodeRunner
 from tf_hrl.envs.host.goal_terms import GoalTracker, can_terminate
 from tf_hrl.envs.host.simulators import Reading, Simulators, WrapperGroup
@@ -117,12 +119,13 @@ class HostBatch(BatchedEnvironment):
             self.action_space = about.clipped_actions
         self.wants_normalization = RawObservations in about.wrappers
         self.export_notes = [note for kind, note in _EXPORT_NOTES if kind in about.wrappers]
-        is_remote = not isinstance(group, WrapperGroup)
-        self._takes_any_thread = is_remote or self.declared(
-            "steps_on_any_thread", about.is_known_code
+        self._begin_rows()
+        is_remote, runs_more = not isinstance(group, WrapperGroup), self._companions.runs_users_code
+        self._takes_any_thread = not runs_more and (
+            is_remote or self.declared("steps_on_any_thread", about.is_known_code)
         )
         # Only known code is sure never to call TensorFlow, which would wait for the graph's thread.
-        self.needs_python_loop = not (is_remote or (self._takes_any_thread and about.is_known_code))
+        self.needs_python_loop = not (self._takes_any_thread and (is_remote or about.is_known_code))
         # With `overlap` learning scores goals during a step, and a process takes one request.
         self._turn = threading.Lock() if is_remote else nullcontext()
         self._thread, self._has_traced_learning = CallerThread(), False
@@ -130,7 +133,6 @@ class HostBatch(BatchedEnvironment):
         # The copies' own states: at the first `reset`, to which each returns, and before a loan.
         self._first_states: list[tuple[str, str]] = []
         self._lent_states: list[tuple[str, str]] = []
-        self._begin_rows()
 
     def declared(self, name: str, default: Any = None) -> Any:
         return self.simulators.declared(name, default)
@@ -142,13 +144,13 @@ class HostBatch(BatchedEnvironment):
             self._first_states = self._first_states or self._guarded(self._episodes.own_states)
             self._guarded(self._episodes.set_own_states, self._first_states)
         self._guarded(self._episodes.reset, seed)
-        return self._current_observation()
+        return self._begun(np.ones(self.rows, bool))
 
     def restart(self) -> Observation:
         self._guarded(self._episodes.set_own_states, self._lent_states)
         self._lent_states = []
         self._guarded(self._episodes.restart)
-        return self._current_observation()
+        return self._begun(np.ones(self.rows, bool))
 
     def borrow(self) -> "HostBatch":
         borrowed = copy.copy(self)
@@ -166,13 +168,13 @@ class HostBatch(BatchedEnvironment):
         return self.unpack(self.packed_step(command, meanwhile))
 
     def packed_step(self, command: Command, meanwhile: Callable[[], Any] | None = None) -> Nest:
-        specs = self._bundle.piece_specs
-        step = partial(self._call_host, self._step, command, specs, self.rows)
+        specs, inputs = self._bundle.piece_specs, tf.nest.flatten(command)
+        step = partial(self._call_host, self._step, inputs, specs, self.rows)
         if meanwhile is None:
             return step()
         if tf.executing_eagerly():
             return self._step_beside(step, meanwhile, command.action.device)
-        with tf.control_dependencies([tf.numpy_function(self._submit, command, tf.bool)]):
+        with tf.control_dependencies([tf.numpy_function(self._submit, inputs, tf.bool)]):
             finished = meanwhile()
         with tf.control_dependencies([finished]):
             return self._call_host(lambda: self._submitted.result(), [], specs, self.rows)
@@ -186,10 +188,9 @@ class HostBatch(BatchedEnvironment):
     def packed_step_from_xla(self) -> StepIf | None:
         if not self.can_be_called_from_xla():
             return None
-        flag = spec(dtype=tf.bool)
-        inputs = Command(self.action_spec, flag, flag)
+        inputs = tf.nest.flatten(self.command_spec)
         callback = self._from_xla(self._step, inputs, self._bundle.piece_specs, self.rows)
-        return lambda wanted, command: callback.call_if(wanted, *command)
+        return lambda wanted, command: callback.call_if(wanted, *tf.nest.flatten(command))
 
     def unpack(self, packed: Nest) -> EnvStep:
         if tf.executing_eagerly():  # Each of TensorFlow's eager operations costs as much as a step.
@@ -230,7 +231,8 @@ class HostBatch(BatchedEnvironment):
         return None if self.parameters.seed_once else self._episodes.seed_of(row, episode)
 
     def get_record(self) -> dict[str, np.ndarray]:
-        return self._episodes.get_record() | (self._goals.get_record() if self._goals else {})
+        record = self._episodes.get_record() | self._companions.get_record()
+        return record | (self._goals.get_record() if self._goals else {})
 
     def replay(self, record: Mapping[str, np.ndarray]) -> tuple[np.ndarray, Observation] | None:
         if self._goals:
@@ -244,8 +246,9 @@ class HostBatch(BatchedEnvironment):
                 "get_checkpoint() and set_checkpoint(state)."
             )
         self._lent_states = []
+        self._companions.restore(record, is_new=not self._episodes.observation)
         restarted = self._guarded(self._episodes.replay, record)
-        return (restarted, self._current_observation()) if restarted.any() else None
+        return (restarted, self._begun(restarted)) if restarted.any() else None
 
     @contextmanager
     def own_errors(self) -> Iterator[None]:
@@ -282,6 +285,11 @@ class HostBatch(BatchedEnvironment):
                 _check_images(reading.space_of(about.observation_space), first)
         else:
             reading = reading._replace(origins=origins or {}, mask_source=like.mask_source)
+        events = named_events(parameters.events, "EnvironmentParameters.events").values()
+        if keys := [x for x in events if isinstance(x, str)]:
+            for note in group.on_first(trials.check_events, keys) if like is None else ():
+                _LOG.warning(note)
+            reading = reading._replace(log_info=[*reading.log_info, *keys])
         group.on_all(WrapperGroup.read_as, reading)
         is_untried = like is None or like.rows == 1
         if is_untried and not (about.is_known_code or self.declared("sharing_is_safe")):
@@ -297,30 +305,56 @@ class HostBatch(BatchedEnvironment):
         if TimeLimit not in self.simulators.description.wrappers:
             self._episodes.asked_limit = self.parameters.max_frames or 0
         self._goals, self._callbacks = None, []
+        self._companions = Companions(
+            self.parameters, self.rows, self.uncentred_space, self.origins, self.action_space
+        )
+        for name, x in self._companions.inputs.items():
+            self.observation_spec[name] = spec(*x.shape[1:], dtype=x.dtype)
         self._lay_out_results()
 
     def _lay_out_results(self) -> None:
-        width = _BASIC_RESULTS + len(self.parameters.log_info) + (2 if self._goals else 0)
-        self._single_results = width
+        first = _BASIC_RESULTS + len(self.parameters.log_info)
+        self._event_columns = slice(first, first + len(self._companions.info_keys))
+        self._single_results = width = self._event_columns.stop + (2 if self._goals else 0)
         results = spec(width + (self._goals.info_width if self._goals else 0))
-        self._bundle = ArrayBundle((self.observation_spec, results, self.observation_spec))
+        played = self.action_spec if self.parameters.controllers else ()
+        self._bundle = ArrayBundle((self.observation_spec, results, self.observation_spec, played))
+        self._names = sorted(self.observation_spec)
 
     def _as_step(self, parts: Nest, columns: Callable[[Any], Any]) -> EnvStep:
-        reached, results, following = parts
+        reached, results, following, played = parts
         reward, terminated, truncated, success, *more = columns(results[:, : self._single_results])
         terms: Nest = ()
         if self._goals:
             terms = GoalTerms(more[-2], more[-1] > 0, results[:, self._single_results :])
         logged = dict(zip(self.parameters.log_info, more, strict=False))
+        if events := self._companions.events:
+            logged |= zip((f"events/{x}" for x in events), columns(reached[HAPPENED]), strict=True)
         ends = terminated > 0, truncated > 0
-        return EnvStep(reached, reward, *ends, success, {}, following, terms, logged)
+        return EnvStep(reached, reward, *ends, success, {}, following, terms, logged, (), played)
 
-    def _current_observation(self) -> Observation:
-        return {name: tf.constant(x) for name, x in self._episodes.observation.items()}
+    def _begun(self, rows: np.ndarray) -> Observation:
+        """Returns the present observation, with which these rows begin an episode."""
+        self._companions.begin(self._episodes.observation, rows)
+        arrays = self._episodes.observation | self._companions.inputs
+        return {name: tf.constant(x) for name, x in arrays.items()}
 
-    def _step(self, *command: np.ndarray) -> list[np.ndarray]:
+    def _step(
+        self, action: np.ndarray, end_episode: np.ndarray, reset_env: np.ndarray, *order: np.ndarray
+    ) -> list[np.ndarray]:
+        episodes, companions = self._episodes, self._companions
+        if order:
+            action, before = action.copy(), episodes.observation
+            companions.act(before, action, order[0], before.get(self.mask_name or ""))
         with self._turn:
-            return self._bundle.pack(self._episodes.step(*command))
+            reached, results = episodes.step(action, end_episode, reset_env)
+        following = episodes.observation
+        if companions.inputs:
+            reached = reached | companions.after_step(reached, results[:, self._event_columns])
+            companions.begin(following, results[:, 1:3].any(axis=1) | end_episode | reset_env)
+            following = following | companions.inputs
+        arrays = [*(reached[x] for x in self._names), results, *(following[x] for x in self._names)]
+        return self._bundle.pack([*arrays, action] if order else arrays)
 
     def _submit(self, *command: np.ndarray) -> bool:
         self._submitted = self._thread.helper.submit(self._step, *map(np.array, command))

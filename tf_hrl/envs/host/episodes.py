@@ -65,8 +65,10 @@ class EpisodeRunner:
         if self._mask:
             self._check_masks(self._mask)
 
-    def step(self, action: np.ndarray, end_episode: np.ndarray, reset_env: np.ndarray) -> list:
-        """The observation's arrays, each row's `Result` as a matrix, and the arrays to act on next.
+    def step(
+        self, action: np.ndarray, end_episode: np.ndarray, reset_env: np.ndarray
+    ) -> tuple[Arrays, np.ndarray]:
+        """Returns where the actions led, and each row's `Result`. `observation` is then the next.
 
         It loops in plain Python, because after XLA's kernels every NumPy call starts cold.
         """
@@ -98,7 +100,7 @@ class EpisodeRunner:
             matrix[:, 0] -= self.reward_origin
         if more is not None:
             matrix = np.concatenate([matrix, more], axis=1)
-        return [*reached.values(), matrix, *self.observation.values()]
+        return reached, matrix
 
     def seed_of(self, row: int, resets: int) -> int:
         """The seed of a row's reset, after that many others."""

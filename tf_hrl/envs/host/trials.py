@@ -1,8 +1,9 @@
 """Plays a little before training, to see how an environment has to be read and if it can be."""
 
 import copy
+import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -132,6 +133,26 @@ def find_mask(group: WrapperGroup, trial: Trial) -> tuple[str | None, str | None
         for place in _lookalikes(group)
     ]
     return None, next(iter(problems), None)
+
+
+def check_events(group: WrapperGroup, keys: Sequence[str]) -> list[str]:
+    """Refuses a flag that looks misspelt, and returns notes. One may be absent until it is true."""
+    with Trial(group) as trial:
+        trial.reset()
+        trial.step()
+        known = loggable_keys(trial.member.info)
+    others, absent = [x for x in known if x not in keys], [x for x in keys if x not in known]
+    for key in absent:
+        for meant in difflib.get_close_matches(key, others, n=1, cutoff=0.8):
+            raise UsageError(
+                f"The event {key!r} is not in a step's info, which has {meant!r}. Correct the "
+                "name, or have the info give the flag on every step."
+            )
+    if not absent:
+        return []
+    return [
+        f"A first step's info has {known}, and not the events {absent}. Absent flags are false."
+    ]
 
 
 def check_independence(group: WrapperGroup) -> None:

@@ -28,4 +28,6 @@ def register_tasks() -> None:
     for name, (task, kwargs) in _TENSOR_TASKS.items():
         kwargs = {"task": f"{__name__}.{task}", **kwargs}
         gymnasium.register(f"tf_hrl/{name}-v0", ENTRY_POINT, kwargs=kwargs)
+    entry_point = f"{__name__}.tending:MachineTending"
+    gymnasium.register("tf_hrl/MachineTending-v0", entry_point, max_episode_steps=100)
     register_ant_tasks()

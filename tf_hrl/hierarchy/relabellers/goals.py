@@ -78,11 +78,7 @@ class AllGoals(Relabeller):
 
     def build(self, level: Level) -> None:
         super().build(level)
-        if not isinstance(level.in_action_space.space, spaces.Discrete):
-            raise UsageError(
-                "AllGoals needs a list of goals: FeatureGoals or a GoalList as this level's "
-                "in_action_space. For a GoalSpace, use HindsightGoals."
-            )
+        _check_listed(self, level)
 
     def rescore(self, experience: Experience, stored: Experience, rng: Rng) -> Experience:
         goals, rows = self.level.in_action_space, stored.reward.shape[0]
@@ -98,6 +94,37 @@ class AllGoals(Relabeller):
         reward = rewards.filtered_reward(self.level, move, reward, terminated, discount)
         outcomes = (tf.transpose(tf.reshape(x, [count, rows])) for x in (reward, terminal))
         return experience._replace(annotations=GoalOutcomes(*outcomes))
+
+
+class RandomGoals(Relabeller):
+    """Replaces a sampled transition's goal with any of its level's list, for any off-policy agent.
+
+    A goal that the transition reached is as likely as all the others together, since it is rare.
+
+    Args:
+        share: The share of each batch to relabel.
+    """
+
+    changes_goals = True
+
+    def __init__(self, share: float = 0.8) -> None:
+        self.share = check_range("RandomGoals.share", share, 0.0, 1.0)
+
+    def build(self, level: Level) -> None:
+        super().build(level)
+        _check_listed(self, level)
+
+    def relabel(self, experience: Experience, draw: SampleContext) -> Experience:
+        goals, rows, rng = self.level.in_action_space, experience.reward.shape[0], draw.rng
+        count = int(goals.space.n)
+        start, end = (
+            tf.tile(x, [count, 1]) for x in (experience.achieved, experience.next_achieved)
+        )
+        each = goals.target(tf.repeat(tf.range(count, dtype=tf.int64), rows), start)
+        is_new = tf.reshape(goals.reached(end, each) & ~goals.reached(start, each), [count, rows])
+        scores = rng.uniform([count, rows]) + as_float(is_new & rng.bernoulli([rows], 0.5))
+        target = goals.target(tf.argmax(scores, axis=0), experience.achieved)
+        return self.level.with_target(experience, target, rng.bernoulli([rows], self.share))
 
 
 class SampledGoals(Relabeller):
@@ -170,6 +197,14 @@ class SampledGoals(Relabeller):
             waypoint_to_goal=features(way.next_observation, goal, way.next_achieved),
             to_subgoal=features(now.observation, subgoal, now.achieved),
             next_to_subgoal=features(now.next_observation, subgoal, now.next_achieved),
+        )
+
+
+def _check_listed(relabeller: Relabeller, level: Level) -> None:
+    if not isinstance(level.in_action_space.space, spaces.Discrete):
+        raise UsageError(
+            f"{type(relabeller).__name__} needs a list of goals: Subtasks, FeatureGoals or a "
+            "GoalList as this level's in_action_space. For a GoalSpace, use HindsightGoals."
         )
 
 
