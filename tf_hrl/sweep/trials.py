@@ -25,7 +25,7 @@ Result = dict[str, Any]
 
 _LONGEST_NAME = 100
 _MOST_SEEDS = 10_000
-_KEPT = ("wall_seconds", "cpu_seconds", "asked")
+_KEPT = ("wall_seconds", "cpu_seconds", "asked", "began")
 
 
 @dataclasses.dataclass(frozen=True)

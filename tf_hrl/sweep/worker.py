@@ -13,6 +13,7 @@ from tf_hrl.config.trust import trusting
 from tf_hrl.core import process
 from tf_hrl.core.errors import NonFiniteError, UsageError, UserEnvironmentError, showing_notes
 from tf_hrl.core.signals import exiting_on_sigterm
+from tf_hrl.runs.checkpoints import Checkpoints
 from tf_hrl.runs.digests import INCIDENTAL, config_digest
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.sweep.trials import Result, Trial
@@ -53,21 +54,23 @@ def run_trial(
     with trial.lock(), notes, trusting(attempt.trust):
         folder = RunFolder(trial.root)
         resumed = folder.record.exists()
-        earlier = trial.stored() if resumed else {}
+        earlier = _settled(trial.stored(), folder) if resumed else {}
         earlier.pop("refused", None)
         result: Result = {"seed": trial.seed, "resumed": resumed, "config": trial.variant.digest}
+        step, began = _last_step(folder), {}
         try:
             try:
                 asked = _asked_of(trial)
                 result["asked"] = earlier.get("asked", asked)
-                trial.store(earlier | {"asked": result["asked"]})  # in case the process is killed
-                has_trained = _train(trial, attempt, started, callbacks)
+                began = {"began": {"step": step, "asked": asked}}
+                trial.store(earlier | {"asked": result["asked"]} | began)  # in case of a kill
+                _train(trial, attempt, started, callbacks)
             finally:
                 spent = time.monotonic() - started, sum(os.times()[:4])
                 own = dict(zip(("wall_seconds", "cpu_seconds"), spent, strict=True))
                 result |= {name: round(earlier.get(name, 0) + x, 1) for name, x in own.items()}
             is_finished = folder.record.exists() and folder.read_record()["finished"]
-            if is_finished and not has_trained:
+            if is_finished and _last_step(folder) == step:
                 _check_same_length(folder, result["asked"], asked, "figures" in earlier)
             result["asked"] = asked
             if is_finished:
@@ -85,19 +88,26 @@ def run_trial(
             else:
                 result["error"] = str(error) if during_run else f"{type(error).__name__}: {error}"
         finally:
-            trial.store(result)
+            trial.store(_settled(result | began, folder))
 
 
-def _train(trial: Trial, attempt: Attempt, started: float, callbacks: Sequence["Callback"]) -> bool:
-    """Returns whether the run took any step."""
+def _last_step(folder: RunFolder) -> int:
+    return max(Checkpoints(folder.checkpoints).paths(), default=0)
+
+
+def _settled(stored: Result, folder: RunFolder) -> Result:
+    """Once an attempt has taken a step, the run is what that attempt asked for, however it ends."""
+    began = stored.pop("began", None)
+    has_trained = began and began["step"] != _last_step(folder)
+    return stored | ({"asked": began["asked"]} if has_trained else {})
+
+
+def _train(trial: Trial, attempt: Attempt, started: float, callbacks: Sequence["Callback"]) -> None:
     config, folder = trial.variant.config(), RunFolder(trial.root)
     config.override("train.seed", trial.seed, f"--seeds {trial.seed}")
     process.import_tensorflow()
     from tf_hrl.api.training import train
-    from tf_hrl.runs.checkpoints import Checkpoints
 
-    steps = Checkpoints(folder.checkpoints).paths
-    before = max(steps(), default=0)
     train(
         config,
         folder,
@@ -106,7 +116,6 @@ def _train(trial: Trial, attempt: Attempt, started: float, callbacks: Sequence["
         started=started,
         accept_changes=attempt.accept_changes,
     )
-    return max(steps(), default=0) != before
 
 
 def _asked_of(trial: Trial) -> dict[str, Any]:
