@@ -60,6 +60,7 @@ setup(
         "platformdirs>=4",
         "prometheus-client>=0.20,<1",
         "psutil>=6",
+        "scipy>=1.15,<2",
         f"tensorflow{TENSORFLOW}",
         "tqdm>=4.66,<5",
     ],
