@@ -10,6 +10,7 @@ from tests.commands import SCRIPTS, TINY, command
 from tests.report.written import write_run
 from tests.sweep.stored import store_result
 from tf_hrl.config import preset_headers
+from tf_hrl.report.tables import number
 from tf_hrl.sweep import pool
 from tf_hrl.sweep.summary import Summary
 from tf_hrl.sweep.worker import run_trial
@@ -85,6 +86,33 @@ def test_overrides_get_a_folder_of_their_own_and_a_longer_run_does_not(pretend, 
     assert stock == longer != overridden
 
 
+def test_each_preset_meets_each_task_under_the_gin_files(pretend, tmp_path):
+    (tmp_path / "own.gin").write_text("AgentParameters.memory_size = 7")
+    flags = ["--gin_file", "own.gin", "--env", "A-v0", "--env", "B-v0", "--seeds", 0]
+    assert sweep("--preset", "td3", "sac", *flags) == 0
+    assert [str(trial.root.parent) for trial in pretend[1]] == [
+        f"runs/{next((tmp_path / 'runs').iterdir()).name}/{preset}+own-{env}"
+        for env in ("A-v0", "B-v0")
+        for preset in ("td3", "sac")
+    ]
+    assert {x.variant.config().value("AgentParameters.memory_size") for x in pretend[1]} == {7}
+
+
+def test_a_grid_is_compared_unless_it_changes_the_task(pretend, capsys):
+    for setting, is_compared in (("num_envs", True), ("max_frames", False)):
+        grid = f"EnvironmentParameters.{setting} = [1, 2]"
+        assert sweep("--gin_file", "td3", "--grid", grid, "--seeds", 0) == 0
+        assert ("Probability of improvement" in capsys.readouterr().out) == is_compared
+
+
+def test_a_dataset_reaches_the_runs_and_other_episodes_train_again(pretend, tmp_path):
+    for episodes in ("these", "these", "those"):
+        (tmp_path / "a.npz").write_text(episodes)
+        assert sweep("--gin_file", "gcbc", "--env", "A-v0", "--dataset", "a.npz", "--seeds", 0) == 0
+    paths = [x.variant.config().value("DatasetParameters.path") for x in pretend[1]]
+    assert paths == ["a.npz", "a.npz"]
+
+
 def test_a_variant_that_lost_a_seed_has_no_mean(pretend, capsys, tmp_path):
     pretend[0][1] = None
     assert sweep("--gin_file", "td3", "--seeds", "0-2", "--root_dir", "s") == 1
@@ -137,6 +165,15 @@ def test_quick_runs_the_quick_presets_on_one_seed(pretend, monkeypatch, tmp_path
         (["--gin_file", "td3", "--ray", "local", "--device", "gpu:1"], "Ray picks"),
         (["--gin_file", "td3", "--ray", "ray://host:1"], "HOST:PORT"),
         (["--gin_file", "td3", "--stop_at_mark"], "needs a mark"),
+        ([], "Say what to train"),
+        (["--quick", "--preset", "td3"], "Say what to train"),
+        (["--quick", "--dataset", "a.npz"], "its own task"),
+        (["--preset", "td3", "gin/td3.gin"], "td3 comes twice"),
+        (["--preset", "td3", "dqn"], "Give them one value, with --env."),
+        (["--preset", "hiro", "hiro_point_maze"], "metric is 'return_mean' in hiro and"),
+        (["--preset", "td3", "sac", "--ray", "local", "--search", "A.b = (0, 1)"], "one preset"),
+        (["--gin_file", "gcbc", "--dataset", "a.npz"], "Add --env"),
+        (["--gin_file", "td3", "--dataset", "a.npz", "--dataset", "b.npz"], "one --dataset"),
         (["--gin_file", "td3", "--root_dir", "."], "holds no sweep"),
     ],
 )
@@ -184,6 +221,22 @@ def test_a_refused_config_stops_the_sweep_with_its_message(tmp_path, capsys, mon
     assert sweep("--gin_file", "td3", *wrong, "--jobs", 1, "--root_dir", tmp_path) == 2
     assert "error: td3, seed 0: TD3Agent.batch_size must be" in capsys.readouterr().err
     assert [path.name for path in tmp_path.glob("td3/seed*")] == ["seed0.json"]
+
+
+@pytest.mark.slow
+def test_a_real_comparison_goes_on_without_a_misfit(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(pool, "launch", launch_here)
+    monkeypatch.chdir(tmp_path)
+    more = "TaskParameters.eager = True\ntrain.report = True\n"
+    (tmp_path / "tiny.gin").write_text(f"{TINY}{more}PresetValidationParameters.episodes = 3")
+    flags = ["--env", "Pendulum-v1", "--seeds", 0, "--jobs", 1, "--root_dir", "s"]
+    flags += ["--gin_param", "EnvironmentParameters.max_frames = 2"]
+    assert command("sweep", "--preset", "dqn", "tiny.gin", *flags) == 2
+    assert "dqn on Pendulum-v1: level_0: DQNAgent needs discrete" in capsys.readouterr().err
+    value = json.loads((tmp_path / "s/tiny-Pendulum-v1/seed0.json").read_text())["value"]
+    for report in ("s/report", "s/tiny-Pendulum-v1/seed0/report"):
+        page = (tmp_path / report / "index.html").read_text()
+        assert f"<td>{number(value)}</td>\n<td>3</td>" in page
 
 
 @pytest.mark.slow

@@ -31,8 +31,9 @@ def write_run(root, changes=None, seed=0, config="", periods=12):
     lines = []
     for period in range(1, periods + 1):
         line = {"env_steps": 1000 * period, "levels": [{"name": "level_0"}, {"name": "level_1"}]}
+        line["wall_seconds"] = (3 + seed) * period
         for figure, formula in (HEALTHY | (changes or {})).items():
-            level, _, name = figure.rpartition("/")
+            level, _, name = figure.rpartition("/") if "level_" in figure else ("", "", figure)
             (line["levels"][int(level[-1])] if level else line)[name] = formula(period / periods)
         lines += [json.dumps(line | {"phase": phase}) + "\n" for phase in ("train", "eval")]
     folder.metrics.write_text("".join(lines))

@@ -1,4 +1,4 @@
-"""Write one HTML page, and its figures as PNG, on a run or on several."""
+"""Write one HTML page and its figures, on a run, on several, or on a sweep."""
 
 import argparse
 from pathlib import Path
@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from tf_hrl.report import writing
+    from tf_hrl.report.comparison import Comparison
     from tf_hrl.report.records import FOLDER_NAME, read_groups
 
     groups = read_groups(args.root_dir)
@@ -43,5 +44,6 @@ def run(args: argparse.Namespace) -> int:
             if not writing.has_stored_paths(each):
                 writing.store_paths(each.folder)
         groups = read_groups(args.root_dir)
-    writing.announce_report(groups, output)
+    comparison = Comparison.read(default.parent.expanduser()) if len(args.root_dir) == 1 else None
+    writing.announce_report(groups, output, comparison)
     return 0

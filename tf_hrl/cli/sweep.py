@@ -1,6 +1,8 @@
-"""Train over seeds and a grid of gin values in parallel, and judge each run by its mark."""
+"""Train presets over tasks, seeds and gin values in parallel, and judge and compare them."""
 
 import argparse
+import dataclasses
+import itertools
 import json
 import time
 from pathlib import Path
@@ -19,10 +21,17 @@ _SEARCH_POINTS = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    what = parser.add_mutually_exclusive_group(required=True).add_argument
-    what("--gin_file", action="append", metavar="FILE", help="as for train; repeatable")
-    what("--quick", action="store_true", help="every preset with a mark and at most 3 minutes")
     add = parser.add_argument
+    several: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
+    add("--preset", **several, metavar="NAME", help="presets or gin files to compare")
+    add(
+        "--gin_file",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="as for train; they go over each --preset",
+    )
+    add("--quick", action="store_true", help="every preset with a mark and at most 3 minutes")
     add("--gin_param", action="append", default=[], metavar="BINDING", help="as for train")
     add(
         "--grid",
@@ -40,7 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--jobs", type=count, metavar="N", help="runs at a time (default: one per core or GPU)")
     add("--root_dir", metavar="DIR", help="the sweep's folder (default: runs/sweep-PRESET)")
-    add("--env", metavar="ID", help="as for train")
+    add("--env", **several, metavar="ID", help="the tasks, each as for train")
+    add("--dataset", action="append", default=[], metavar="PATH_OR_ID", help="as for train")
     add("--num_envs", type=count, metavar="N", help="as for train")
     add("--max_steps", type=count, metavar="N", help="as for train")
     add("--device", help="as for train")
@@ -67,19 +77,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tf_hrl.runs.digests import overrides_digest
     from tf_hrl.sweep import pool
     from tf_hrl.sweep.search import Search, search_space
-    from tf_hrl.sweep.trials import expand_grid, parse_seeds, trials_of
+    from tf_hrl.sweep.trials import expand_grid, parse_seeds, trials_of, why_not_comparable
     from tf_hrl.sweep.worker import Attempt
 
     _check_flags(args)
     seeds = parse_seeds(args.seeds or ["0" if args.quick or args.search else "0-4"])
     bases = _bases(args)
-    default = "-".join(filter(None, [bases[0].folder_name, overrides_digest(bases[0].config())]))
-    if args.quick:  # Each validation has a new folder, since no digest covers tf_hrl's own code.
-        default = time.strftime("quick-%Y%m%d-%H%M%S")
-    root = Path(args.root_dir or f"runs/sweep-{default}").expanduser()
+    root = Path(args.root_dir or f"runs/sweep-{_default_name(args, bases)}").expanduser()
     if args.search:
         space = search_space(args.search, args.grid)
         search = Search(bases[0], *space, seeds, args.points or _SEARCH_POINTS, root)
@@ -97,7 +103,11 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("Ray picks each run's GPU, so the device cannot name one. Use gpu.")
     if args.ray == "local" and "gpu" in devices and not pool.cards_for(devices):
         raise UsageError("This machine has no GPU for Ray to give the runs. Use --device cpu.")
-    attempt = Attempt(args.device, args.trust, args.accept_changes)
+    crosses, obstacle = len(bases) > 1 and not args.quick, why_not_comparable(variants)
+    if crosses and obstacle:
+        raise UsageError(obstacle)
+    compares = len(variants) > 1 and not (obstacle or args.quick or args.search)
+    attempt = Attempt(args.device, args.trust, args.accept_changes, allows_misfits=crosses)
 
     with pool.claimed(root):
         print(f"Sweeping in {root}.", flush=True)
@@ -110,7 +120,8 @@ def run(args: argparse.Namespace) -> int:
 
                 dealt = search.trials() if args.search else iter(trials)
                 signal = run_on_tune(dealt, total, root, args.jobs, attempt, args.stop_poor_after)
-        return _conclude(args, root, search.trials_so_far() if args.search else groups, signal)
+        groups = search.trials_so_far() if args.search else groups
+        return _conclude(args, root, groups, signal, compares)
 
 
 def _check_flags(args: argparse.Namespace) -> None:
@@ -122,6 +133,8 @@ def _check_flags(args: argparse.Namespace) -> None:
             raise UsageError(f"--quick runs different tasks, which --{flag} cannot compare.")
         if getattr(args, flag) and args.ray is None:
             raise UsageError(f"--{flag} needs Ray Tune. Add --ray local, or --ray HOST:PORT.")
+    if args.search and max(len(args.preset), len(args.env)) > 1:
+        raise UsageError("--search tunes one preset on one task. Give one --preset and one --env.")
     if args.points and not args.search:
         raise UsageError("--points is the length of a search. Add a --search, or leave it out.")
     if args.ray is not None:
@@ -129,54 +142,98 @@ def _check_flags(args: argparse.Namespace) -> None:
 
 
 def _conclude(
-    args: argparse.Namespace, root: Path, groups: list[list["Trial"]], signal: int | None
+    args: argparse.Namespace,
+    root: Path,
+    groups: list[list["Trial"]],
+    signal: int | None,
+    compares: bool,
 ) -> int:
     """Stores and prints the results, and returns the exit status."""
+    from tf_hrl.report.comparison import RESULTS_NAME, Comparison
     from tf_hrl.report.writing import report_at_the_end
     from tf_hrl.runs.files import write_text
     from tf_hrl.sweep.summary import Summary, ranking
 
-    summaries = [summary for summary in map(Summary.of, groups) if summary.results]
-    stored = {"format_version": 1, "variants": [each.to_json() for each in summaries]}
-    write_text(root / "results.json", json.dumps(stored, indent=2) + "\n")
-    tables = [ranking(summaries)] if args.search and summaries else summaries
+    summaries = list(map(Summary.of, groups))
+    variants = [each.to_json() for each in summaries if each.results or compares]
+    stored = {"format_version": 1, "compares": compares, "variants": variants}
+    write_text(root / RESULTS_NAME, json.dumps(stored, indent=2) + "\n")
+    comparison = Comparison.read(root)
+    shown = [each for each in summaries if each.results and not each.misfit]
+    tables: list[object] = [ranking(shown)] if args.search and shown else [*shown]
+    tables += comparison.tables() if comparison else []
     print("", *tables, "", sep="\n\n" if len(tables) > 1 else "\n")
     if signal:
         where = f", with --root_dir {root}," if args.quick and not args.root_dir else ""
         print(f"Stopped. The same command{where} resumes the sweep.")
         return exit_status(signal)
-    print(f"The results are in {root / 'results.json'}")
+    print(f"The results are in {root / RESULTS_NAME}")
     ended = [x.root for each in groups for x in each if x.result() and x.root.exists()]
     if ended and not (args.no_reports or args.quick):  # Different tasks share no axes.
-        report_at_the_end(ended, root)
+        report_at_the_end(ended, root, comparison=comparison)
+    if comparison:
+        comparison.refuse_unused()
     if args.search:
         return int(all(summary.has_miss or summary.mean is None for summary in summaries))
     return int(any(summary.has_miss for summary in summaries))
 
 
+def _default_name(args: argparse.Namespace, bases: list["Variant"]) -> str:
+    from tf_hrl.runs.digests import overrides_digest
+
+    if args.quick:  # Each validation has a new folder, since no digest covers tf_hrl's own code.
+        return time.strftime("quick-%Y%m%d-%H%M%S")
+    names = "-vs-".join(dict.fromkeys(each.name for each in bases))
+    whole = dataclasses.replace(bases[0], label="-".join([names, *args.env]))
+    return "-".join(filter(None, [whole.folder_name, overrides_digest(whole.config())]))
+
+
+def _files(args: argparse.Namespace) -> list[list[str]]:
+    """The gin files of each config."""
+    from tf_hrl.config.preset_headers import read_presets
+
+    if args.quick == bool(args.preset or args.gin_file):
+        raise UsageError("Say what to train: --gin_file or --preset, or else --quick.")
+    if not args.quick:
+        return [[x, *args.gin_file] for x in args.preset] or [args.gin_file]
+    if args.env or args.dataset:
+        raise UsageError(
+            "--quick checks each preset on its own task. Leave out --env and --dataset."
+        )
+    if not (quick := [[str(each.path)] for each in read_presets().values() if each.is_quick]):
+        raise UsageError("No preset has a mark and a '# Time:' of at most 3 minutes.")
+    return quick
+
+
 def _bases(args: argparse.Namespace) -> list["Variant"]:
-    from tf_hrl.config.preset_headers import Mark, read_presets
+    """Each config on each task."""
+    from tf_hrl.config.preset_headers import Mark
     from tf_hrl.sweep.trials import Variant
 
+    if len(args.dataset) > 1:
+        raise UsageError("A sweep takes one --dataset. Run a sweep for each.")
     flags: dict[str, Any] = {
         "train.max_steps": args.max_steps,
         "EnvironmentParameters.num_envs": args.num_envs,
+        "DatasetParameters.path": next(iter(args.dataset), None),
         "TaskParameters.apply_stop_condition": args.stop_at_mark or None,
         "train.report": False if args.no_reports else None,
     }
     overrides = {setting: value for setting, value in flags.items() if value is not None}
-    configs = [args.gin_file]
-    if args.quick:
-        configs = [[str(each.path)] for each in read_presets().values() if each.is_quick]
-        if not configs:
-            raise UsageError("No preset has a mark and a '# Time:' of at most 3 minutes.")
-        if args.env:
-            raise UsageError("--quick checks each preset on its own task. Leave out --env.")
-    bases = []
-    for files in configs:
-        label = "+".join(Path(file).stem for file in files) + (f"-{args.env}" if args.env else "")
-        bases.append(Variant(label, files, args.gin_param, args.env, overrides))
-        if Mark.of(bases[-1].config()).threshold is None and args.stop_at_mark:
+    bases: list[Variant] = []
+    for env, files in itertools.product(args.env or [None], _files(args)):
+        name = "+".join(Path(file).stem for file in files)
+        label = f"{name}-{env}" if env else name
+        base = Variant(label, files, args.gin_param, env, overrides, name)
+        if any(base.folder_name == each.folder_name for each in bases):
+            raise UsageError(
+                f"{label} comes twice. Give each --preset and --env once, and different files "
+                "different names."
+            )
+        bases.append(base)
+        if args.dataset and base.config().value("EnvironmentParameters.env") is None:
+            raise UsageError(f"{label} has no environment to be scored in. Add --env.")
+        if Mark.of(base.config()).threshold is None and args.stop_at_mark:
             raise UsageError(
                 f"--stop_at_mark needs a mark, and {label} has none. Bind "
                 "PresetValidationParameters.threshold."

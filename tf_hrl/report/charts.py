@@ -4,7 +4,7 @@ import io
 import itertools
 import math
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from tf_hrl.report.comparison import OVERALL, Comparison
+from tf_hrl.report.estimates import Estimate
 from tf_hrl.report.maps import draw_states
 from tf_hrl.report.records import Group, Paths, median_series
 
@@ -21,9 +23,11 @@ _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#
 _GREY = "#555555"
 _WIDTH, _ROW_HEIGHT, _LEGEND_ROW = 10.5, 2.7, 0.22  # inches
 _DOTS_PER_INCH = 130
+_LONGEST_TITLE = 34
 
 STYLE: Any = {
     "font.size": 9,
+    "axes.axisbelow": True,
     "axes.titlesize": 10,
     "axes.titlelocation": "left",
     "axes.titley": 1.03,
@@ -31,6 +35,7 @@ STYLE: Any = {
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
     "legend.frameon": False,
+    "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
     "text.parse_math": False,  # A $ in a run's name is just a $.
     "text.usetex": False,
 }
@@ -53,6 +58,13 @@ class Panel(NamedTuple):
     is_share: bool = False
 
 
+class Band(NamedTuple):
+    """A mean over seeds at each of some steps or seconds."""
+
+    places: np.ndarray
+    mean: Estimate
+
+
 def both_phases(title: str, figure: str, is_share: bool = False) -> Panel:
     curves = [Curve("eval", figure, "evaluation"), Curve("train", figure, "training", dashed=True)]
     return Panel(title, curves, is_share)
@@ -65,17 +77,46 @@ def has_data(groups: Sequence[Group], panel: Panel) -> bool:
 
 def draw_panels(groups: Sequence[Group], panels: Sequence[Panel]) -> bytes:
     """Every seed as a thin line and the median as a thick one, in a colour for each group."""
-    columns = 2 if len(panels) in (1, 2, 4) else 3
-    rows = math.ceil(len(panels) / columns)
-    legend = _LEGEND_ROW * math.ceil(len(groups) / 2) if len(groups) > 1 else 0
-    figure, axes = _grid(len(panels), columns, rows * _ROW_HEIGHT, legend)
+    figure, axes = _keyed_grid([x.title for x in panels], [group.label for group in groups])
     for ax, panel in zip(axes, panels, strict=True):
         _draw_panel(ax, groups, panel)
-    if legend:
-        handles = [Line2D([], [], color=_colour(i), lw=2.5) for i in range(len(groups))]
-        labels = [_shorten(group.label, 70) for group in groups]
-        figure.legend(handles, labels, loc="lower left", bbox_to_anchor=(0.05, 0), ncols=2)
-    return _png(figure)
+    return png(figure)
+
+
+def draw_scores(comparison: Comparison) -> Figure:
+    """A panel for each task, with each preset's runs beside their mean and its interval."""
+    figure, axes = _task_grid(comparison, list(comparison.means))
+    for ax, (task, means) in zip(axes, comparison.means.items(), strict=True):
+        for index, (preset, mean) in enumerate(means.items()):
+            cell, colour = comparison.cells.get((preset, task)), _colour(index)
+            if cell:
+                places = [index + 0.17] * len(cell.scores)
+                ax.plot(places, cell.scores, ".", color=colour, alpha=0.5)
+            if mean.value is None:
+                text = "does not fit" if cell and cell.misfit else "no mean"
+                upright = {"transform": ax.get_xaxis_transform(), "rotation": 90}
+                ax.text(index, 0.5, text, color=colour, ha="center", va="center", **upright)
+                continue
+            ax.plot(index, mean.value, "_", color=colour, ms=16, mew=2)
+            if mean.low is not None:
+                ax.plot([index] * 2, mean[1:], color=colour, lw=9, alpha=0.4, solid_capstyle="butt")
+        ax.set(xticks=[], xlim=(-0.5, len(means) - 0.5))
+    return figure
+
+
+def draw_bands(comparison: Comparison, bands: Mapping[tuple[str, str], Band], unit: str) -> Figure:
+    """A panel for each task, with each preset's curve in its band."""
+    tasks = [x for x in (OVERALL, *comparison.tasks) if any(x == task for _, task in bands)]
+    figure, axes = _task_grid(comparison, tasks)
+    for ax, task in zip(axes, tasks, strict=True):
+        for index, preset in enumerate(comparison.presets):
+            if band := bands.get((preset, task)):
+                places, (value, low, high) = band
+                ax.plot(places, value, color=_colour(index), lw=1.8, marker=_marker(places))
+                if low is not None:
+                    ax.fill_between(places, low, high, color=_colour(index), alpha=0.2, lw=0)
+        _label_x(ax, unit)
+    return figure
 
 
 def draw_times(groups: Sequence[Group], times: Sequence[dict[str, float]]) -> bytes:
@@ -101,7 +142,7 @@ def draw_times(groups: Sequence[Group], times: Sequence[dict[str, float]]) -> by
     ax.invert_yaxis()
     ax.set_xlabel("seconds")
     figure.legend(loc="lower left", bbox_to_anchor=(left - 0.01, 0), ncols=5)
-    return _png(figure)
+    return png(figure)
 
 
 def draw_embeddings(maps: Sequence[tuple[str, Paths]]) -> bytes:
@@ -113,7 +154,7 @@ def draw_embeddings(maps: Sequence[tuple[str, Paths]]) -> bytes:
         draw_states(ax, paths, is_embedded)
         title = f"Embedding of {paths['learned']['level']}" if is_embedded else "True position"
         ax.set_title(title + f", {_shorten(run, 30)}" * (len(maps) > 1), y=1)
-    return _png(figure)
+    return png(figure)
 
 
 def draw_goals(names: Sequence[str], columns: Sequence[tuple[str, Sequence[Any], str]]) -> bytes:
@@ -133,7 +174,7 @@ def draw_goals(names: Sequence[str], columns: Sequence[tuple[str, Sequence[Any],
         ax.set_ylim(len(names) - 0.5, -0.5)
         ax.set_title(title, y=1)
         ax.spines["bottom"].set_visible(False)
-    return _png(figure)
+    return png(figure)
 
 
 def draw_maps(maps: Sequence[tuple[str, Paths]], draw: Callable[[Any, Paths], None]) -> bytes:
@@ -152,7 +193,7 @@ def draw_maps(maps: Sequence[tuple[str, Paths]], draw: Callable[[Any, Paths], No
         )
     else:
         figure.legend(keys.values(), keys, loc="lower center", ncols=5, markerscale=0.7)
-    return _png(figure)
+    return png(figure)
 
 
 def _draw_panel(ax: Any, groups: Sequence[Group], panel: Panel) -> None:
@@ -179,20 +220,20 @@ def _draw_panel(ax: Any, groups: Sequence[Group], panel: Panel) -> None:
             if len(groups) == len(steps) == 1:
                 ax.axvline(steps[0], color=_GREY, lw=0.6, zorder=1)
             keys["exported"] = Line2D([], [], color=_GREY, marker="^", linestyle="")
-    ax.set_title(panel.title)
-    is_offline = groups[0].runs[0].config.value("DatasetParameters.offline") is True
-    ax.set_xlabel("updates" if is_offline else "real steps")
-    ax.xaxis.set_label_coords(0.5, -0.15)
-    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
-    ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-    ax.set_xlim(left=0)
+    _label_x(ax, "updates" if groups[0].runs[0].is_offline else "real steps")
     if panel.curves[0].figure.endswith("/loss"):
         _use_log_scale_if_it_helps(ax)
     if panel.is_share:
         ax.set_ylim(-0.03, 1.03)
-    ax.grid(axis="y", color="#e6e6e6")
     ax.legend(keys.values(), keys, fontsize=8)
+
+
+def _label_x(ax: Any, unit: str) -> None:
+    ax.set_xlabel(unit)
+    ax.xaxis.set_label_coords(0.5, -0.15)
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
+    ax.set_xlim(left=0)
 
 
 def _use_log_scale_if_it_helps(ax: Any) -> None:
@@ -202,13 +243,38 @@ def _use_log_scale_if_it_helps(ax: Any) -> None:
         ax.yaxis.set_major_formatter("{x:g}")
 
 
+def _task_grid(comparison: Comparison, tasks: Sequence[str]) -> tuple[Figure, list[Any]]:
+    titles = [task.rpartition(":")[2] if len(task) > _LONGEST_TITLE else task for task in tasks]
+    figure, axes = _keyed_grid([_shorten(x, _LONGEST_TITLE) for x in titles], comparison.presets)
+    for ax, task in zip(axes, tasks, strict=True):
+        ax.set_ylabel(comparison.metric(task), labelpad=2)
+    return figure, axes
+
+
+def _keyed_grid(titles: Sequence[str], labels: Sequence[str]) -> tuple[Figure, list[Any]]:
+    """A panel for each title, above a key to the labels' colours if there are several."""
+    columns = 2 if len(titles) in (1, 2, 4) else 3
+    legend = _LEGEND_ROW * math.ceil(len(labels) / 2) if len(labels) > 1 else 0
+    height = math.ceil(len(titles) / columns) * _ROW_HEIGHT
+    figure, axes = _grid(len(titles), columns, height, legend)
+    for ax, title in zip(axes, titles, strict=True):
+        ax.set_title(title)
+        ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        ax.grid(axis="y", color="#e6e6e6")
+    if legend:
+        handles = [Line2D([], [], color=_colour(i), lw=2.5) for i in range(len(labels))]
+        names = [_shorten(label, 70) for label in labels]
+        figure.legend(handles, names, loc="lower left", bbox_to_anchor=(0.05, 0), ncols=2)
+    return figure, axes
+
+
 def _grid(count: int, columns: int, height: float, legend: float) -> tuple[Figure, list[Any]]:
     """Margins are fixed, because an automatic layout would draw everything twice."""
     rows, total = math.ceil(count / columns), height + legend
     figure = Figure((_WIDTH, total))
     axes = []
     for row, column in (divmod(index, columns) for index in range(count)):
-        left, width = (column * _WIDTH / columns + 0.65), _WIDTH / columns - 0.85
+        left, width = (column * _WIDTH / columns + 0.75), _WIDTH / columns - 0.92
         bottom, tall = legend + (rows - 1 - row) * height / rows + 0.55, height / rows - 0.9
         axes.append(figure.add_axes((left / _WIDTH, bottom / total, width / _WIDTH, tall / total)))
     return figure, axes
@@ -229,7 +295,14 @@ def _shorten(text: str, width: int) -> str:
     return text if len(text) <= width else "…" + text[1 - width :]
 
 
-def _png(figure: Figure) -> bytes:
+def png(figure: Figure) -> bytes:
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=_DOTS_PER_INCH, pil_kwargs={"compress_level": 3})
+    return file.getvalue()
+
+
+def vector(figure: Figure, kind: str) -> bytes:
+    """As "svg" or "pdf", cut to what is drawn."""
+    file = io.BytesIO()
+    figure.savefig(file, format=kind, bbox_inches="tight")
     return file.getvalue()

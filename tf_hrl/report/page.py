@@ -8,7 +8,7 @@ from tf_hrl.config.reading import read_text
 from tf_hrl.report.diagnoses import Finding, diagnose, is_long_enough
 from tf_hrl.report.records import Group, Run
 from tf_hrl.report.sections import Section
-from tf_hrl.report.tables import MISSING, duration, number
+from tf_hrl.report.tables import MISSING, Table, duration, number
 
 _HEAD = """<meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -47,7 +47,12 @@ def _tag(name: str, *content: str, **attributes: str) -> _Markup:
     return _Markup(f"<{opening}>" if name == "img" else f"<{opening}>{inner}</{name}>\n")
 
 
-def render_page(groups: Sequence[Group], sections: Iterable[Section], notes: Sequence[str]) -> str:
+def render_page(
+    groups: Sequence[Group],
+    opening: Sequence[Table | Section],
+    sections: Iterable[Section],
+    notes: Sequence[str],
+) -> str:
     runs = [run for group in groups for run in group.runs]
     title = groups[0].label if len(groups) == 1 else f"{len(groups)} configs, {len(runs)} runs"
     tasks = dict.fromkeys(str(run.config.value("EnvironmentParameters.env")) for run in runs)
@@ -55,6 +60,8 @@ def render_page(groups: Sequence[Group], sections: Iterable[Section], notes: Seq
     body = [
         _tag("h1", title),
         _tag("p", f"{', '.join(tasks)} on {'; '.join(machines)}", class_="quiet"),
+        *map(_section, opening),
+        _tag("h2", "Runs") if opening else "",
         _overview(runs),
         _tag("h2", "Diagnosis"),
         *_diagnosis(runs),
@@ -67,10 +74,15 @@ def render_page(groups: Sequence[Group], sections: Iterable[Section], notes: Seq
     return "<!doctype html>\n" + _tag("html", head, _tag("body", *body), lang="en")
 
 
+def _table(rows: Sequence[Sequence[str]]) -> _Markup:
+    cells = ([_tag("td" if index else "th", x) for x in row] for index, row in enumerate(rows))
+    return _tag("table", *(_tag("tr", *row) for row in cells))
+
+
 def _overview(runs: Sequence[Run]) -> _Markup:
     heading = ["Run", "Seed", "State", "Steps", "Time", "Best evaluation", "Last", "Threshold"]
-    heading += ["Exported at", "On fresh episodes"]
-    rows = [_tag("tr", *(_tag("th", text) for text in heading))]
+    heading += ["Exported at", "Score", "Fresh episodes"]
+    rows = [heading]
     for run in runs:
         last, mark = run.lines[-1] if run.lines else {}, run.mark
         values = run.series("eval", mark.metric).values
@@ -85,10 +97,10 @@ def _overview(runs: Sequence[Run]) -> _Markup:
             number(values[-1]) if values.size else MISSING,
             MISSING if mark.threshold is None else f"at least {mark.threshold}",
             number(run.exported_step),
-            number((run.record.get("fresh_evaluation") or {}).get(mark.metric)),
+            *map(number, run.score),
         ]
-        rows.append(_tag("tr", *(_tag("td", text) for text in cells)))
-    return _tag("table", *rows)
+        rows.append(cells)
+    return _table(rows)
 
 
 def _diagnosis(runs: Sequence[Run]) -> list[_Markup]:
@@ -118,7 +130,10 @@ def _diagnosis(runs: Sequence[Run]) -> list[_Markup]:
     return boxes
 
 
-def _section(section: Section) -> _Markup:
+def _section(section: Table | Section) -> _Markup:
+    if isinstance(section, Table):
+        notes = (_tag("p", note, class_="quiet") for note in section.notes)
+        return _tag("section", _tag("h2", section.title), _table(section.rows), *notes)
     source = "data:image/png;base64," + base64.b64encode(section.png).decode()
     terms = [x for term, text in section.legend for x in (_tag("dt", term), _tag("dd", text))]
     return _tag(

@@ -1,5 +1,6 @@
 """What a report reads from run folders. None of it needs TensorFlow."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -26,7 +27,7 @@ _NOT_OF_THE_EXPERIMENT = ("train.seed", "train.report", "train.module_paths")
 
 
 class Series(NamedTuple):
-    """A figure over real steps, without the lines that lack it."""
+    """A figure over real steps or seconds, without the lines that lack it."""
 
     steps: np.ndarray
     values: np.ndarray
@@ -57,6 +58,20 @@ class Run:
         return Mark.of(self.config)
 
     @property
+    def score(self) -> tuple[float | None, int | None]:
+        """The export's score and its count of fresh episodes. A sweep's verdict comes first."""
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            judged = json.loads(self.folder.root.with_suffix(".json").read_bytes())
+            if self.record["finished"] and judged["env_steps"] == self.record["env_steps"]:
+                return judged["value"], judged["figures"].get("episodes")
+        fresh = self.record.get("fresh_evaluation") or {}
+        return fresh.get(self.mark.metric), fresh.get("episodes")
+
+    @property
+    def is_offline(self) -> bool:
+        return self.config.value("DatasetParameters.offline") is True
+
+    @property
     def exported_step(self) -> int | None:
         """The step that the policy which training exported is from."""
         return self.record.get("exported", {}).get("env_steps")
@@ -65,11 +80,11 @@ class Run:
     def levels(self) -> list[str]:
         return [level["name"] for level in self.lines[-1]["levels"]] if self.lines else []
 
-    def series(self, phase: str, figure: str) -> Series:
+    def series(self, phase: str, figure: str, over: str = "env_steps") -> Series:
         """`figure` is a line's own, such as `return_mean`, or a level's: `level_1/reach_rate`."""
-        owner, _, name = figure.rpartition("/")
+        owner, _, name = ("", "", figure) if figure.startswith("info/") else figure.rpartition("/")
         points = [
-            (line["env_steps"], holder[name])
+            (line[over], holder[name])
             for line in self.lines
             if line["phase"] == phase
             for holder in ([x for x in line["levels"] if x["name"] == owner] if owner else [line])
@@ -110,14 +125,19 @@ def read_groups(paths: Sequence[str | Path]) -> list[Group]:
     return [Group(_label(runs, base, len(experiments)), runs) for runs in experiments.values()]
 
 
-def median_series(many: Sequence[Series]) -> Series:
-    """The median of the runs, over the steps that all of them cover."""
-    if lacking := [x for x in many if not x.steps.size]:
-        return lacking[0]
+def aligned(many: Sequence[Series]) -> Series:
+    """A row of values for each run, interpolated over the steps that all of them cover."""
+    if not all(x.steps.size for x in many):
+        return Series(np.zeros(0), np.zeros((len(many), 0)))
     first, last = max(x.steps[0] for x in many), min(x.steps[-1] for x in many)
-    steps = max((x.steps for x in many), key=len)
+    steps = np.unique(np.concatenate([x.steps for x in many]))
     steps = steps[(first <= steps) & (steps <= last)]
-    return Series(steps, np.median([np.interp(steps, *x) for x in many], axis=0))
+    return Series(steps, np.array([np.interp(steps, *x) for x in many]))
+
+
+def median_series(many: Sequence[Series]) -> Series:
+    steps, values = aligned(many)
+    return Series(steps, np.median(values, axis=0))
 
 
 def _runs_below(path: Path) -> Iterator[Path]:

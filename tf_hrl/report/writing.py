@@ -1,6 +1,7 @@
 """Writes a report's page and figures. Only `store_paths` imports or runs anything of a run's."""
 
 import base64
+import hashlib
 import json
 import logging
 import re
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tf_hrl.core.errors import UsageError
+from tf_hrl.report.comparison import Comparison
 from tf_hrl.report.diagnoses import diagnose
 from tf_hrl.report.records import FOLDER_NAME, PATHS_NAME, Group, Run, read_groups
 from tf_hrl.runs.files import replacing, write_text
@@ -47,13 +49,16 @@ def mapped_runs(groups: Sequence[Group]) -> list[Run]:
     return [run for group in groups for run in group.runs[: max(_MOST_MAPS // len(groups), 1)]]
 
 
-def write_report(groups: Sequence[Group], output: Path) -> Path:
+def write_report(
+    groups: Sequence[Group], output: Path, comparison: Comparison | None = None
+) -> Path:
     """Writes the page and the figures into the folder `output`, and returns the page."""
     import matplotlib.style
 
-    from tf_hrl.report import charts, page, sections
+    from tf_hrl.report import charts, page, publishing, sections
 
-    runs = mapped_runs(groups)
+    share_axes = not comparison or len(comparison.tasks) == 1
+    runs = mapped_runs(groups) if share_axes else []
     notes = [note for run in runs if (note := _note_on_map(run))]
     with matplotlib.style.context(["default", charts.STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The page has the name in full.
@@ -61,10 +66,15 @@ def write_report(groups: Sequence[Group], output: Path) -> Path:
             played = sections.played_sections([(run.name, run.paths) for run in runs])
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             played, notes = [], [f"There are no maps, since a {PATHS_NAME} is damaged: {error!r}."]
+        usual = sections.sections(groups, played) if share_axes else ()
         # A figure's name may be that of a level, which is the run's own text.
-        drawn = [x for x in sections.sections(groups, played) if _FIGURE.fullmatch(x.name)]
-    # The page comes first: a figure is known for ours by being in it.
-    files = {PAGE_NAME: page.render_page(groups, drawn, notes).encode(errors="replace")}
+        drawn = [x for x in usual if _FIGURE.fullmatch(x.name)]
+        every_run = [run for group in groups for run in group.runs]
+        opening, beside = publishing.publish(comparison, every_run) if comparison else ([], {})
+    # The page comes first: a file is known for ours by being in it, whole or as a digest.
+    text = page.render_page(groups, opening, drawn, notes)
+    text += "".join(f"<!-- {_listing(*file)} -->\n" for file in beside.items())
+    files = {PAGE_NAME: text.encode(errors="replace")} | beside
     files |= {f"{section.name}.png": section.png for section in drawn}
     earlier = _earlier_report(output)
     for path in (output / name for name in files):
@@ -81,9 +91,11 @@ def write_report(groups: Sequence[Group], output: Path) -> Path:
     return output / PAGE_NAME
 
 
-def announce_report(groups: Sequence[Group], output: Path) -> None:
+def announce_report(
+    groups: Sequence[Group], output: Path, comparison: Comparison | None = None
+) -> None:
     """Writes a report, and prints its findings and where it is."""
-    page = write_report(groups, output)
+    page = write_report(groups, output, comparison)
     runs = [run for group in groups for run in group.runs]
     titles = [finding.title for run in runs for finding in diagnose(run)]
     for title in dict.fromkeys(titles):
@@ -92,7 +104,9 @@ def announce_report(groups: Sequence[Group], output: Path) -> None:
     print(f"The report is {page}", flush=True)
 
 
-def report_at_the_end(runs: Sequence[Path], root: Path, plays: bool = False) -> None:
+def report_at_the_end(
+    runs: Sequence[Path], root: Path, plays: bool = False, comparison: Comparison | None = None
+) -> None:
     """Reports on work that is done and saved, so that no failure here may count against it.
 
     If it `plays`, it first stores the runs' paths.
@@ -100,20 +114,30 @@ def report_at_the_end(runs: Sequence[Path], root: Path, plays: bool = False) -> 
     try:
         for run in runs if plays else ():
             store_paths(RunFolder(run))
-        announce_report(read_groups(runs), root / FOLDER_NAME)
+        announce_report(read_groups(runs), root / FOLDER_NAME, comparison)
     except Exception as error:
         logger.warning("No report was written: %r. `report` can try again.", error)
 
 
 def _earlier_report(output: Path) -> list[Path]:
-    """The page of an earlier report in this folder, and the figures that it holds."""
+    """The page of an earlier report in this folder, and the files that it holds or lists."""
     page = output / PAGE_NAME
     text = page.read_bytes() if page.is_file() else b""
     if b" - tf_hrl report</title>" not in text:
         return []
     held = {*re.findall(rb'"data:image/png;base64,(.*?)"', text)}
     figures = (x for x in output.glob("*.png") if _FIGURE.fullmatch(x.stem) and x.is_file())
-    return [page, *(x for x in figures if base64.b64encode(x.read_bytes()) in held)]
+    listed = {x.decode() for x in re.findall(rb"<!-- (\S+ \w+) -->", text)}
+    others = (x for x in output.iterdir() if any(y.startswith(f"{x.name} ") for y in listed))
+    return [
+        page,
+        *(x for x in figures if base64.b64encode(x.read_bytes()) in held),
+        *(x for x in others if x.is_file() and _listing(x.name, x.read_bytes()) in listed),
+    ]
+
+
+def _listing(name: str, data: bytes) -> str:
+    return f"{name} {hashlib.sha256(data).hexdigest()}"
 
 
 def _note_on_map(run: Run) -> str | None:

@@ -82,6 +82,7 @@ def run_trials(
                     done += 1
                     outcome = collect(trial, child.returncode)
                     print(f"[{done}/{len(trials)}] {trial.label}: {outcome}", flush=True)
+                    done += _skip_if_misfit(trial, waiting)
         finally:
             for pipe in filter(None, (child.stdin for child in running)):
                 pipe.close()  # which tells the trial to stop at a checkpoint
@@ -108,6 +109,16 @@ def collect(trial: Trial, status: int = 0) -> str:
     if not trial.is_done() and (status or not trial.result()):
         trial.store_ending(error=f"Its process {describe_exit(status)}, and left no result.")
     return describe_result(trial.result())
+
+
+def _skip_if_misfit(trial: Trial, waiting: list[Trial]) -> int:
+    """Takes the other seeds of a config that does not fit off the list, and counts them."""
+    misfit = trial.result().get("misfit")
+    skipped = [x for x in waiting if misfit and x.variant == trial.variant]
+    for each in skipped:
+        each.store_ending(misfit=misfit)
+        waiting.remove(each)
+    return len(skipped)
 
 
 def cards_for(devices: set[str]) -> list[dict[str, str]]:

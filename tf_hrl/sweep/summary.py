@@ -1,31 +1,15 @@
 """The results of a variant's seeds, as statistics and as a table."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tf_hrl.config.preset_headers import Mark
+from tf_hrl.report.estimates import Estimate, interquartile_mean
 from tf_hrl.report.tables import MISSING, duration, number, plain_table
 from tf_hrl.sweep.trials import Result, Trial, Variant
-
-_RESAMPLES = 10_000
-
-
-def interquartile_mean(values: Sequence[float] | np.ndarray) -> np.ndarray:
-    """The mean over the last axis, less its lowest and its highest quarter (rounded down)."""
-    ordered = np.sort(values, axis=-1)
-    count = ordered.shape[-1]
-    return ordered[..., count // 4 : count - count // 4].mean(axis=-1)
-
-
-def bootstrap_interval(values: Sequence[float]) -> tuple[float, float]:
-    """The 95% percentile interval of the interquartile mean, after Agarwal et al. (2021)."""
-    resamples = np.random.default_rng(0).choice(np.sort(values), (_RESAMPLES, len(values)))
-    low, high = np.percentile(interquartile_mean(resamples), [2.5, 97.5])
-    return float(low), float(high)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,14 +35,19 @@ class Summary:
     def values(self) -> list[float]:
         return [x["value"] for x in self.results if x.get("value") is not None]
 
-    @property
-    def mean(self) -> float | None:
-        """The interquartile mean. None unless every seed has a score: survivors would flatter."""
-        return float(interquartile_mean(self.values)) if len(self.values) == self.seeds else None
+    @functools.cached_property
+    def estimate(self) -> Estimate:
+        """The interquartile mean. Empty unless every seed has a score: survivors would flatter."""
+        return interquartile_mean([self.values]) if len(self.values) == self.seeds else Estimate()
 
     @property
-    def interval(self) -> tuple[float, float] | None:
-        return bootstrap_interval(self.values) if self.mean is not None and self.seeds > 1 else None
+    def mean(self) -> float | None:
+        return self.estimate.value
+
+    @property
+    def misfit(self) -> str | None:
+        """Why the config was refused on its task, if it was."""
+        return next((x["misfit"] for x in self.results if "misfit" in x and not self.values), None)
 
     @property
     def passes(self) -> int:
@@ -66,20 +55,18 @@ class Summary:
 
     @property
     def has_miss(self) -> bool:
-        return any("error" in x or x.get("passed") is False for x in self.results)
-
-    def central_value(self) -> str:
-        """The mean as text, with its interval if there are seeds to resample."""
-        ends = f" [{', '.join(map(number, interval))}]" if (interval := self.interval) else ""
-        return number(self.mean) + ends
+        failed = any("error" in x or "misfit" in x for x in self.results) and not self.misfit
+        return failed or any(x.get("passed") is False for x in self.results)
 
     def to_json(self) -> dict[str, Any]:
         return {
             **dataclasses.asdict(self.variant),
             **dataclasses.asdict(self.mark),
+            "task": self.variant.task,
             "seeds": self.seeds,
             "interquartile_mean": self.mean,
-            "interval": self.interval,
+            "interval": None if self.estimate.low is None else self.estimate[1:],
+            "misfit": self.misfit,
             "passes": self.passes,
             "runs": self.results,
         }
@@ -94,7 +81,7 @@ class Summary:
             lines.append(f"  No mean: only {len(self.values)} of {self.seeds} seeds have a score.")
         else:
             interval = ", with its 95% interval" if self.seeds > 1 else ""
-            lines.append(f"  Interquartile mean{interval}: {self.central_value()}.")
+            lines.append(f"  Interquartile mean{interval}: {self.estimate}.")
         if self.mark.threshold is not None:
             lines[-1] += f" The mark is met in {self.passes} of {self.seeds} seeds."
         lines += [
@@ -108,7 +95,7 @@ class Summary:
 def ranking(summaries: Sequence[Summary]) -> str:
     """One row for each variant, the best first, and last those that have no mean."""
     rows = [
-        [x.central_value(), ", ".join(map(_verdict, x.results)), x.variant.label]
+        [str(x.estimate), ", ".join(map(_verdict, x.results)), x.variant.label]
         for x in sorted(summaries, key=lambda x: math.inf if x.mean is None else -x.mean)
     ]
     return plain_table([[summaries[0].mark.metric, "mark", "settings"], *rows])
@@ -117,6 +104,8 @@ def ranking(summaries: Sequence[Summary]) -> str:
 def describe_result(result: Result) -> str:
     if "stopped_at" in result:
         return f"stopped early, at step {result['stopped_at']:,}"
+    if "misfit" in result:
+        return "does not fit: " + result["misfit"]
     if "error" in result:
         return "failed: " + result["error"].strip().partition("\n")[0]
     verdict = "" if result["passed"] is None else f", mark {_verdict(result)}"
@@ -125,7 +114,7 @@ def describe_result(result: Result) -> str:
 
 
 def _verdict(result: Result) -> str:
-    if "error" in result:
+    if result.keys() & {"error", "misfit"}:
         return "FAILED"
     if "stopped_at" in result:
         return "stopped early"

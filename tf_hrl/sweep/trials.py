@@ -12,6 +12,7 @@ from typing import Any
 
 import filelock
 
+from tf_hrl.config.preset_headers import Mark
 from tf_hrl.config.reading import read_config, replace_environment
 from tf_hrl.config.statements import Config, to_gin
 from tf_hrl.core.errors import UsageError
@@ -26,17 +27,30 @@ Result = dict[str, Any]
 _LONGEST_NAME = 100
 _MOST_SEEDS = 10_000
 _KEPT = ("wall_seconds", "cpu_seconds", "asked", "began")
+# What decides the meaning of a score, with the defaults.
+_OF_THE_SCORE: dict[str, Any] = {
+    "EnvironmentParameters.env": None,
+    "EnvironmentParameters.kwargs": {},
+    "EnvironmentParameters.eval_kwargs": None,
+    "EnvironmentParameters.max_frames": None,
+    "EnvironmentParameters.success_fn": None,
+    "PresetValidationParameters.metric": Mark.metric,
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Variant:
-    """One config. `overrides` are what flags set, and outrank the files and `gin_params`."""
+    """One config. `overrides` are what flags set, and outrank the files and `gin_params`.
+
+    `name` is the label without its task, which a comparison has on another axis.
+    """
 
     label: str
     gin_files: Sequence[str]
     gin_params: Sequence[str] = ()
     env: str | None = None
     overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    name: str = ""
 
     def config(self) -> Config:
         config = read_config(self.gin_files, self.gin_params)
@@ -60,6 +74,10 @@ class Variant:
         return config_digest(self.config())
 
     @property
+    def task(self) -> str:
+        return str(self.config().value("EnvironmentParameters.env"))
+
+    @property
     def cpus(self) -> int:
         """The cores that one run keeps busy."""
         config = self.config()
@@ -78,8 +96,9 @@ class Variant:
                 f"A flag sets {min(clashes)}, so every value in its --grid or --search would train "
                 "the same run. Leave out the flag."
             )
-        label = ", ".join([self.label, *bindings])
-        return dataclasses.replace(self, label=label, gin_params=[*self.gin_params, *bindings])
+        label, name = (", ".join([x, *bindings]) for x in (self.label, self.name))
+        gin_params = [*self.gin_params, *bindings]
+        return dataclasses.replace(self, label=label, name=name, gin_params=gin_params)
 
     @property
     def folder_name(self) -> str:
@@ -121,7 +140,7 @@ class Trial:
         return filelock.FileLock(self.root.with_name(f".{self.root.name}.lock"))
 
     def store_ending(self, **ending: Any) -> None:
-        """Stores why there is no score: an `error`, or the step that it was `stopped_at`."""
+        """Stores why there is no score: an `error`, a `misfit`, or a step as `stopped_at`."""
         kept = {name: x for name, x in self.stored().items() if name in _KEPT}
         self.store(kept | {"seed": self.seed, "config": self.variant.digest} | ending)
 
@@ -134,9 +153,9 @@ class Trial:
         return [(int(steps), float(value)) for steps, value in series]
 
     def result(self) -> Result:
-        """Returns the score, error or early stop of this very config, or else nothing."""
+        """Returns the score, error, misfit or early stop of this very config, or else nothing."""
         stored = self.stored()
-        has_ended = stored.keys() & {"figures", "error", "stopped_at"}
+        has_ended = stored.keys() & {"figures", "error", "misfit", "stopped_at"}
         return stored if has_ended and stored.get("config") == self.variant.digest else {}
 
     def is_done(self) -> bool:
@@ -156,6 +175,23 @@ class Trial:
 
 def trials_of(variant: Variant, seeds: Sequence[int], folder: Path) -> list[Trial]:
     return [Trial(variant, seed, folder / f"seed{seed}") for seed in seeds]
+
+
+def why_not_comparable(variants: Sequence[Variant]) -> str | None:
+    """Names a setting by which variants with the same `env` would be scored differently."""
+    firsts: dict[str | None, Variant] = {}
+    for variant in variants:
+        first = firsts.setdefault(variant.env, variant)
+        configs = first.config(), variant.config()
+        for setting, default in _OF_THE_SCORE.items():
+            ours, theirs = (x.value(setting, default) for x in configs)
+            if ours != theirs:
+                return (
+                    f"{setting} is {to_gin(ours)} in {first.label} and {to_gin(theirs)} in "
+                    f"{variant.label}, so their scores cannot be compared. Give them one value, "
+                    f"with {'--env' if setting.endswith('.env') else '--gin_param'}."
+                )
+    return None
 
 
 def expand_grid(base: Variant, grid: Sequence[str]) -> list[Variant]:

@@ -28,6 +28,8 @@ class Attempt(NamedTuple):
     device: str | None = None
     trust: bool = False
     accept_changes: bool = False
+    allows_misfits: bool = False
+    """Whether the sweep goes on without a config that is refused before it has trained."""
 
 
 def serve(trial: str, attempt: Sequence[Any], launched_at: float) -> None:
@@ -83,12 +85,19 @@ def run_trial(
         except Exception as error:
             traceback.print_exc()
             during_run = isinstance(error, NonFiniteError | UserEnvironmentError)
-            if isinstance(error, UsageError) and not during_run:
-                result = earlier | {"refused": str(error)}  # An earlier config's result is kept.
-            else:
+            has_begun = any(trial.root.parent.glob("*/checkpoints/*"))  # on any seed
+            if during_run or not isinstance(error, UsageError):
                 result["error"] = str(error) if during_run else f"{type(error).__name__}: {error}"
+            elif attempt.allows_misfits and began and not has_begun:
+                result["misfit"] = str(error)
+            else:
+                result = earlier | {"refused": str(error)}  # An earlier config's result is kept.
         finally:
             trial.store(_settled(result | began, folder))
+        if trial.is_done() and trial.variant.config().value("train.report", True):
+            from tf_hrl.report.writing import report_at_the_end
+
+            report_at_the_end([trial.root], trial.root)  # again, so that it has this score
 
 
 def _last_step(folder: RunFolder) -> int:
