@@ -110,5 +110,5 @@ def test_a_loaded_level_is_refused_where_it_does_not_fit(worker):
 
 def test_a_skill_with_actions_of_the_wrong_shape_is_named():
     skills = Skills([partial(tf.reduce_sum, axis=1, keepdims=True), tf.identity])
-    with pytest.raises(UsageError, match="level_1: skill 1 gives actions of shape"):
+    with pytest.raises(UsageError, match="level_1: skill identity gives actions of shape"):
         toys.build([toys.level(InTurn), AgentParameters(in_action_space=skills)], ENV).heatup(1)

@@ -188,7 +188,7 @@ def draw_timeline(names: Sequence[str], chosen: Sequence[int]) -> bytes:
     ax.barh(rows, np.diff(starts, append=len(chosen)), 0.7, starts, color=list(map(_colour, rows)))
     ax.set_yticks(range(len(used)), [_shorten(names[index], 34) for index in used], size=8)
     ax.set(xlabel="step", xlim=(0, len(chosen)), ylim=(len(used) - 0.5, -0.5))
-    return _png(figure)
+    return png(figure)
 
 
 def draw_maps(maps: Sequence[tuple[str, Paths]], draw: Callable[[Any, Paths], None]) -> bytes:

@@ -158,7 +158,7 @@ class LoadedPolicy:
                 f"is_first must be one flag or {rows}, one for each row, not an array of shape "
                 f"{list(is_first.shape)}."
             )
-        if self._state is None or is_first.all():
+        if self._state is None or is_first.all() or not self.description["has_state"]:
             state = np.zeros((rows, self._state_size), np.float32)
             return {"is_first": np.ones(rows, bool), "state": state}
         if len(self._state) != rows:
