@@ -37,7 +37,7 @@ CASES = {
     "distinct skills": ({"level_1/skills_distinctness": lambda t: t / 2}, None),
     "equal skills": ({"level_1/skills_distinctness": lambda t: 0.01}, "level_1's skills stay put"),
     "idle": ({"level_0/updates": lambda t: 0}, "level_0 has not been updated"),
-    "no signal": ({"return_mean": lambda t: 0.0}, "The task's reward tells the agent nothing"),
+    "no signal": ({"return_mean": lambda t: 0.0}, "No reward has been found yet"),
     "collapse": ({"success_rate": lambda t: float(t < 0.5)}, "The policy lost what it had learnt"),
     "late success": ({"success_rate": lambda t: float(t == 1)}, None),
     "miss": ({"success_rate": lambda t: t / 2}, "No evaluation met the pass threshold"),

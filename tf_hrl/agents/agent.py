@@ -185,6 +185,7 @@ class Agent(Stateful):
 
     # "mask": it obeys `observation.mask`. "multi_discrete": it can choose for each element.
     # "mixed": it takes choices with numbers. "discount": its targets use `batch.discount`.
+    # "sampling": it explores only by [B, n] draws of `rng.uniform` and `rng.normal`, for any B.
     supports: Set[str] = frozenset()
     # TensorSpecs of what it remembers in each row between actions. It then writes `step`.
     state_spec: Nest = ()

@@ -29,7 +29,7 @@ from tf_hrl.networks.network import Network
 from tf_hrl.networks.torso import TorsoFactory
 from tf_hrl.tf_util import calc_bound_loss
 
-_BARRED = -1e30
+_BARRED, _OFFSET_RATE = -1e30, 0.3
 _TANH_SATURATES_AT, _SATURATION_WEIGHT = 2.0, 0.01
 
 
@@ -50,6 +50,10 @@ class PDQNAgent(ConfiguredAgent):
         advantage_weight: A choice's target is lowered by this share of what it is worth less than
             the best (Bellemare et al., 2016). That keeps the best policy, and widens small gaps,
             such as that to a skill which changes nothing.
+        search_weight: How strongly the actor is drawn to random numbers, times what the critics
+            value them above its own.
+        caution: The cost of the numbers' squares, in half-ranges, as a multiple of the critics'
+            error. It keeps them near the middle until the critics know better.
         epsilon_start: The share of random choices at the start. Half as many get random numbers.
         epsilon_end: That share from `epsilon_steps` on.
         epsilon_steps: The number of this agent's actions over which epsilon falls linearly.
@@ -69,6 +73,8 @@ class PDQNAgent(ConfiguredAgent):
     tau: PositiveShare = 0.02
     num_critics: Count = 1
     advantage_weight: Share = 0.0
+    search_weight: Weight = 5.0
+    caution: Weight = 0.0
     epsilon_start: Share = 1.0
     epsilon_end: Share = 0.05
     epsilon_steps: Count = 20_000
@@ -100,6 +106,8 @@ class PDQNAgent(ConfiguredAgent):
             learning_rate=self.learning_rate,
             target=True,
         )
+        # It soon takes up what all values share, which would drown their gaps in the critics' noise.
+        self.offset = tf.Variable(0.0, trainable=False)
         if self.numbers:
             layer = Perceptron(example, sizes, output_scale=0.1, encoder=encoder())
             self.actor = Network(layer, example, learning_rate=self.learning_rate)
@@ -159,23 +167,34 @@ class PDQNAgent(ConfiguredAgent):
 
     def learn_from_batch(self, batch: Transition, rng: Rng) -> dict[str, tf.Tensor]:
         target, now = self.targets(batch), batch.observation
+        rivals = rng.uniform([target.shape[0], *self._used.shape], -1.0, 1.0) * self._used
 
         def critic_loss(critics: Any) -> tuple[tf.Tensor, tf.Tensor]:
             q = self._q_of(critics, now, batch.action)
             return tf.reduce_mean(regression_loss(q - target, huber=True)), q
 
+        def worth(proposals: tf.Tensor) -> tf.Tensor:
+            cost = self.caution * noise * tf.reduce_sum(tf.square(proposals), axis=2)
+            return self._q(self.critics, now, proposals)[0] - cost
+
         def actor_loss(actor: Any) -> tuple[tf.Tensor, None]:
             unsquashed = actor(now)
-            q = self._q(self.critics, now, self._squashed(unsquashed))[0]
+            q = worth(proposals := self._squashed(unsquashed))
+            # A gradient cannot cross a valley, so random numbers that are better also draw it.
+            lead = tf.stop_gradient(tf.nn.relu(worth(rivals) - q))
+            q -= self.search_weight * lead * tf.reduce_sum(tf.square(proposals - rivals), axis=2)
             q = tf.where(self._allowed(q, now) > _BARRED, q, 0.0)
             excess = calc_bound_loss(unsquashed, -_TANH_SATURATES_AT, _TANH_SATURATES_AT)
             return _SATURATION_WEIGHT * excess - tf.reduce_mean(q), None
 
-        loss, q = self.critics.minimize(critic_loss)
+        loss, taken_q = self.critics.minimize(critic_loss)
+        noise = tf.sqrt(2 * loss)
         if self.numbers:
             self.actor.minimize(actor_loss)
         self.critics.update_target(self.tau)
-        return {"loss": loss, "q": tf.reduce_mean(q)}
+        errors = tf.clip_by_value(target - taken_q, -1.0, 1.0)  # as Huber's loss pulls
+        self.offset.assign_add(_OFFSET_RATE * tf.reduce_mean(errors))
+        return {"loss": loss, "q": tf.reduce_mean(taken_q)}
 
     def _proposals(self, observation: Features) -> tf.Tensor:
         """Each choice's numbers, [B, choices, numbers]. Without numbers, one pass serves all."""
@@ -193,13 +212,13 @@ class PDQNAgent(ConfiguredAgent):
 
     def _q(self, critics: Any, observation: Features, proposals: tf.Tensor) -> tf.Tensor:
         """Each choice's value with its own numbers: [critics, B, choices]."""
-        q = self.spaces.values.confine(critics(observation, proposals))
+        q = self.spaces.values.confine(critics(observation, proposals) + self.offset)
         return tf.reduce_sum(q * np.eye(q.shape[-1], dtype="f"), 2) if self.numbers else q[:, :, 0]
 
     def _q_of(self, critics: Any, observation: Features, action: tf.Tensor) -> tf.Tensor:
         choice, numbers = self._split(action)
         numbers *= tf.gather(self._used, choice)
-        q = self.spaces.values.confine(critics(observation, numbers[:, None]))
+        q = self.spaces.values.confine(critics(observation, numbers[:, None]) + self.offset)
         return value_of_action(q[:, :, 0], choice)
 
     def _allowed(self, scores: tf.Tensor, observation: Features) -> tf.Tensor:

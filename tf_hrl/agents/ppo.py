@@ -86,7 +86,7 @@ class PPOAgent(ConfiguredAgent):
         recurrence: Gives each network a memory of its episode, or below the top of its turn.
     """
 
-    supports = frozenset({"mask", "multi_discrete", "mixed", "discount"})
+    supports = frozenset({"mask", "multi_discrete", "mixed", "discount", "sampling"})
 
     hidden_sizes: Widths = (64, 64)
     learning_rate: Rate = 3e-4

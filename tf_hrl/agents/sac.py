@@ -51,7 +51,7 @@ class SACAgent(ActorCriticAgent):
         layer_norm: Whether each hidden layer of the critics is normalised before its ReLU.
     """
 
-    supports = frozenset({"discount"})
+    supports = frozenset({"discount", "sampling"})
 
     hidden_sizes: Widths = (256, 256)
     actor_learning_rate: Rate = 3e-4
@@ -79,7 +79,9 @@ class SACAgent(ActorCriticAgent):
         output = self.actor(observation)
         if exploration is None:
             return tf.tanh(output[:, : self.spaces.action_size])
-        return squashed_gaussian(output, exploration.rng)[0]
+        mean, log_std = tf.split(output, 2, axis=1)
+        std = tf.exp(tf.clip_by_value(log_std, *_LOG_STD_RANGE))
+        return tf.tanh(mean + std * exploration.rng.normal(mean.shape))
 
     def learn_from_batch(self, batch: Transition, rng: Rng) -> dict[str, tf.Tensor]:
         temperature = tf.exp(self.log_temperature[0])

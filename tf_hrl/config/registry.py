@@ -49,10 +49,10 @@ _BUILT_INS = {
     "tf_hrl.hierarchy": """
         AllGoals BoundedQ CountBonus FeatureGoals GoalList GoalSpace HindsightActions HindsightGoals
         LearnedGoalSpace LearnedSkills LevelSkill OffPolicyCorrection Planner SampledGoals Skills
-        Controller EventBonus RandomGoals StateCost SubgoalTesting Subtasks TensorSkill
+        Controller EventBonus Novelty RandomGoals StateCost SubgoalTesting Subtasks TensorSkill
     """,
     "tf_hrl.filters": """
-        ActionRescale BoxDiscretization FrameStack Greyscale ObservationClipping
+        ActionRescale BoxDiscretization Categories FrameStack Greyscale ObservationClipping
         ObservationNormalization ObservationRescale ObservationSelection Resize RewardClipping
         RewardNormalization RewardRescale
     """,

@@ -16,6 +16,7 @@ from tf_hrl.core.errors import UsageError
 
 _GOLDEN_GAMMA = 0x9E3779B97F4A7C15
 _MANTISSA_BITS = 24
+_PRIME = 2**31 - 1
 
 
 def derive_seed(*parts: object) -> int:
@@ -114,3 +115,28 @@ class Stream:
     def at(self, counter: tf.Tensor) -> Rng:
         """The generator of step `counter`."""
         return Rng(self._seed, counter)
+
+
+class RowNoise:
+    """`Rng`'s `uniform` and `normal` for an export: each row's follow from a seed of its own.
+
+    Unless `is_on`, every draw is its median, so a policy that samples takes its likeliest action.
+    """
+
+    def __init__(self, seeds: tf.Tensor, is_on: tf.Tensor) -> None:
+        self._seeds, self._is_on, self._drawn = tf.cast(seeds, tf.int64), is_on, 0
+
+    def uniform(self, shape: Sequence[int], low: Any = 0.0, high: Any = 1.0) -> tf.Tensor:
+        """[B, n] numbers. Only the last size of `shape` is read."""
+        places = tf.range(self._drawn, self._drawn + shape[-1], dtype=tf.int64)
+        self._drawn += shape[-1]
+        x = (self._seeds[:, None] * 7_919 + places * 104_729 + 12_345) % _PRIME
+        for offset in (1_013_904_223, 362_437, 521_288_629):  # Each square mixes the digits.
+            x = (x * x + offset) % _PRIME
+        share = (tf.cast(x % 2**23, tf.float32) + 0.5) / 2**23
+        return low + (high - low) * tf.where(self._is_on, share, 0.5)
+
+    def normal(self, shape: Sequence[int]) -> tf.Tensor:
+        """By Box and Muller's transform."""
+        radius = tf.sqrt(-2 * tf.math.log(self.uniform(shape)))
+        return tf.where(self._is_on, radius * tf.cos(self.uniform(shape, 0, 2 * math.pi)), 0.0)

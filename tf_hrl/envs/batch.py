@@ -70,6 +70,7 @@ class EnvStep(NamedTuple):
     logged: dict[str, tf.Tensor] = {}  # noqa: RUF012  # by key of `log_info`; NaN where it is absent
     states: Nest = ()  # a tensor task's: before the action, and after it but before any reset
     action: Nest = ()  # with controllers: the action that was played
+    is_idle: Nest = ()  # if it `has_idle_steps`: the row was only reset, and nothing else counts
 
 
 # Given whether to step at all and the command, gives whether it did step and the packed result.
@@ -91,6 +92,7 @@ class BatchedEnvironment(Stateful, ABC):
         wants_normalization: Whether a `NormalizeObservation` has left its work to the filters.
         needs_python_loop: Whether a graph must not call its step, which may be tied to the caller's
             thread or call TensorFlow itself. An XLA program may, under `drive`.
+        has_idle_steps: Whether a row takes the step after its episode's end to reset.
         max_frames: The time limit as the environment states it.
         step_limit: The number of steps after which an episode is sure to be over.
         mask_name: The key of a flat observation that says which actions are allowed, if any.
@@ -102,7 +104,7 @@ class BatchedEnvironment(Stateful, ABC):
 
     in_graph: bool  # whether XLA can compile `step` and `compute_reward`
 
-    needs_python_loop = wants_normalization = False
+    needs_python_loop = wants_normalization = has_idle_steps = False
 
     def __init__(
         self,

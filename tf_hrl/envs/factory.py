@@ -16,6 +16,7 @@ from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.host.batch import HostBatch
 from tf_hrl.envs.host.processes import NoSimulatorError, ProcessGroup
 from tf_hrl.envs.host.simulators import WrapperGroup
+from tf_hrl.envs.host.vector import VectorGroup
 from tf_hrl.envs.making import (
     ENTRY_POINT,
     Recipe,
@@ -28,6 +29,7 @@ from tf_hrl.envs.making import (
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.envs.tensor import TensorEnvironment
 from tf_hrl.envs.tensor_batch import TensorBatch
+from tf_hrl.envs.vector import for_rows
 from tf_hrl.envs.wrappers import GymWrapper, get_env
 
 _LOG = logging.getLogger(__name__)
@@ -39,19 +41,21 @@ def make_batch(
     rows: int,
     evaluation: bool = False,
     like: BatchedEnvironment | None = None,
+    whole: bool = False,
 ) -> BatchedEnvironment:
     """`rows` new copies of the training environment, or of the evaluation one.
 
     `like` is a batch of the training environment that exists already, and spares finding out what
     that has found out. If a copy cannot be made beside another, this raises `SecondCopyError` and
-    leaves none of its own open.
+    leaves none of its own open. A vector environment that cannot be told its size gives all of its
+    copies, unless one row is asked for and not the `whole`.
     """
     if parameters.single_copy and (rows > 1 or like) and not (like and like.in_graph):
         raise SecondCopyError("EnvironmentParameters.single_copy allows no further copy.")
     if evaluation and (like or parameters.eval_kwargs is not None):
         return _make_for_evaluation(parameters, rows, evaluation_kwargs(parameters, like), like)
     try:
-        batch = _make_batch(parameters, rows, parameters.kwargs, like)
+        batch = _make_batch(parameters, rows, parameters.kwargs, like, whole)
     except SecondCopyError as error:
         if like or evaluation:
             raise
@@ -161,12 +165,13 @@ def _make_batch(
     rows: int,
     kwargs: Mapping[str, Any],
     like: BatchedEnvironment | None = None,
+    whole: bool = False,
 ) -> BatchedEnvironment:
     made, size = _registered_task(parameters, kwargs), 0
     if like is not None:
         parameters = dataclasses.replace(parameters, origins=like.parameters.origins)
     if made is None:
-        made, size = _make_simulators(parameters, rows, kwargs, like)
+        made, size = _make_simulators(parameters, rows, kwargs, like, whole)
     if isinstance(made, TensorEnvironment) and not (parameters.events or parameters.controllers):
         return TensorBatch(made, rows, parameters.max_frames, parameters)
     if isinstance(made, TensorEnvironment):  # Python has to run between its steps.
@@ -184,16 +189,20 @@ def _make_simulators(
     rows: int,
     kwargs: Mapping[str, Any],
     like: BatchedEnvironment | None,
+    whole: bool = False,
 ) -> tuple[Any, int]:
     """The copies and their size in bytes, or a tensor task if the factory turns out to make one."""
-    recipe = _recipe(parameters, kwargs)
-    if parameters.processes > 1 and not (like and like.in_graph):
+    single = _recipe(parameters, kwargs)
+    recipe = for_rows(single, rows, parameters.vectorized, parameters.processes)
+    if parameters.processes > 1 and recipe is single and not (like and like.in_graph):
         with suppress(NoSimulatorError):
             timeout, is_further = parameters.process_timeout, like is not None
             group = ProcessGroup(recipe, rows, parameters.processes, timeout, is_further)
             return group, group.size_in_bytes
     existing = like.simulators if isinstance(like, HostBatch) else None
     copies, size = make_copies(recipe, rows, getattr(existing, "members", ()))
+    if isinstance(copies[0], VectorEnv):
+        return VectorGroup(copies[0], recipe, whole or rows > 1), 0
     if isinstance(_checked(copies[0]), TensorEnvironment):
         return copies[0], 0
     return WrapperGroup(copies), size
@@ -221,14 +230,9 @@ def _registered_task(parameters: EnvironmentParameters, kwargs: Mapping[str, Any
 
 
 def _checked(made: Any) -> TensorEnvironment | GymWrapper:
-    if isinstance(made, VectorEnv):
-        raise UsageError(
-            f"EnvironmentParameters.env made the vector environment {made!r}. Have it make a "
-            "single one, and set num_envs and processes for the copies."
-        )
     if not isinstance(made, TensorEnvironment | GymWrapper):
         raise UsageError(
-            f"EnvironmentParameters.env made {made!r}. It must make a gymnasium.Env, a GymWrapper "
-            "or a TensorEnvironment. The package shimmy converts those of other libraries."
+            f"EnvironmentParameters.env made {made!r}. It must make a gymnasium.Env or VectorEnv, "
+            "a GymWrapper or a TensorEnvironment. The package shimmy converts those of others."
         )
     return made

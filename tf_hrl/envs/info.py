@@ -40,9 +40,7 @@ def success_in(info: Mapping[str, Any]) -> Any:
 
 def logged_number(info: Mapping[str, Any], key: str) -> float:
     """The number at `key`, which is 'a/b' when nested, or NaN if this step lacks it."""
-    value: Any = info
-    for part in [key] if key in info else key.split("/"):
-        value = value.get(part) if isinstance(value, Mapping) else None
+    value = _entry(info, key)[0]
     if value is None:
         return math.nan
     if (array := _as_numbers(value)) is None or array.size != 1:
@@ -51,6 +49,34 @@ def logged_number(info: Mapping[str, Any], key: str) -> float:
             f"{value!r:.100}. Only single numbers and flags can be logged; 'a/b' is a nested one."
         )
     return float(array.item())
+
+
+def column_of(infos: Mapping[str, Any], key: str, rows: int) -> np.ndarray:
+    """`logged_number` for each row of a vector environment's info."""
+    values, is_there = _entry(infos, key)
+    if values is None:
+        return np.full(rows, math.nan)
+    if (array := _as_numbers(values)) is None or array.size != rows:
+        return np.array([logged_number(row_of(infos, row), key) for row in range(rows)])
+    return np.where(True if is_there is None else is_there, array.ravel(), math.nan)
+
+
+def row_of(infos: Mapping[str, Any], row: int) -> dict[str, Any]:
+    """One row of a vector environment's info, in which `_key` says which rows have `key`."""
+    return {
+        key: row_of(x, row) if isinstance(x, Mapping) else x[row] if hasattr(x, "__len__") else x
+        for key, x in infos.items()
+        if not (str(key).startswith("_") and key[1:] in infos)
+        if f"_{key}" not in infos or infos[f"_{key}"][row]
+    }
+
+
+def _entry(info: Mapping[str, Any], key: str) -> tuple[Any, Any]:
+    """The value at a key, and in a vector environment's info which rows have it."""
+    *outer, last = [key] if key in info else key.split("/")
+    for part in outer:
+        info = info[part] if isinstance(info.get(part), Mapping) else {}
+    return info.get(last), info.get(f"_{last}")
 
 
 def describe_missing(key: str, known: Sequence[str], where: str) -> str:

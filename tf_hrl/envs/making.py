@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 import psutil
 from gymnasium.spaces import Dict, Tuple
+from gymnasium.vector import VectorEnv
 
 from tf_hrl.core.actions import ActionLayout
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
@@ -104,7 +105,7 @@ class Recipe(NamedTuple):
             if isinstance(self.env, str):
                 return get_env(self.env, self.max_frames, **self.kwargs)
             made = call_factory(self.env, self.env, self.kwargs)
-            if isinstance(made, gymnasium.Env):
+            if isinstance(made, gymnasium.Env) and not isinstance(made, VectorEnv):  # as EnvPool is
                 return get_env(made, self.max_frames)
             if isinstance(made, GymWrapper):
                 set_max_frames(made, self.max_frames)
@@ -113,7 +114,7 @@ class Recipe(NamedTuple):
 
 def registration_of(env: object) -> Any:
     """Gymnasium's record of an id, or None."""
-    if not isinstance(env, str):
+    if not isinstance(env, str) or env.startswith("envpool:"):
         return None
     module, _, name = env.rpartition(":")
     with suppress(Exception):  # `get_env` meets the same failure, and explains it

@@ -23,8 +23,8 @@ class EnvironmentParameters:
     """The environment and its copies.
 
     Attributes:
-        env: A gymnasium id, or a function or class that makes a `gymnasium.Env`, a `GymWrapper`
-            or a `TensorEnvironment`.
+        env: A gymnasium id, 'envpool:ID', or a function or class that makes a `gymnasium.Env`, a
+            `VectorEnv`, a `GymWrapper` or a `TensorEnvironment`. It may take `num_envs`.
         kwargs: Arguments for making it.
         eval_kwargs: Further arguments for the evaluation copies. By default, the environment's own
             `default_eval_kwargs`, where `kwargs` leaves them open.
@@ -60,6 +60,8 @@ class EnvironmentParameters:
             if that function is seen to read it.
         origins: What is subtracted from observations, by input name, and from the 'reward' before
             they become float32. By default a trial finds those that float32 cannot resolve.
+        vectorized: Whether an id that has both kinds is made by its `vector_entry_point`. By
+            default it is, unless it is gymnasium's own or `processes` is above 1.
         events: Events that every level sees, as `Subtasks` takes them. That sets these itself.
         controllers: For each skill of the bottom level, its controller or None. `Skills` sets it.
     """
@@ -88,6 +90,7 @@ class EnvironmentParameters:
     ignore_action_mask: bool = False
     store_info: bool | None = None
     origins: Mapping[str, Any] | None = None
+    vectorized: bool | None = None
     events: Events = ()
     controllers: Sequence[Controller | None] = ()
 

@@ -3,6 +3,7 @@
 from tf_hrl.filters.action import ActionFilter, ActionRescale, BoxDiscretization
 from tf_hrl.filters.image import FrameStack, Greyscale, Resize
 from tf_hrl.filters.observation import (
+    Categories,
     ObservationClipping,
     ObservationFilter,
     ObservationNormalization,
@@ -15,6 +16,7 @@ __all__ = [
     "ActionFilter",
     "ActionRescale",
     "BoxDiscretization",
+    "Categories",
     "FrameStack",
     "Greyscale",
     "ObservationClipping",

@@ -27,6 +27,7 @@ from tf_hrl.core.tensors import as_float, flatten_rows
 from tf_hrl.core.transitions import FeatureEntry
 from tf_hrl.filters.image import BytesToFloats, FrameStack
 from tf_hrl.filters.observation import (
+    Categories,
     ObservationClipping,
     ObservationFilter,
     ObservationNormalization,
@@ -205,7 +206,8 @@ class Entry:
         """Says what the agent gets, and through which steps."""
         size = math.prod(self.feature.shape)
         if is_image(self.output):
-            result = "a {}x{}x{} picture".format(*self.output.shape)
+            is_coded = any(isinstance(f, Categories) for f in self.late)
+            result = "a {}x{}x{} {}".format(*self.output.shape, "grid" if is_coded else "picture")
         elif self.one_hot_width:
             result = f"one-hot, {size:,} inputs"
         else:
@@ -327,11 +329,12 @@ def _append_all(
         if isinstance(entry.reading, Grid) and not entry.reading.is_picture
     }
     for template, aim in aims:
-        scaled = list(postponed) if isinstance(template, _SCALES) else []
+        scaled = list(postponed) if isinstance(template, _SCALES | Categories) else []
         for name in _names_for(template, aim, entries, main, scaled):
             (postponed[name] if name in scaled else entries[name]).append(template)
     for name, scales in postponed.items():
-        for template in (BytesToFloats(), *(scales or [ObservationRescale()])):
+        as_codes = [x for x in scales if isinstance(x, Categories)][:1]
+        for template in as_codes or (BytesToFloats(), *(scales or [ObservationRescale()])):
             entries[name].append(template)
 
 

@@ -47,6 +47,22 @@ class ObservationFilter(Filter):
         """Learns from the rows of `x` where `mask` is true. Only training calls it."""
 
 
+class Categories(ObservationFilter):
+    """Reads grids of bytes that are too small for pictures as codes, such as MiniGrid's view.
+
+    An agent gets such a grid among its `images`, as int32, and no scaling filter touches it.
+
+    Args:
+        key: The observation key to read so. By default every such grid, if there is any.
+    """
+
+    def accepts(self, space: spaces.Box) -> bool:
+        return False
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.cast(x, tf.int32)
+
+
 class ObservationNormalization(ObservationFilter):
     """Subtracts each element's running mean, divides by its running deviation, and clips.
 

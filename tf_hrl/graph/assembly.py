@@ -61,7 +61,7 @@ def assemble(
         )
     episodes = recorded.read_if_needed(dataset, agents, env_params, bool(processes))
     wanted = recorded.offline_task(env_params, episodes) if dataset.offline else env_params
-    env = make_batch(wanted, wanted.num_envs)
+    env = make_batch(wanted, wanted.num_envs, whole=not dataset.offline)
     with ExitStack() as on_failure:
         on_failure.callback(env.close)
         episodes = episodes and fitted(episodes, env)
@@ -79,6 +79,11 @@ def assemble(
             build_levels(agents, limits, env), env_params.end_goal, check_goals_every_step
         )
         collector: Collector
+        if processes and env.has_idle_steps:
+            raise UsageError(
+                "Several processes cannot keep step on vector environments that reset on the next "
+                "step. Give the one environment more copies, in place of train.workers."
+            )
         if processes:
             collector = ParallelCollector(stack, wanted, task, processes, stop)
         else:

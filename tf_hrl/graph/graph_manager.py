@@ -321,7 +321,7 @@ class GraphManager:
             return False
         if self._would_break_into_episode() and not self.train_and_act(EnvironmentEpisodes(1)):
             return False
-        line = self.evaluate(self.schedule_params.evaluation_steps)
+        line = self._evaluate_both_ways()
         if line is None and self._stop_asked:
             return False
         place.period_end, place.evaluated_at = 0, self.env_steps
@@ -330,6 +330,24 @@ class GraphManager:
             self._report(line)
             self._tell_progress()
         return True
+
+    def _evaluate_both_ways(self) -> Line | None:
+        """Leaves the levels whose `acting` is 'best' sampling, only if that does better."""
+        length, score = self.schedule_params.evaluation_steps, self.preset_validation_params.score
+        switches = [x.samples for x in self.levels if x.parameters.acting == "best"]
+        if not (switches := [x for x in switches if x is not None]):
+            return self.evaluate(length)
+        lines = []
+        for samples in (0, 1):
+            for switch in switches:
+                switch.assign(samples)
+            if (line := self.evaluate(length)) is None:
+                break
+            lines.append(line | {"sampled": samples})
+        best = max(lines, key=score, default={"sampled": 0})
+        for switch in switches:
+            switch.assign(best["sampled"])
+        return best if len(lines) == 2 else None
 
     def _would_break_into_episode(self) -> bool:
         """Whether evaluation needs training's own copy, in an episode that is sure to end."""
@@ -370,7 +388,7 @@ class GraphManager:
                 except NonFiniteError as error:
                     self.spoilt_by = str(error)
                     raise
-            if self.env_steps == before + to_line * collector.total_rows:
+            if self.env_steps // (every := self.vis_params.log_every_steps) > before // every:
                 line = self._training_line()
                 collector.reset_figures()
                 self._report(line)

@@ -9,6 +9,7 @@ from tf_hrl.hierarchy.learned_goals import LearnedGoalSpace
 from tf_hrl.hierarchy.learned_skills import LearnedSkills
 from tf_hrl.hierarchy.learner import Learner, Level
 from tf_hrl.hierarchy.level import LevelManager
+from tf_hrl.hierarchy.novelty import Novelty
 from tf_hrl.hierarchy.planning.level import Planner
 from tf_hrl.hierarchy.policy import Policy
 from tf_hrl.hierarchy.relabellers.base import Relabeller
@@ -45,6 +46,7 @@ __all__ = [
     "LevelManager",
     "LevelSkill",
     "Move",
+    "Novelty",
     "OffPolicyCorrection",
     "Planner",
     "Policy",

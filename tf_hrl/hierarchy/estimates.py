@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_hrl.core.spaces import join
-from tf_hrl.core.tensors import Observation, compiled
+from tf_hrl.core.tensors import Observation, compiled, select
 from tf_hrl.envs.batch import BatchedEnvironment, Command
 from tf_hrl.envs.masks import random_action
 from tf_hrl.hierarchy.directives import Steps, desired_leaves, joined
@@ -28,15 +28,16 @@ def play_at_random(env: BatchedEnvironment, seed: int) -> tuple[Steps, Steps]:
     never, now, played = tf.zeros([env.rows], tf.bool), env.reset(seed), []
     for count, hold in ((_RANDOM_STEPS, 1), (_HELD_STEPS, 1 if env.mask_name else _HOLD)):
         before, after, over = [], [], []
-        for time in range(count // env.rows):
+        for time in range(max(count // env.rows, _HOLD)):
             if time % hold == 0:
                 masks = now[env.mask_name].numpy() if env.mask_name else [None] * env.rows
                 drawn = np.array([random_action(actions, mask) for mask in masks])
             with env.own_errors():
                 step = take_step(Command(tf.cast(drawn, env.action_spec.dtype), never, never))
             before.append(now)
-            after.append(step.observation)
-            over.append(step.terminated.numpy() | step.truncated.numpy())
+            is_idle = step.is_idle if env.has_idle_steps else never
+            after.append(select(is_idle, now, step.observation))
+            over.append((step.terminated | step.truncated | is_idle).numpy())
             now = step.next_observation
         ends = (tf.nest.map_structure(lambda *x: tf.concat(x, 0), *y) for y in (before, after))
         played.append(as_steps(env, next(ends), next(ends), np.cumsum(over, axis=0) - over))

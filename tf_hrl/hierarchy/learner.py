@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_hrl.core.random import Rng
-from tf_hrl.core.tensors import Observation
+from tf_hrl.core.tensors import Nest, Observation
 from tf_hrl.core.transitions import Features
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.filters.output_pipeline import OutputPipeline
@@ -76,6 +76,7 @@ class Learner(LevelPart):
     batch_size = 256
     updates_per_step = 1.0  # calls of `learn` for each of the level's actions after heatup
     needs_below = False  # whether `Experience.below` tells of the lower turn, and of its path
+    state_spec: Nest = ()  # TensorSpecs of what `note` keeps for each environment, from zeros
 
     @property
     def name(self) -> str:
@@ -85,6 +86,13 @@ class Learner(LevelPart):
     def build(self, level: Level) -> None:
         """Takes the finished level and makes variables. Raises UsageError if it does not fit."""
         self.level = level
+
+    def note(self, experience: Experience, mask: tf.Tensor, state: Nest) -> tuple[tf.Tensor, Nest]:
+        """Returns a number to store with each action, [B], and each environment's next state.
+
+        Only the rows in `mask` count. The number comes back in `experience.notes`, under `name`.
+        """
+        return tf.zeros_like(experience.reward), state
 
     def observe(self, experience: Experience, mask: tf.Tensor) -> dict[str, tf.Tensor] | None:
         """Sees each completed action once, in the rows where `mask` is true. May give metrics."""

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tf_hrl.agents.agent import Agent, AgentSpaces, ReplayWindow
+from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration, ReplayWindow
 from tf_hrl.agents.targets import ValueRange
 from tf_hrl.core.checks import check_count, check_range
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.random import RowNoise
 from tf_hrl.core.spaces import ACTION_MASK, DESIRED_GOAL, is_goal_dict
 from tf_hrl.core.steps import EnvironmentSteps
 from tf_hrl.core.tensors import (
@@ -24,7 +25,7 @@ from tf_hrl.core.tensors import (
     zeros,
 )
 from tf_hrl.core.transitions import FeatureEntry, Features
-from tf_hrl.core.variables import named_variables
+from tf_hrl.core.variables import counter, named_variables
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
 from tf_hrl.envs.events import EVENT_INPUTS
 from tf_hrl.envs.factory import as_batch
@@ -48,6 +49,7 @@ from tf_hrl.hierarchy.weights import OPTIONAL_PARTS, load_weights_into, spaces_a
 from tf_hrl.memory.memory import Experience
 
 _logger = logging.getLogger(__name__)
+_SEEDS = 2**24  # An export holds its state in float32.
 
 
 class Situation(NamedTuple):
@@ -74,10 +76,11 @@ class Choice(NamedTuple):
 
 
 class Carry(NamedTuple):
-    """The carry of a level whose agent has state. Other levels carry just `filters`."""
+    """The carry of a level whose agent has state or may sample. Others carry just `filters`."""
 
     filters: Nest
     agent: Nest
+    seed: Nest = ()  # of its next draws outside training
 
 
 # It gives the agent's action and its next state.
@@ -106,6 +109,7 @@ class LevelManager(Level):
     # The filters in force, defaults included, which a run's config records.
     input_filter: Sequence[Filter] = ()
     output_filter: Sequence[Filter] = ()
+    samples: tf.Variable | None = None  # 1 or 0, unless its `acting` is 'greedy'
 
     def __init__(
         self,
@@ -175,6 +179,7 @@ class LevelManager(Level):
             "relabellers": self.relabellers,
             "learners": self.learners,
             "trained_on": self._trained_on,
+            "samples": self.samples,
         }
 
     @property
@@ -267,14 +272,18 @@ class LevelManager(Level):
         before, restart = situation.carry, situation.restart
         view, carry = self._view(situation.observation, before, restart)
         features = self.features(view, situation.target, situation.achieved)
-        state = self.agent_state(before, restart)
+        state, seed = self.agent_state(before, restart), self._split(before).seed
         if chooser:
             action, state = chooser(features, situation)
+        elif self.samples is not None:
+            noise: Any = RowNoise(seed, self.samples > 0)
+            action, state = self.agent.step(features, state, Exploration(noise, tf.constant(0), ()))
+            seed = (seed + 1) % _SEEDS
         else:
             action, state = self.agent.step(features, state, None)
         action = tf.cast(action, self.agent.spaces.action_spec.dtype)
         if isinstance(self.carry_spec, Carry):
-            carry = Carry(carry, self.checked_state(state))
+            carry = Carry(carry, self.checked_state(state), seed)
         # Also for an agent that takes the mask, since a subclass's own `act` may ignore it.
         output = self.nearest_allowed(self.output(action), situation.observation)
         is_stuck: Nest = ()
@@ -358,8 +367,18 @@ class LevelManager(Level):
             self.relabellers.append(template.own_copy())
             self.relabellers[-1].build(self)
         self._build_agent()
-        if tf.nest.flatten(self.agent.state_spec):
-            self.carry_spec = Carry(self.carry_spec, self.agent.state_spec)
+        seed: Nest = ()
+        if (acting := self.parameters.acting) != "greedy":
+            if "sampling" in self.agent.supports:
+                self.samples, seed = counter(), spec(dtype=tf.int64)
+                self.samples.assign(int(acting == "sampled"))
+            elif acting == "sampled":
+                raise UsageError(
+                    f"{type(self.agent).__name__} has no policy to sample. Use PPOAgent or "
+                    "SACAgent, or leave AgentParameters.acting out."
+                )
+        if tf.nest.flatten((self.agent.state_spec, seed)):
+            self.carry_spec = Carry(self.carry_spec, self.agent.state_spec, seed)
 
     def add_learner(self, learner: Learner) -> None:
         """Builds a learner that is the level's own copy, and has it trained with the level."""

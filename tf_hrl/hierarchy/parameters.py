@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tf_hrl.agents.agent import Agent
-from tf_hrl.core.checks import check_count, check_range
+from tf_hrl.core.checks import check_choice, check_count, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.steps import EnvironmentSteps, StepUnit
 from tf_hrl.filters.action import ActionFilter
@@ -46,6 +46,8 @@ class AgentParameters:
         discount_by_time: Whether a manager discounts by the steps that each action took, so that
             its agent's `discount` is that of a turn of full length. If not, it discounts once for
             each action however long, as the papers on h-DQN, HAC and HIRO do.
+        acting: How evaluation and the export act: 'greedy', 'sampled' from the policy, or in the
+            'best' of those ways, as each evaluation finds it. PPO and SAC can sample.
     """
 
     agent: Callable[..., Agent] | None = None
@@ -65,11 +67,13 @@ class AgentParameters:
     n_step: int = 1
     planner: LevelKind | None = None
     discount_by_time: bool = True
+    acting: Literal["greedy", "sampled", "best"] = "greedy"
 
     def __post_init__(self) -> None:
         size = check_count("AgentParameters.memory_size", self.memory_size)
         object.__setattr__(self, "memory_size", size)
         object.__setattr__(self, "n_step", check_count("AgentParameters.n_step", self.n_step))
+        check_choice("AgentParameters.acting", self.acting, ("greedy", "sampled", "best"))
         check_range("AgentParameters.updates_per_step", self.updates_per_step, 0.0, 1e6)
 
 

@@ -19,7 +19,7 @@ from tf_hrl.hierarchy.learner import Level
 
 _logger = logging.getLogger(__name__)
 
-OPTIONAL_PARTS = ("goals/", "relabellers/", "learners/")
+OPTIONAL_PARTS = ("goals/", "relabellers/", "learners/", "samples")
 _TRAINED_ON = "trained_on/"
 _OTHER_UNITS = 10.0  # A range that differs by this factor is no longer just a larger maze.
 

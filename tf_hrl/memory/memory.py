@@ -33,6 +33,7 @@ class Experience(NamedTuple):
     steps: Nest = ()  # the environment steps that a manager's action took; 0 stands for a full turn
     failed: Nest = ()  # a reset condition ended the episode for a failure, if any can
     above: Nest = ()  # the manager's situation after the action, if the agent needs its values
+    notes: Nest = ()  # by the name of each learner that writes `note`, what that gave
 
 
 class Position(NamedTuple):

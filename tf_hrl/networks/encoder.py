@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tf_hrl.core.layers import Float32Layer
@@ -40,19 +41,37 @@ def join_entries(
 _LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALL_IMAGE = ((16, 3, 1), (32, 3, 2))
 _LARGE_FROM_PIXELS = 36
+_CODES, _CELL_WIDTH = 256, 8
+
+
+class Cells(Float32Layer):
+    """Codes, [B, height, width, channels], to each cell's sum of its codes' embeddings."""
+
+    def build(self, shape: tuple[int, ...]) -> None:
+        self.table = self.add_weight(
+            (shape[-1], _CODES, _CELL_WIDTH),
+            keras.initializers.RandomNormal(stddev=shape[-1] ** -0.5),
+        )
+
+    def call(self, codes: tf.Tensor) -> tf.Tensor:
+        rows = tf.cast(codes, tf.int32) + np.arange(codes.shape[-1], dtype=np.int32) * _CODES
+        return tf.reduce_sum(tf.gather(tf.reshape(self.table, [-1, _CELL_WIDTH]), rows), axis=3)
 
 
 class Encoder(Float32Layer):
-    """Joins the vector with a convolutional torso's output for each image."""
+    """Joins the vector with a convolutional torso's output for each image, or a grid's cells."""
 
     def __init__(self, example: Features) -> None:
         super().__init__()
-        self.torsos = [_torso(min(image.shape[1:3])) for image in example.images]
+        self.torsos = [
+            _torso(min(image.shape[1:3])) if image.dtype == tf.uint8 else [Cells()]
+            for image in example.images
+        ]
 
     def call(self, features: Features) -> tf.Tensor:
         parts = [features.vector] if features.vector.shape[1] else []
         for torso, image in zip(self.torsos, features.images, strict=True):
-            x = as_float(image) / 255.0
+            x = as_float(image) / 255.0 if image.dtype == tf.uint8 else image
             for convolution in torso:
                 x = convolution(x)
             parts.append(flatten_rows(x))
@@ -65,7 +84,9 @@ def encoder_widths(observation: Features) -> tuple[int, int]:
     for image in observation.images:
         shape = (1, *image.shape)
         total += math.prod(shape)
-        for convolution in _torso(min(image.shape[:2])):
+        if image.dtype != tf.uint8:
+            total, shape = total + math.prod(shape) * _CELL_WIDTH, (*shape[:3], _CELL_WIDTH)
+        for convolution in _torso(min(image.shape[:2])) if image.dtype == tf.uint8 else ():
             shape = convolution.compute_output_shape(shape)
             total += math.prod(shape)
         output += math.prod(shape)

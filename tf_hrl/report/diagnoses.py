@@ -75,10 +75,10 @@ def _no_signal(run: Run) -> Iterator[Finding]:
     returns = _values(run, "train", "return_mean")
     if returns.size and np.ptp(returns) == 0:
         yield Finding(
-            "The task's reward tells the agent nothing",
+            "No reward has been found yet",
             f"The mean training return is {number(returns[0])} from start to end.",
-            "Exploration has not found a different reward. Try more noise, a longer heatup, goals "
-            "that reach further, or hindsight relabelling.",
+            "Exploration has not found a different reward. Try the preset explore or the learner "
+            "Novelty, Subtasks, goals that reach further, or hindsight relabelling.",
         )
 
 

@@ -187,6 +187,11 @@ def _level(groups: Sequence[Group], level: str) -> Iterator[Section]:
             "from where the encoder put them some 200 updates before. Drift should be far smaller.",
         ),
         (
+            Panel("Coverage", [Curve("train", f"{level}/novelty_coverage", "training")]),
+            "About how many distinct observations training has had so far. If it levels off before "
+            "any reward is found, exploration has stalled. Noise makes every observation distinct.",
+        ),
+        (
             Panel("Distinctness", [Curve("train", f"{level}/skills_distinctness", "training")]),
             "How well a step shows which skill took it: 0 is chance, and 1 is always.",
         ),

@@ -73,7 +73,10 @@ class Recording:
         }
         over = steps["terminals"] | steps["timeouts"]
         number = (np.cumsum(over, axis=0) - over) * env.rows + np.arange(env.rows)
-        time, row = np.nonzero(number < episodes)
+        is_idle = steps.pop("is_idle")
+        time, row = np.nonzero(
+            (number < episodes) & ~(is_idle if env.has_idle_steps else np.False_)
+        )
         order = np.argsort(number[time, row], kind="stable")
         self._episode_of_step = number[time, row][order]
         self._steps = steps = tf.nest.map_structure(lambda x: x[time[order], row[order]], steps)
@@ -130,6 +133,7 @@ class _RecordingPlayer:
             timeouts=over & ~step.terminated,
             states=step.states,
             played=step.action,
+            is_idle=step.is_idle,
         )
         return self._player.observe(state, step, over)
 

@@ -10,7 +10,7 @@ import numpy as np
 from tf_hrl.core.errors import UsageError
 from tf_hrl.envs.controllers import CAN_START, IS_DONE, Controller, RunningControllers
 from tf_hrl.envs.events import EVENTS, Events, named_events, read_flags
-from tf_hrl.envs.info import logged_number
+from tf_hrl.envs.info import logged_number, row_of
 from tf_hrl.serving.description import space_to_json
 
 
@@ -108,13 +108,4 @@ def _number(infos: Any, row: int, key: str) -> float:
         raise UsageError(
             f"The policy has the event {key!r}. Pass each step's info to act as info=."
         )
-    return logged_number(_row_of(infos, row) if isinstance(infos, Mapping) else infos[row], key)
-
-
-def _row_of(infos: Mapping[str, Any], row: int) -> dict[str, Any]:
-    """Reads a vector environment's info, in which `_key` says which rows have `key`."""
-    return {
-        key: _row_of(value, row) if isinstance(value, Mapping) else value[row]
-        for key, value in infos.items()
-        if f"_{key}" not in infos or infos[f"_{key}"][row]
-    }
+    return logged_number(row_of(infos, row) if isinstance(infos, Mapping) else infos[row], key)

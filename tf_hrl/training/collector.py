@@ -108,6 +108,7 @@ class Collector(Stateful):
             for specs in (stack.state_spec, orders, counts)
         )
         self.batched_steps = counter()
+        self.idle_steps = counter() if self.env.has_idle_steps else None
         self.failures = None
         if has_resets(parameters):
             state = self.env.observation_spec[main_leaf(self.env.observation_space)]
@@ -126,7 +127,8 @@ class Collector(Stateful):
     @property
     def env_steps(self) -> int:
         """The real steps so far, over all rows."""
-        return int(self.batched_steps.numpy()) * self.total_rows
+        idle = 0 if self.idle_steps is None else int(self.idle_steps.numpy())
+        return int(self.batched_steps.numpy()) * self.total_rows - idle
 
     @property
     def is_mid_episode(self) -> bool:
@@ -188,7 +190,8 @@ class Collector(Stateful):
         return tally.means()
 
     def _steps_so_far(self) -> tf.Tensor:
-        return self.batched_steps * self.total_rows
+        steps = self.batched_steps * self.total_rows
+        return steps if self.idle_steps is None else steps - self.idle_steps
 
     def _check_losses(self) -> None:
         for name, tally in self.level_tallies():
@@ -232,7 +235,11 @@ class Collector(Stateful):
         orders, counts, before = self.orders.read(), self.counts.read(), self.states.read()
         done = step.terminated | step.truncated
         over = done | orders.command.end_episode | orders.command.reset_env
-        kept = tf.where(done, orders.keep_if_done, orders.keep_if_going)
+        kept, stepped = tf.where(done, orders.keep_if_done, orders.keep_if_going), 1
+        if self.idle_steps is not None:  # Such a row's episode has yet to begin.
+            before, over, kept = clear(step.is_idle, (before, over, kept))
+            stepped = as_count(~step.is_idle)
+            self.idle_steps.assign_add(tf.reduce_sum(1 - stepped))
         explorations = {
             name: explorer.exploration(self._ending.at(self.batched_steps).at(index))
             for index, (name, explorer) in enumerate(self.explorers.items())
@@ -249,9 +256,11 @@ class Collector(Stateful):
                 state, upper = before[index], before[index - 1] if index else None
                 experience = recorder.finish(step, state, outcomes[index:], keeps, failed, upper)
                 stored = outcomes[index].completed & keeps
+                if learners := self.learners.get(level.name):
+                    experience = learners.with_notes(experience, stored)
                 if trainer := self.trainers.get(level.name):
                     trainer.store(experience, stored, heatup)
-                if learners := self.learners.get(level.name):
+                if learners:
                     if learners.observes:
                         self._observe(level.name, experience, stored)
                     learners.take(experience, stored, heatup)
@@ -259,8 +268,8 @@ class Collector(Stateful):
         counts = _Counts(
             counts.kept_steps + as_count(kept),
             counts.episodes + as_count(over),
-            self._schedule(counts.unscheduled_steps + 1, outcomes, heatup),
-            counts.episode_length + 1,
+            self._schedule(counts.unscheduled_steps + stepped, outcomes, heatup),
+            counts.episode_length + stepped,
             counts.episode_return + step.reward,
             counts.succeeded | (success > 0),
         )

@@ -210,6 +210,9 @@ class Evaluator:
         rows = self._rows.read()
         over = step.terminated | step.truncated | rows.command.reset_env
         state, graph_step, metrics = self._player.observe(rows.player, step, over)
+        restarts, counted = over, rows.owed
+        if self.env.has_idle_steps:  # Such a row's episode has yet to begin.
+            restarts, (over, counted) = over | step.is_idle, clear(step.is_idle, (over, counted))
         length, total = rows.length + 1, rows.total + step.reward
         success = self.env.success(step)
         succeeded = rows.succeeded | (success > 0)
@@ -217,13 +220,13 @@ class Evaluator:
         metrics |= info_metrics(step.logged, over)
         if self.cap is not None:
             metrics["cut_off_share"] = (~(step.terminated | step.truncated), over)
-        self._count(metrics, rows.owed)
+        self._count(metrics, counted)
         if self._table:
             self._table.write(rows.owed, total, length, success)
         by_unit = (tf.ones_like(over), over, graph_step)
         spent = rows.spent + as_count(by_unit[UNITS.index(type(self._length))])
         owed = rows.owed - spent * as_count(over)
-        state, *episode = clear(over, (state, spent, length, total, succeeded))
+        state, *episode = clear(restarts, (state, spent, length, total, succeeded))
         command = self._act(_Rows(state, rows.command, owed, *episode), step.next_observation)
         return command, tf.reduce_any(owed > 0) & self._guard.check(step, command)
 

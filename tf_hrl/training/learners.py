@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from tf_hrl.core.random import Stream
 from tf_hrl.core.running_means import RunningMeans
-from tf_hrl.core.tensors import as_count, repeat
-from tf_hrl.core.variables import Stateful, counter
+from tf_hrl.core.tensors import as_count, repeat, select, zeros
+from tf_hrl.core.variables import Stateful, counter, row_state
 from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.memory.memory import Experience, Memory, MixedMemory
@@ -32,9 +32,11 @@ class LearnerTrainer(Stateful):
         self.updates = {index: counter() for index in samplers}
         self._streams = {index: Stream(seed, "learner", level.name, index) for index in samplers}
         self.actions = counter() if samplers else None  # completed after heatup
+        rows, in_graph = level.real_environment.rows, level.real_environment.in_graph
+        noting = [x for x in level.learners if x.defines("note")]
+        self.states = {x.name: row_state(zeros(x.state_spec, rows), in_graph) for x in noting}
         self.memory: Any = None
         if samplers and (trainer is None or trainer.on_policy):
-            rows = level.real_environment.rows
             length = math.ceil(level.parameters.memory_size / rows)
             self.memory = Memory(specs, rows, length, level.image_depths, refresh=level.refreshed)
         self.replay: Any = self.memory or (trainer.memory if trainer and samplers else None)
@@ -42,6 +44,15 @@ class LearnerTrainer(Stateful):
     def add_recorded(self, recorded: Memory, share: float) -> None:
         """Draws this share of each batch from `recorded`."""
         self.replay = MixedMemory(self.replay, recorded, share)
+
+    def with_notes(self, experience: Experience, mask: tf.Tensor) -> Experience:
+        """Returns the actions in `mask` with what the learners note about them."""
+        notes = {}
+        for learner in (x for x in self.level.learners if x.defines("note")):
+            before = (held := self.states[learner.name]).read()
+            notes[learner.name], after = learner.note(experience, mask, before)
+            held.write(select(mask, after, before))
+        return experience._replace(notes=notes) if notes else experience
 
     def take(self, experience: Experience, mask: tf.Tensor, heatup: tf.Tensor) -> None:
         """Takes in the actions that are complete, and then every update that they have earned."""

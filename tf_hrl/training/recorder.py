@@ -82,6 +82,8 @@ class Recorder(Stateful):
         self.experience_spec = Experience(
             view, action, spec(), view, flag, flag, goal, goal, goal, notes, lower_run, terms, state
         )._replace(steps=steps, failed=flag if can_fail else (), above=above)
+        if noted := {x.name: spec() for x in level.learners if x.defines("note")}:
+            self.experience_spec = self.experience_spec._replace(notes=noted)
         begun = (view, action, goal, lower_goal, spec(), flag, segment, terms and terms.reward)
         in_flight = _InFlight(*begun, state, steps, above and above.action)
         self.in_flight = row_state(zeros(in_flight, rows), env.in_graph)
@@ -178,6 +180,7 @@ class Recorder(Stateful):
             steps,
             tf.nest.map_structure(lambda _: failed, self.experience_spec.failed),
             above,
+            tf.nest.map_structure(lambda _: tf.zeros_like(reward), self.experience_spec.notes),
         )
 
 

@@ -97,8 +97,9 @@ def replay_episodes(collector: Collector, record: Mapping[str, np.ndarray]) -> l
     collector.restart(*restarted)
     return [
         f"Restarted the episodes of {restarted[0].sum()} of {collector.env.rows} environments, so "
-        "the run is no longer bit-identical to one that never stopped. Replaying their actions led "
-        f"elsewhere, or they were over {MAX_RECORDED_STEPS:,} steps long."
+        "the run is no longer bit-identical to one that never stopped. They are part of a vector "
+        f"environment, or replaying their actions led elsewhere, or they were over "
+        f"{MAX_RECORDED_STEPS:,} steps long."
     ]
 
 

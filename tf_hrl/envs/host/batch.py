@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers import NormalizeObservation, TimeLimit
 
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
@@ -24,6 +25,7 @@ from tf_hrl.envs.host.companions import Companions
 from tf_hrl.envs.host.episodes import EpisodeRunner
 from tf_hrl.envs.host.goal_terms import GoalTracker, can_terminate
 from tf_hrl.envs.host.simulators import Reading, Simulators, WrapperGroup
+from tf_hrl.envs.host.vector import VectorGroup, VectorRunner
 from tf_hrl.envs.normalizers import RawObservations
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.envs.wrappers import GymWrapper
@@ -154,7 +156,8 @@ class HostBatch(BatchedEnvironment):
 
     def borrow(self) -> "HostBatch":
         borrowed = copy.copy(self)
-        borrowed.rows, borrowed.size_in_bytes, borrowed._lender = 1, 0, self
+        borrowed.rows = self.rows if isinstance(self._episodes, VectorRunner) else 1
+        borrowed.size_in_bytes, borrowed._lender = 0, self
         borrowed._first_states = self._first_states[:1]
         borrowed._begin_rows()
         return borrowed
@@ -228,7 +231,8 @@ class HostBatch(BatchedEnvironment):
         return self._goals.encode(infos) if self._goals else super().encode_infos(infos)
 
     def reset_seed(self, row: int, episode: int) -> int | None:
-        return None if self.parameters.seed_once else self._episodes.seed_of(row, episode)
+        is_unseeded = self.parameters.seed_once or isinstance(self._episodes, VectorRunner)
+        return None if is_unseeded else self._episodes.seed_of(row, episode)
 
     def get_record(self) -> dict[str, np.ndarray]:
         record = self._episodes.get_record() | self._companions.get_record()
@@ -298,8 +302,11 @@ class HostBatch(BatchedEnvironment):
 
     def _begin_rows(self) -> None:
         """Sets up all that a borrowed batch does not share."""
-        self._episodes = EpisodeRunner(
-            self.simulators, self.step_limit, self.rows, self._mask, self.parameters.seed_once
+        group, is_vector = self.simulators, False
+        if isinstance(group, VectorGroup) and self.rows > 1:
+            is_vector, self.has_idle_steps = True, group.vector.mode == AutoresetMode.NEXT_STEP
+        self._episodes: Any = (VectorRunner if is_vector else EpisodeRunner)(
+            group, self.step_limit, self.rows, self._mask, self.parameters.seed_once
         )
         self._episodes.reward_origin = self.reward_origin
         if TimeLimit not in self.simulators.description.wrappers:
@@ -318,11 +325,15 @@ class HostBatch(BatchedEnvironment):
         self._single_results = width = self._event_columns.stop + (2 if self._goals else 0)
         results = spec(width + (self._goals.info_width if self._goals else 0))
         played = self.action_spec if self.parameters.controllers else ()
-        self._bundle = ArrayBundle((self.observation_spec, results, self.observation_spec, played))
+        idle, observation = (
+            spec(dtype=tf.bool) if self.has_idle_steps else (),
+            self.observation_spec,
+        )
+        self._bundle = ArrayBundle((observation, results, observation, played, idle))
         self._names = sorted(self.observation_spec)
 
     def _as_step(self, parts: Nest, columns: Callable[[Any], Any]) -> EnvStep:
-        reached, results, following, played = parts
+        reached, results, following, *rest = parts
         reward, terminated, truncated, success, *more = columns(results[:, : self._single_results])
         terms: Nest = ()
         if self._goals:
@@ -331,7 +342,7 @@ class HostBatch(BatchedEnvironment):
         if events := self._companions.events:
             logged |= zip((f"events/{x}" for x in events), columns(reached[HAPPENED]), strict=True)
         ends = terminated > 0, truncated > 0
-        return EnvStep(reached, reward, *ends, success, {}, following, terms, logged, (), played)
+        return EnvStep(reached, reward, *ends, success, {}, following, terms, logged, (), *rest)
 
     def _begun(self, rows: np.ndarray) -> Observation:
         """Returns the present observation, with which these rows begin an episode."""
@@ -343,18 +354,20 @@ class HostBatch(BatchedEnvironment):
         self, action: np.ndarray, end_episode: np.ndarray, reset_env: np.ndarray, *order: np.ndarray
     ) -> list[np.ndarray]:
         episodes, companions = self._episodes, self._companions
+        idle = episodes.waiting if self.has_idle_steps else np.zeros_like(reset_env)
         if order:
             action, before = action.copy(), episodes.observation
-            companions.act(before, action, order[0], before.get(self.mask_name or ""))
+            companions.act(before, action, order[0], before.get(self.mask_name or ""), ~idle)
         with self._turn:
             reached, results = episodes.step(action, end_episode, reset_env)
         following = episodes.observation
         if companions.inputs:
             reached = reached | companions.after_step(reached, results[:, self._event_columns])
-            companions.begin(following, results[:, 1:3].any(axis=1) | end_episode | reset_env)
+            is_over = results[:, 1:3].any(axis=1) | end_episode | reset_env
+            companions.begin(following, is_over | idle)
             following = following | companions.inputs
         arrays = [*(reached[x] for x in self._names), results, *(following[x] for x in self._names)]
-        return self._bundle.pack([*arrays, action] if order else arrays)
+        return self._bundle.pack(arrays + [action] * len(order) + [idle] * self.has_idle_steps)
 
     def _submit(self, *command: np.ndarray) -> bool:
         self._submitted = self._thread.helper.submit(self._step, *map(np.array, command))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -57,10 +58,17 @@ class Companions:
             for row in np.flatnonzero(rows).tolist():
                 self.inputs[CAN_START][row] = self._controllers.can_start(row, seen[row])
 
-    def act(self, observation: Arrays, action: np.ndarray, orders: np.ndarray, masks: Any) -> None:
-        """Writes the controllers' actions into `action`."""
+    def act(
+        self,
+        observation: Arrays,
+        action: np.ndarray,
+        orders: np.ndarray,
+        masks: Any,
+        rows: np.ndarray,
+    ) -> None:
+        """Writes the controllers' actions into `action`, where `rows` is true."""
         assert self._controllers
-        for row, seen in enumerate(self._raw(observation)):
+        for row, seen in compress(enumerate(self._raw(observation)), rows):
             mask = None if masks is None else masks[row]
             if (own := self._controllers.act(row, seen, orders[row], mask)) is not None:
                 action[row] = own

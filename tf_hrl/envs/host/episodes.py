@@ -10,7 +10,7 @@ import numpy as np
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import derive_seed
 from tf_hrl.core.spaces import ACTION_MASK
-from tf_hrl.envs.host.simulators import Arrays, Result, Simulators, WrapperGroup
+from tf_hrl.envs.host.simulators import Arrays, Simulators, WrapperGroup
 from tf_hrl.envs.masks import MaskLayout
 
 MAX_RECORDED_STEPS = 100_000
@@ -51,7 +51,7 @@ class EpisodeRunner:
         self._lengths: Counter[int] = Counter()  # of the episodes that the environment has ended
         self.reward_origin, self.asked_limit = 0.0, 0
         self.observation: Arrays = {}
-        self.more_results: Callable[[Arrays, list[Result]], np.ndarray] | None = None
+        self.more_results: Callable[..., np.ndarray] | None = None
 
     def reset(self, seed: int) -> None:
         """Starts every row afresh."""

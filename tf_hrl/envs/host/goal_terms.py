@@ -78,8 +78,11 @@ class GoalTracker:
         """Gives the rows [n, info_width] that `score` takes for these infos."""
         return self._rows([entries_of(info, self.contract.largest_array) for info in infos])
 
-    def terms(self, reached: Arrays, results: list[Result]) -> np.ndarray:
-        """Gives for each row of a step: the rest of its reward, its own ending, and its info."""
+    def terms(self, reached: Arrays, results: list[Result], stepped: Any = ...) -> np.ndarray:
+        """Gives for each row of a step: the rest of its reward, its own ending, and its info.
+
+        `stepped` indexes the rows that took a real step.
+        """
         entries: list[Any] = [()] * len(results)
         if self._table:
             groups = self._simulators.on_all(_info_entries, self.contract.largest_array)
@@ -88,7 +91,8 @@ class GoalTracker:
         rewards, ends = self.score(*goals, infos)
         paid, ended = np.array([result[:2] for result in results], np.float64).T
         if self.contract.suspects:
-            self._check_rewards(paid, rewards, goals, infos)
+            real = [x[stepped] for x in (paid, rewards, *goals, infos)]
+            self._check_rewards(real[0], real[1], real[2:4], real[4])
         return np.column_stack([paid - rewards, ended if ends is None else ended * ~ends, infos])
 
     def get_record(self) -> Arrays:
@@ -132,7 +136,7 @@ def _agree(first: np.ndarray, second: np.ndarray | float) -> np.ndarray:
 
 
 def _info_entries(group: WrapperGroup, largest: float) -> list[list[InfoEntry]]:
-    return [list(entries_of(member.info, largest)) for member in group.members]
+    return [list(entries_of(info, largest)) for info in group.infos()]
 
 
 def _try_functions(group: WrapperGroup, store_info: bool | None) -> GoalContract:
@@ -157,6 +161,8 @@ def _try_functions(group: WrapperGroup, store_info: bool | None) -> GoalContract
         raise _changed_by(names, "desired_goal")
     if changed[REWARD] == []:  # Those that only pass observations on are then harmless.
         names = [type(x).__name__ for x in around if not _only_changes_observations(x)]
+    if getattr(wrapper.internal_env.unwrapped, "hides_wrappers", False):
+        names.append("A wrapper of the vector environment or of its copies")
     return GoalContract(info, largest, can_terminate(group), names)
 
 

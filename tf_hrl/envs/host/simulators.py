@@ -225,6 +225,10 @@ class WrapperGroup(Simulators):
     def on_all(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         return [function(self, *arguments)]
 
+    def infos(self) -> list[Mapping[str, Any]]:
+        """Gives each copy's latest info."""
+        return [member.info for member in self.members]
+
     def get_states(self) -> list[tuple[str, str]]:
         """Gives each copy's own state: before its latest reset, and now."""
         return [(state.at_reset, state.read()) for state in self.states]
