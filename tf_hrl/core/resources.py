@@ -15,8 +15,13 @@ _LIMITS = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "tota
 
 
 def available_bytes() -> int:
-    """What the machine has free, or what is left of a container's or job's limit if less."""
-    available = [psutil.virtual_memory().available]
+    """What the machine has free, or less if a container, a job or `ulimit` leaves less."""
+    available, process = [psutil.virtual_memory().available], psutil.Process()
+    if psutil.LINUX:
+        held = process.memory_info()
+        for kind, taken in ((psutil.RLIMIT_AS, held.vms), (psutil.RLIMIT_DATA, held.data)):
+            if (most := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                available.append(most - taken)
     for controller, (limit, used) in _LIMITS.items():
         for group in _groups(controller):
             with suppress(OSError, ValueError, KeyError):  # no such group, or a limit of "max"
