@@ -11,7 +11,7 @@ from tf_hrl.core.random import Rng
 from tf_hrl.core.resources import check_fits
 from tf_hrl.core.tensors import Nest, Observation, Packer, as_count, select
 from tf_hrl.core.variables import Stateful, counter
-from tf_hrl.memory.stores import FrameStore, Ring, SegmentStore
+from tf_hrl.memory.stores import FrameStore, Length, Ring, SegmentStore
 
 
 class Experience(NamedTuple):
@@ -52,17 +52,19 @@ class Memory(Stateful):
         self,
         specs: Experience,
         rows: int,
-        length: int,
+        length: Length,
         image_depths: Mapping[str, int] | None = None,
         on_policy: bool = False,
         track_runs: bool = False,
         segment_depths: Mapping[str, int] | None = None,
         refresh: Callable[[Experience], Experience] | None = None,
         allocates: bool = True,
+        runs: Length = None,
     ) -> None:
         """The depths say how many frames each image stacks: at this level, and at the one below.
 
         `refresh` is applied to all that is read. Unless it `allocates`, it only knows its size.
+        `runs` is the most that a row can hold, if that is less than its `length`.
         """
         self._refresh = refresh
         self.images = {
@@ -77,7 +79,8 @@ class Memory(Stateful):
         self.ring = Ring(rows, length, self._packer.width, columns=self._packer.columns)
         self.forgotten = counter(rows) if on_policy else None
         self.run_of = Ring(rows, length, 1, tf.int64) if track_runs else None
-        self.run_ends = Ring(rows, length, 1, tf.int64) if track_runs else None
+        runs = length if runs is None else runs
+        self.run_ends = Ring(rows, runs, 1, tf.int64) if track_runs else None
         self._rows = tf.range(rows, dtype=tf.int64)
         if allocates:
             check_replay_fits(self.size_in_bytes)
@@ -91,6 +94,9 @@ class Memory(Stateful):
 
     def add(self, experience: Experience, mask: tf.Tensor) -> None:
         """Stores the rows in `mask`."""
+        self._append(experience, experience.starts_run, mask)
+
+    def _append(self, experience: Experience, starts_run: tf.Tensor, mask: tf.Tensor) -> None:
         for name, store in self.images.items():
             store.append(experience.observation[name], experience.next_observation[name], mask)
         for name, segment in self.segments.items():
@@ -98,7 +104,7 @@ class Memory(Stateful):
         vectors = _without_images(experience, self.images, self.segments)
         self.ring.append(self._packer.pack(vectors), mask)
         if self.run_of is not None and self.run_ends is not None:
-            run = self.run_ends.count.assign_add(as_count(mask & experience.starts_run)) - 1
+            run = self.run_ends.count.assign_add(as_count(mask & starts_run)) - 1
             self.run_of.append(run[:, None], mask)
             self.run_ends.write(self._rows, tf.maximum(run, 0), self.ring.count[:, None] - 1)
 

@@ -13,20 +13,23 @@ from tf_hrl.core.variables import Stateful, counter
 
 _PIECE_BYTES = 1 << 22
 
+Length = Any  # one for all rows, or an array with each row's own
+
 
 class Ring(Stateful):
     """Keeps the last `length` items of each of `rows` environments, numbered from 0 as written.
 
-    It takes no memory until `allocate`, so that its size can be checked first.
+    It takes no memory until `allocate`, so that its size can be checked first. A ring whose
+    rows have their own lengths is never saved.
     """
 
     def __init__(
-        self, rows: int, length: int, width: int, dtype: Any = tf.float32, columns: Columns = ()
+        self, rows: int, length: Length, width: int, dtype: Any = tf.float32, columns: Columns = ()
     ) -> None:
         self.rows, self.length, self._dtype, self._columns = rows, length, dtype, columns
         # Every row writes on every step, and only those in the mask move on. The spare slot takes
         # the other writes. Time-major, so that what has been used is a prefix.
-        self._shape = [(length + 1) * rows, width]
+        self._shape = [int(np.broadcast_to(length + 1, rows).sum()), width]
         self.size_in_bytes: int = math.prod(self._shape) * dtype.size
 
     def allocate(self) -> None:
@@ -76,6 +79,9 @@ class Ring(Stateful):
         return (np.arange(at, min(at + step, stop)) for at in range(start, stop, step))
 
     def _slot(self, row: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
+        if np.ndim(self.length):  # Then each row lies after the one before it.
+            slots = self.length + 1
+            return tf.gather(np.cumsum(slots) - slots, row) + number % tf.gather(slots, row)
         return (tf.convert_to_tensor(number) % (self.length + 1)) * self.rows + row
 
 
@@ -87,11 +93,12 @@ class FrameStore(Stateful):
     """
 
     def __init__(
-        self, rows: int, transitions: int, shape: tf.TensorShape, depth: int, keep_all: bool
+        self, rows: int, transitions: Length, shape: tf.TensorShape, depth: int, keep_all: bool
     ) -> None:
         self._shape, self._depth = list(shape), depth
         # The slack pays for first stacks. With very short episodes, fewer transitions are kept.
-        length = math.ceil(transitions * (depth + 1 if keep_all else 1.15)) + depth + 1
+        held = transitions * (depth + 1) if keep_all else math.ceil(transitions * 1.15)
+        length = held + depth + 1
         self.frames = Ring(rows, length, math.prod(shape) // depth, tf.uint8)
         self.owners = Ring(rows, length, 1, tf.int64)  # the transition that added each frame
         self.ends = Ring(rows, transitions, 1, tf.int64)
@@ -140,7 +147,7 @@ class SegmentStore(Stateful):
     frames, and one frame for each further step.
     """
 
-    def __init__(self, rows: int, length: int, shape: tf.TensorShape, depth: int) -> None:
+    def __init__(self, rows: int, length: Length, shape: tf.TensorShape, depth: int) -> None:
         self._steps, height, width, channels = shape
         self._depth, self._shape = (
             depth,
