@@ -52,6 +52,7 @@ setup(
         "filelock>=3.14",
         "gin-config>=0.5,<0.6",
         "gymnasium>=1.3,<2",
+        "h5py>=3.11,<4",
         "imageio-ffmpeg>=0.5,<1",
         f"keras{KERAS}",
         "matplotlib>=3.9,<4",
@@ -65,6 +66,7 @@ setup(
     ],
     extras_require={
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}; sys_platform == 'linux'"],
+        "lerobot": ["pyarrow>=15"],  # Before 14.0.1, reading a Parquet file could run its code.
         "minari": ["minari[arrow,hdf5,hf]>=0.6,<0.7"],
         "mujoco": MUJOCO,
         # On Python 3.13 this compiles labmaze, which has no wheel there, with Bazel and C++.

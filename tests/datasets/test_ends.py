@@ -10,6 +10,7 @@ from tests.cases import field_cases
 from tests.datasets.files import saved
 from tf_hrl.core.errors import UsageError
 from tf_hrl.datasets.npz import read_npz
+from tf_hrl.graph import DatasetParameters
 
 
 def recording(lengths, limit=None, event=None, seed=0):
@@ -53,7 +54,7 @@ def read(tmp_path_factory):
 
     def read(arrays, has_next=False, how="auto", **changes):
         changes |= {} if has_next else {"next_observations": None}
-        return read_npz(saved(folder, arrays, **changes), episode_ends=how)
+        return read_npz(saved(folder, arrays, **changes), DatasetParameters(episode_ends=how))
 
     return read
 

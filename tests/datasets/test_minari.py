@@ -13,12 +13,16 @@ from minari.dataset.minari_storage import MinariStorage
 import tf_hrl
 from tests.datasets.test_demonstrations import recorded
 from tf_hrl.core.errors import UsageError
-from tf_hrl.datasets.minari_api import read_minari
+from tf_hrl.datasets.minari_api import environment_settings
 from tf_hrl.datasets.reading import fitted, read_dataset
 from tf_hrl.envs.factory import as_batch
 from tf_hrl.graph import DatasetParameters, EnvironmentParameters
 
 DATA = Path(__file__).parents[1] / "data/minari"
+
+
+def read_minari(path):
+    return read_dataset(DatasetParameters(path), EnvironmentParameters())
 
 
 CONFIG = """
@@ -54,7 +58,7 @@ def test_a_collected_dataset_trains_and_memory_holds_what_was_played(tmp_path):
 def test_an_id_is_looked_up_in_minaris_store_and_never_downloaded(monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(DATA))
     assert read_minari("walk-v0").digest() == read_minari(str(DATA / "walk-v0/data")).digest()
-    with pytest.raises(UsageError, match="no .npz file, and Minari cannot read it"):
+    with pytest.raises(UsageError, match="Cannot read dataset absent-v0 as Minari's"):
         read_minari("absent-v0")
 
 
@@ -115,6 +119,32 @@ def test_a_dataset_runs_no_code(tmp_path, monkeypatch):
     with pytest.raises(UsageError, match="does not store its spaces"):
         read_minari(path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_object_brings_its_episodes_and_its_run_finds_them_again(tmp_path):
+    (tmp_path / "iql.gin").write_text(CONFIG)
+    whole = minari.MinariDataset(DATA / "walk-v0/data")
+    ended = whole.filter_episodes(lambda episode: episode.terminations[-1])
+    assert 0 < len(ended) < len(whole)
+    model = tf_hrl.Model(tmp_path / "iql.gin", dataset=ended)
+    model.save(tmp_path / "run")
+    rewards = np.concatenate([episode.rewards for episode in ended])
+    for graph in (model.graph, tf_hrl.load(tmp_path / "run").graph):
+        np.testing.assert_allclose(sorted(recorded(graph).reward), sorted(rewards), rtol=1e-6)
+
+
+def test_an_object_brings_its_environment_unless_one_was_chosen(tmp_path):
+    path, _ = written(tmp_path, gymnasium.make("Pendulum-v1", g=2.0, max_episode_steps=7))
+    dataset = minari.MinariDataset(Path(path, "data"))
+    settings = {"TaskParameters.eager": True, "AgentParameters.memory_size": 10}
+    task = tf_hrl.Model("td3", settings=settings, dataset=dataset).graph.env_params
+    assert (task.env, task.kwargs, task.max_frames) == ("Pendulum-v1", {"g": 2.0}, 7)
+    with pytest.raises(UsageError, match="was recorded with g=2.0"):
+        tf_hrl.Model("td3", "Pendulum-v1", settings=settings, dataset=dataset)
+    dataset.env_spec.kwargs["xml_file"] = "other.xml"
+    assert environment_settings(dataset)["EnvironmentParameters.kwargs"] == {"g": 2.0}
+    dataset.env_spec.id = "named:Env-v0"
+    assert not environment_settings(dataset)
 
 
 def test_codes_that_jpeg_has_changed_are_refused_and_images_are_not(tmp_path):

@@ -51,8 +51,14 @@ def test_an_ambiguous_file_needs_the_setting(tmp_path):
     with pytest.raises(UsageError, match="DatasetParameters.terminals to 'terminations' or"):
         read_npz(path)
     # The jump from 2 to 10 ends the first episode, though nothing marks it.
-    assert summary(read_npz(path, "terminations"))[2:] == [[3, 1], [False, True]]
-    assert summary(read_npz(path, "boundaries"))[2:] == [[3, 1], [False, False]]
+    assert summary(read_npz(path, DatasetParameters(terminals="terminations")))[2:] == [
+        [3, 1],
+        [False, True],
+    ]
+    assert summary(read_npz(path, DatasetParameters(terminals="boundaries")))[2:] == [
+        [3, 1],
+        [False, False],
+    ]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float64", ">f4"])
@@ -87,13 +93,13 @@ def test_any_episodes_come_back_whole(tmp_path_factory, shapes):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"rewards": [1, 2, np.nan, 4]}, "'rewards' in .* has NaN.* in row 2"),
-        ({"observations": [[0], [1e300], [0], [0]]}, "'observations' in .* too large .* in row 1"),
+        ({"rewards": [1, 2, np.nan, 4]}, "has NaN.* for 'rewards' in row 2"),
+        ({"observations": [[0], [1e300], [0], [0]]}, "too large .* 'observations' in row 1"),
         ({"rewards": [1.0, 2]}, r"4 rows of 'actions', but 'rewards' has the shape \(2,\)"),
         ({"next_observations": np.zeros((4, 2))}, r"'next_observations' in the shape .* \(4, 1\)"),
         ({"actions": None}, "needs the keys 'observations' and 'actions'"),
         ({"actions": np.array([{}] * 4)}, "Cannot read 'actions' .* Object arrays"),
-        ({"actions": list("abcd")}, "'actions' in .* must be an array of numbers"),
+        ({"actions": list("abcd")}, "'actions', which must be an array of numbers"),
         ({"terminals": None, "timeouts": None}, "does not say where its episodes end"),
         ({"next_observations": None, "timeouts": [1] * 4, "terminals": [0] * 4}, "has no step"),
         ({key: np.zeros((0, 1)) for key in D4RL}, "has no step"),
@@ -141,14 +147,6 @@ def test_a_mask_of_zero_terminates_a_step_whose_result_is_the_next_row(tmp_path)
     arrays = {"observations": [[0.0], [1], [2], [3]], "actions": [[1.0]] * 4, "rewards": [0] * 4}
     episodes = read_npz(saved(tmp_path, arrays, terminals=[0, 0, 0, 1], masks=[1, 0, 1, 1]))
     assert summary(episodes) == [[0, 1, 2, 2, 3], [1, 1, 1], [2, 1], [True, False]]
-
-
-def test_other_formats_are_named(tmp_path):
-    (tmp_path / "a.hdf5").write_bytes(b"\x89HDF\r\n\x1a\n")
-    saved(tmp_path)
-    for path, kind in ((tmp_path / "a.hdf5", "an HDF5 file"), (tmp_path, "a folder of .npz files")):
-        with pytest.raises(UsageError, match=f"is {kind}, which tf_hrl does not read"):
-            read_dataset(DatasetParameters(str(path)), EnvironmentParameters())
 
 
 def test_an_index_must_be_one_of_the_environments(tmp_path):

@@ -92,7 +92,7 @@ def check(config: Config, episodes: int) -> str:
     one_copy = dataclasses.replace(graph.env_params, num_envs=1, processes=1)
     with (
         builder.locating_errors(),
-        _holding_notes() as records,
+        holding_notes() as records,
         closing(make_batch(one_copy, 1)) as env,
     ):
         fit = try_config(graph, env)
@@ -123,7 +123,8 @@ def check(config: Config, episodes: int) -> str:
 
 
 @contextmanager
-def _holding_notes() -> Iterator[list[logging.LogRecord]]:
+def holding_notes() -> Iterator[list[logging.LogRecord]]:
+    """Keeps what the library logs, in place of printing it."""
     logger, held = logging.getLogger("tf_hrl"), logging.handlers.BufferingHandler(10**6)
     before = logger.handlers, logger.propagate
     logger.handlers, logger.propagate = [held], False

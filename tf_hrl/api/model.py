@@ -14,7 +14,7 @@ from tf_hrl.api.instances import EnvironmentInstance, as_env
 from tf_hrl.api.isolation import Isolation
 from tf_hrl.api.run import Run
 from tf_hrl.api.summary import summarize
-from tf_hrl.api.values import apply_arguments, base_config
+from tf_hrl.api.values import apply_arguments, base_config, with_dataset
 from tf_hrl.config.statements import Config
 from tf_hrl.config.trust import is_trusting, trusting
 from tf_hrl.core.checks import check_count
@@ -53,7 +53,7 @@ class Model:
         seed: Decides every random draw. By default the config's, or 0.
         settings: Python values by the left side of a binding, such as `"TD3Agent.discount"`. They
             override the config.
-        dataset: Recorded episodes to learn from: an .npz file, or a Minari dataset's folder or id.
+        dataset: Recorded episodes to learn from: a file, a folder, or a Minari id or dataset.
         trust: Whether someone else's run that the config reads may name code to import and call.
     """
 
@@ -69,15 +69,15 @@ class Model:
         env: Any = None,
         seed: int | None = None,
         settings: Mapping[str, Any] | None = None,
-        dataset: str | Path | None = None,
+        dataset: Any = None,
         *,
         trust: bool = False,
     ) -> None:
-        if dataset is not None and isinstance(settings, Mapping | None):
-            settings = {**(settings or {}), "DatasetParameters.path": dataset}
         started = time.monotonic()
         with trusting(trust):
-            self._open(apply_arguments(base_config(config), env, seed, settings), None, started)
+            base = base_config(config)
+            settings = with_dataset(base, env, settings, dataset)
+            self._open(apply_arguments(base, env, seed, settings), None, started)
 
     @property
     def env_steps(self) -> int:

@@ -16,6 +16,7 @@ import numpy as np
 
 from tf_hrl.api.instances import EnvironmentInstance, as_env
 from tf_hrl.api.isolation import Isolation
+from tf_hrl.config.preset_headers import read_presets
 from tf_hrl.config.presets import presets
 from tf_hrl.config.reading import read_config, replace_environment
 from tf_hrl.config.registry import Registry
@@ -32,6 +33,7 @@ from tf_hrl.config.statements import (
 from tf_hrl.core.checks import check_count
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.process import use_threads
+from tf_hrl.datasets import minari_api
 from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.runs.defaults import as_gin_value
 from tf_hrl.runs.folder import RunFolder
@@ -59,6 +61,20 @@ def base_config(source: Any) -> Config:
         if name not in presets() and RunFolder(name).record.is_file():
             raise UsageError(f"{name} is a run's folder. Open it with tf_hrl.load.")
     return read_config(files)
+
+
+def with_dataset(config: Config, env: Any, settings: Any, dataset: Any) -> Any:
+    """`settings` and a dataset's. A Minari object brings its environment, unless one was chosen."""
+    if dataset is None or not isinstance(settings, Mapping | None):
+        return settings
+    settings = dict(settings or {})
+    if not minari_api.is_minari_object(dataset):
+        return settings | {"DatasetParameters.path": dataset}
+    general = [x.path.resolve() for x in read_presets().values() if x.is_general]
+    files = [x.location.path for x in config.in_force() if x.setting == _ENV]
+    if env is None and _ENV not in settings and all(x and x.resolve() in general for x in files):
+        settings = minari_api.environment_settings(dataset) | settings
+    return settings | minari_api.episode_settings(dataset)
 
 
 def apply_arguments(config: Config, env: Any, seed: Any, settings: Any) -> Config:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_hrl.core.errors import UsageError
+from tf_hrl.datasets.pieces import mapped
 
 _MOST_COLUMNS = 64  # of an observation key, which may be an image
 _MOST_COMPARED = 300
@@ -95,16 +96,9 @@ class _Moves:
             self.columns = []
         total, weights, self.is_smooth = np.zeros(len(flags)), 0.0, False
         for column in self.columns:
-            values = _finite(column)
-            is_index = column.dtype.kind != "f" and column.dtype.itemsize > 1
-            change = _rarity(values) if is_index else _changes(values)
-            # The floor is for numbers that only a reset changes, such as a goal.
-            usual = max(change[inner].mean(), 0.1 * change.mean()) or 1.0
-            # A number that changes slowly, such as a place, says more than a speed or a contact.
-            weight = np.log1p(values.std() / usual) ** 2
-            total, weights = total + weight * np.log1p(change / usual), weights + weight
-            self.is_smooth |= column.dtype.kind == "f" and usual < 0.5 * values.std()
-        self.sizes = np.expm1(total / (weights or 1))
+            weight, is_smooth = _add_changes(total, column, inner)
+            weights, self.is_smooth = weights + weight, self.is_smooth or is_smooth
+        self.sizes = np.expm1(np.divide(total, weights or 1, out=total), out=total)
         threshold = 2 * np.quantile(self.sizes[inner], 0.8) if self.columns else np.inf
         if len(self.columns) >= _FEWEST_FOR_RETURNS:
             returns = _returns_to_start(self.columns)
@@ -128,6 +122,20 @@ class _Moves:
     def states(self, rows: np.ndarray) -> np.ndarray:
         """The observations of these row numbers in standard deviations: [rows, numbers]."""
         return np.stack([x[rows] / (x.std() or 1) for x in map(_finite, self.columns)], axis=1)
+
+
+def _add_changes(total: np.ndarray, column: np.ndarray, inner: np.ndarray) -> tuple[float, bool]:
+    """Adds the weighted changes of a number. Gives that weight, and whether they are gradual."""
+    is_index = column.dtype.kind != "f" and column.dtype.itemsize > 1
+    change = _finite(column)
+    spread = change.std()
+    change = _rarity(change) if is_index else _changes(change)
+    # The floor is for numbers that only a reset changes, such as a goal.
+    usual = max(change.mean(where=inner), 0.1 * change.mean()) or 1.0
+    # A number that changes slowly, such as a place, says more than a speed or a contact.
+    weight = np.log1p(spread / usual) ** 2
+    total += mapped(lambda x: weight * np.log1p(x / usual), change)
+    return weight, column.dtype.kind == "f" and usual < 0.5 * spread
 
 
 def _corrected(
@@ -284,15 +292,18 @@ def _varying_columns(x: np.ndarray) -> list[np.ndarray]:
 
 
 def _finite(column: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(column.astype(float), posinf=0, neginf=0)
+    values = column.astype(float)
+    values[np.isinf(values)] = 0
+    return values
 
 
 def _changes(values: np.ndarray) -> np.ndarray:
     """The size of each row's change, the short way round for what spans a circle."""
-    change, span = np.abs(np.diff(values, append=values[-1])), np.ptp(values)
+    change, span = np.zeros_like(values), np.ptp(values)
+    np.abs(np.subtract(values[1:], values[:-1], out=change[:-1]), out=change[:-1])
     for circle in (2 * np.pi, 360):
         if 0.9 * circle < span < 1.001 * circle:
-            return np.minimum(change, np.abs(circle - change))
+            return np.minimum(change, np.abs(circle - change), out=change)
     return change
 
 
@@ -312,8 +323,9 @@ def _rarity(indices: np.ndarray) -> np.ndarray:
 
 def _ages(flags: np.ndarray) -> np.ndarray:
     """Each row's place in its episode, from 1."""
-    rows = np.arange(len(flags))
-    return rows + 1 - np.maximum.accumulate(rows * _shifted(flags, 1))
+    ages, firsts = np.ones(len(flags), np.int64), np.flatnonzero(flags[:-1]) + 1
+    ages[firsts] -= np.diff(firsts, prepend=0)
+    return np.cumsum(ages, out=ages)
 
 
 def _shifted(flags: np.ndarray, by: int) -> np.ndarray:

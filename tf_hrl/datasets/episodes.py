@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.resources import check_fits, describe_bytes
-
-# As read, in episodes, as tensors, and at both ends of each step in a replay.
-_COPIES = 5
+from tf_hrl.datasets.pieces import pieces
 
 Info = dict[str, Any]
 
@@ -25,7 +23,7 @@ class Episodes:
     Attributes:
         name: How messages name the dataset.
         observations: Each entry by its name, 'a/b' when nested: [steps + episodes, ...].
-        actions: [steps, ...]
+        actions: [steps, ...]. Until they are fitted, they may be a dict or a tuple of such arrays.
         rewards: [steps], if they were recorded.
         lengths: [episodes], the steps of each; at least 1.
         terminated: [episodes], false where an episode was only cut off.
@@ -35,11 +33,16 @@ class Episodes:
         recorded_in: The environments that the dataset names as its own.
         corrections: What was read otherwise than the file says.
         is_scattered: Whether the steps are in no order, and so stand as episodes of their own.
+        layout: The format, in words.
+        notes: What is left out, or missing.
+        doubt: The refusal for a level that learns from rewards, if terminations are unclear.
+        is_ordered: Whether the user gave the order of the entries.
+        goals: The entries that were not recorded and hold for a whole episode: [episodes, ...].
     """
 
     name: str
     observations: dict[str, np.ndarray]
-    actions: np.ndarray
+    actions: Any
     rewards: np.ndarray | None
     lengths: np.ndarray
     terminated: np.ndarray
@@ -51,28 +54,33 @@ class Episodes:
     recorded_in: Sequence[EnvSpec] = ()
     corrections: Sequence[str] = ()
     is_scattered: bool = False
+    layout: str = ""
+    notes: Sequence[str] = ()
+    doubt: str | None = None
+    is_ordered: bool = False
+    goals: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if not len(self.actions):
+        if not self.steps:
             raise UsageError(
                 f"{self.name} has no step with an observation on both sides. Record longer "
                 "episodes, or add their last observations."
             )
 
     def __str__(self) -> str:
-        return f"{len(self.actions):,} steps in {len(self.lengths):,} episodes"
+        return f"{self.steps:,} steps in {len(self.lengths):,} episodes"
 
-    @property
-    def episode_of_step(self) -> np.ndarray:
-        """[steps]"""
-        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+    @cached_property
+    def steps(self) -> int:
+        """How many there are in all."""
+        return int(self.lengths.sum())
 
     @property
     def starts(self) -> np.ndarray:
         """[steps]: the observation in which each step began. It ended in the next."""
-        return np.arange(len(self.actions)) + self.episode_of_step
+        return np.delete(np.arange(self.ends[-1] + 1), self.ends)
 
-    @property
+    @cached_property
     def ends(self) -> np.ndarray:
         """[episodes]: the last observation of each."""
         return np.cumsum(self.lengths + 1) - 1
@@ -80,59 +88,41 @@ class Episodes:
     @property
     def goal_entry(self) -> str | None:
         """The entry whose values can be goals, if it is clear which."""
-        return next((x for x in ("achieved_goal", "observation") if x in self.observations), None)
+        only = list(self.observations) if len(self.observations) == 1 else []
+        usual = ("achieved_goal", "observation", *only)
+        return next((x for x in usual if x in self.observations), None)
+
+    def observed(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """These observations, with their episodes' goals."""
+        episodes = np.searchsorted(self.ends, rows)
+        goals = {name: x[episodes] for name, x in self.goals.items()}
+        return {name: x[rows] for name, x in self.observations.items()} | goals
 
     def digest(self) -> bytes:
         """Changes with the episodes, and not with the file's name, layout or compression."""
-        arrays = [self.observations[name] for name in sorted(self.observations)]
         digest = hashlib.sha256()
-        for x in (*arrays, self.actions, self.rewards, self.lengths, self.terminated):
-            if x is not None:
-                digest.update(
-                    np.ascontiguousarray(x, np.float32 if x.dtype == float else None).data
-                )
+        for x in self._contents():
+            digest.update(np.ascontiguousarray(x, np.float32 if x.dtype == float else None).data)
         return digest.digest()
 
-
-def check_size(name: str, size: int) -> None:
-    """Refuses a dataset of `size` bytes that memory cannot hold, before it is read."""
-    what = f"{name} holds {describe_bytes(size)}, and training on it"
-    check_fits(_COPIES * size, what, "Use a part of its episodes.")
-
-
-def numbers(values: Any, key: str, source: str, where: Callable[[int], str]) -> np.ndarray:
-    """Checks an array with a row for each step. Floats come back as float32 or float64.
-
-    Only an observation may be infinite, as a reading of "out of range".
-    """
-    x, name = np.asarray(values), f"{key!r} in {source}"
-    if x.dtype.kind not in "biuf" or not x.ndim:
-        raise UsageError(
-            f"{name} must be an array of numbers with a row for each step, but it has the type "
-            f"{x.dtype} and the shape {x.shape}."
-        )
-    if x.dtype.kind != "f":
-        return x.astype(x.dtype.newbyteorder("="), copy=False)
-    x = x.astype(np.float32 if x.dtype.itemsize <= 4 else np.float64, copy=False)
-    is_usable = np.abs(x) <= np.finfo(np.float32).max
-    if "observations" in key:
-        is_usable |= np.isinf(x)
-    if len(rows := np.nonzero(~is_usable)[0]):
-        raise UsageError(
-            f"{name} has NaN, infinity or a value too large for float32 in {where(rows[0])}. "
-            "Correct that value, or leave its episode out."
-        )
-    return x
+    def _contents(self) -> Iterator[np.ndarray]:
+        """Every array in pieces. A goal is repeated for each observation of its episode."""
+        for name in sorted({*self.observations, *self.goals}):
+            if name in self.goals:
+                each = self.goals[name]
+                every = np.broadcast_to(each[0], (self.ends[-1] + 1, *each.shape[1:]))
+                for part in pieces(every):
+                    yield each[np.searchsorted(self.ends, np.arange(*part.indices(len(every))))]
+            else:
+                yield from (self.observations[name][x] for x in pieces(self.observations[name]))
+        for x in (self.actions, self.rewards, self.lengths, self.terminated):
+            yield from () if x is None else (x[part] for part in pieces(x))
 
 
-def infos_by_row(arrays: Mapping[str, Any]) -> Iterator[Info]:
-    """Turns arrays by key, 'a/b' when nested, into a dict for each row."""
-    for values in zip(*arrays.values(), strict=True):
-        info: Info = {}
-        for key, value in zip(arrays, values, strict=True):
-            *parents, last = key.split("/")
-            parent = info
-            for name in parents:
-                parent = parent.setdefault(name, {})
-            parent[last] = value
-        yield info
+def nested(flat: Mapping[str, Any], kind: Callable[[dict[str, Any]], Any] = dict) -> Any:
+    """Turns values by key, 'a/b' when nested, into dicts of dicts."""
+    branches: dict[str, dict[str, Any]] = {}
+    for key, value in flat.items():
+        head, _, rest = key.partition("/")
+        branches.setdefault(head, {})[rest] = value
+    return kind({head: x[""] if "" in x else nested(x, kind) for head, x in branches.items()})

@@ -2,20 +2,25 @@
 
 import inspect
 import logging
+import math
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import ACTION_MASK, Leaf, bounds, box, entry_name, leaf_of
+from tf_hrl.datasets import lerobot, npz
 from tf_hrl.datasets.episodes import Episodes
+from tf_hrl.datasets.hdf5 import read_hdf5
 from tf_hrl.datasets.minari_api import read_minari
-from tf_hrl.datasets.npz import read_npz
 from tf_hrl.datasets.parameters import DatasetParameters
+from tf_hrl.datasets.pieces import first_row, mapped, pieces
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.making import registration_of
 from tf_hrl.envs.parameters import EnvironmentParameters
@@ -29,15 +34,16 @@ _ITS_OWN = "give the environment that it was recorded in"
 def read_dataset(parameters: DatasetParameters, env: EnvironmentParameters) -> Episodes:
     """Reads the episodes at `parameters.path`, for use with `env`."""
     path = Path(str(parameters.path)).expanduser()
-    if path.is_file() or path.suffix.lower() in (".npz", ".hdf5", ".h5"):
-        episodes = read_npz(path, parameters.terminals, parameters.episode_ends)
-        if env.reading_version < 3 and isinstance(actions := episodes.action_space, spaces.Box):
-            bound = np.max([-actions.low, actions.high], axis=0, initial=1)
-            episodes = replace(episodes, action_space=box(-bound, bound))
-    else:
-        episodes = read_minari(str(parameters.path))
-    for correction in episodes.corrections:
-        logger.warning("In %s, %s.", path, correction)
+    episodes = _read(path, parameters)
+    is_older = env.reading_version < 3 and path.is_file()
+    if is_older and isinstance(actions := episodes.action_space, spaces.Box):
+        bound = np.max([-actions.low, actions.high], axis=0, initial=1)
+        episodes = replace(episodes, action_space=box(-bound, bound))
+    if keys := parameters.observation_keys:
+        ordered = {key: episodes.observations[key] for key in keys} | episodes.observations
+        episodes = replace(episodes, observations=ordered, is_ordered=True)
+    for note in (*episodes.corrections, *episodes.notes):
+        logger.warning("In %s, %s.", path, note)
     if episodes.recorded_in and env.env is None:
         own = episodes.recorded_in[-1].id
         logger.warning("%s is from %r. Give that environment to evaluate in.", episodes.name, own)
@@ -52,28 +58,80 @@ def fitted(episodes: Episodes, env: BatchedEnvironment) -> Episodes:
     A goal that was not recorded is each episode's last state. The rewards do not belong to that
     goal, so they are dropped.
     """
-    observations, rewards = {}, episodes.rewards
+    episodes = _matched(episodes, env)
+    observations, goals, rewards = {}, {}, episodes.rewards
     for name, leaf in env.leaves.items():
-        entry = entry_name(leaf.path)
-        values = episodes.observations.get(entry)
-        if values is None and entry == "desired_goal" and episodes.goal_entry:
-            lasts = np.repeat(episodes.ends, episodes.lengths + 1)
-            values, rewards = episodes.observations[episodes.goal_entry][lasts], None
-        if values is None:
+        entry, origin = entry_name(leaf.path), env.origins.get(name)
+        what = f"the observation {entry!r}"
+        if entry in episodes.observations:
+            observations[name] = _as_leaf(
+                episodes.observations[entry], leaf, what, episodes, origin
+            )
+        elif entry == "desired_goal" and episodes.goal_entry:
+            lasts = episodes.observations[episodes.goal_entry][episodes.ends]
+            goals[name], rewards = _as_leaf(lasts, leaf, what, episodes, origin), None
+        else:
             raise UsageError(
                 f"{episodes.name} has the observations {list(episodes.observations)}, but the "
-                f"environment's have {entry!r}. Add that key, or {_ITS_OWN}."
+                f"environment's have {entry!r}. Add that key, list those that stand for the "
+                f"environment's in DatasetParameters.observation_keys, or {_ITS_OWN}."
             )
-        if name in env.origins:
-            values = _shaped(values, leaf.shape, entry, episodes) - env.origins[name]
-        observations[name] = _as_leaf(values, leaf, f"the observation {entry!r}", episodes)
     if env.mask_name == ACTION_MASK:
         observations[ACTION_MASK] = _masks(episodes, env)
-    rewards = (
-        None if rewards is None else (rewards.astype(float) - env.reward_origin).astype(np.float32)
-    )
+    if rewards is not None:
+        rewards = mapped(lambda x: (x.astype(float) - env.reward_origin).astype("f4"), rewards)
     actions = _actions(episodes, env)
-    return replace(episodes, observations=observations, actions=actions, rewards=rewards)
+    return replace(
+        episodes, observations=observations, goals=goals, actions=actions, rewards=rewards
+    )
+
+
+def _read(path: Path, parameters: DatasetParameters) -> Episodes:
+    """Chooses the reader by what is there."""
+    suffix = path.suffix.lower()
+    if (path / lerobot.INFO).is_file():
+        return lerobot.read_lerobot(path, parameters)
+    if any(path.glob(npz.IN_FOLDER)) and not (path / "data/metadata.json").is_file():
+        return npz.read_npz_folder(path, parameters)
+    if suffix in (".parquet", ".npy", ".pkl") or any(path.glob("*.tfrecord*")):
+        raise UsageError(
+            f"The dataset {path} is in no format that is read. Give an .npz or HDF5 file, a folder "
+            "with an .npz file for each episode, or a LeRobot or Minari dataset's whole folder."
+        )
+    if suffix in (".hdf5", ".h5") or (os.access(path, os.R_OK) and h5py.is_hdf5(path)):
+        return read_hdf5(path, parameters)
+    if suffix == ".npz" or path.is_file():
+        return npz.read_npz(path, parameters)
+    return read_minari(parameters)
+
+
+def _matched(episodes: Episodes, env: BatchedEnvironment) -> Episodes:
+    """Renames the entries whose keys differ from the environment's, where that takes no guess."""
+    recorded = episodes.observations
+    wanted = {entry_name(x.path): x for x in env.leaves.values()}
+    own = [x for x in wanted if x not in ("desired_goal", ACTION_MASK)]
+    joins = episodes.is_ordered and len(own) == 1
+    missing = [x for x in own if joins or x not in recorded]
+    spare = [x for x in recorded if (x in missing or x not in wanted) and x != ACTION_MASK]
+    if not (missing and spare) or missing == spare:
+        return episodes
+    if joins and len(spare) > 1:
+        rows = [recorded[x].reshape(len(recorded[x]), -1) for x in spare]
+        found = {own[0]: np.concatenate(rows, axis=1)}
+    elif len(missing) != len(spare):
+        return episodes
+    else:
+        if len(missing) > 1 and not episodes.is_ordered:
+            by_size = {recorded[x][0].size: x for x in spare}
+            sizes = [math.prod(wanted[x].shape) for x in missing]
+            if sorted(sizes) != sorted(by_size):
+                return episodes
+            spare = [by_size[size] for size in sizes]
+        found = {new: recorded[old] for new, old in zip(missing, spare, strict=True)}
+    text = "%s has the observations %s, which are read in this order as the environment's %s."
+    logger.warning(text, episodes.name, spare, missing)
+    others = {key: x for key, x in recorded.items() if key not in spare}
+    return replace(episodes, observations=others | found)
 
 
 def _masks(episodes: Episodes, env: BatchedEnvironment) -> np.ndarray:
@@ -86,38 +144,54 @@ def _masks(episodes: Episodes, env: BatchedEnvironment) -> np.ndarray:
             "EnvironmentParameters.ignore_action_mask."
         )
     shape = tuple(env.observation_spec[ACTION_MASK].shape)
-    return _shaped(masks, shape, "the action mask", episodes) != 0
+    return mapped(lambda x: x != 0, _shaped(masks, shape, "the action mask", episodes))
 
 
 def _actions(episodes: Episodes, env: BatchedEnvironment) -> np.ndarray:
     """Clips continuous actions to their bounds, unless they seem to be in other units."""
     leaf = leaf_of(env.action_space)._replace(dtype=env.action_spec.dtype.name)
+    if not isinstance(episodes.actions, np.ndarray):
+        raise UsageError(
+            f"{episodes.name} has actions in several parts, but the environment takes one array. "
+            f"Join them, or {_ITS_OWN}."
+        )
     if leaf.dtype != "float32":
         return _as_leaf(episodes.actions, leaf, "'actions'", episodes)
     actions = _shaped(episodes.actions, leaf.shape, "'actions'", episodes)
     low, high = bounds(leaf.space)
-    clipped = np.clip(actions, low, high)
-    excess = np.abs(actions - clipped).reshape(len(actions), -1)
-    if ((excess > np.ravel(high - low)).mean(axis=0) > 0.5).any():
-        raise _outside(actions, excess.max(axis=1).argmax(), leaf, "'actions'", episodes)
-    if share := (excess > _ROUNDING * np.abs(clipped).reshape(excess.shape)).any(axis=1).mean():
+
+    def excess(x: np.ndarray) -> np.ndarray:
+        return np.abs(x - np.clip(x, low, high)).reshape(len(x), -1)
+
+    far, outside = 0, 0
+    for x in (actions[part] for part in pieces(actions)):
+        if (beyond := excess(x)).any():
+            far += (beyond > np.ravel(high - low)).sum(axis=0)
+            outside += (beyond > _ROUNDING * np.abs(x).reshape(beyond.shape)).any(axis=1).sum()
+    if np.any(far > len(actions) / 2):
+        worst = mapped(lambda x: excess(x).max(axis=1), actions).argmax()
+        raise _outside(actions, int(worst), leaf, "'actions'", episodes)
+    if outside:
         text = "%s has actions outside %s in %.2g%% of its rows. They are clipped."
-        logger.warning(text, episodes.name, leaf.space, 100 * share)
-    return clipped.astype(np.float32)
+        logger.warning(text, episodes.name, leaf.space, 100 * outside / len(actions))
+    return mapped(lambda x: np.clip(x, low, high).astype(np.float32), actions)
 
 
-def _as_leaf(values: np.ndarray, leaf: Leaf, what: str, episodes: Episodes) -> np.ndarray:
+def _as_leaf(
+    values: np.ndarray, leaf: Leaf, what: str, episodes: Episodes, origin: np.ndarray | None = None
+) -> np.ndarray:
     """A finite float may leave its bounds, but an index or a byte would be misread."""
-    x = _shaped(values, leaf.shape, what, episodes)
-    if x.dtype == leaf.dtype == "uint8":
-        return x
-    if leaf.dtype == "float32":
-        is_outside = np.isinf(x) & (x != np.clip(x, *bounds(leaf.space)))
-    else:
-        is_outside = x != np.clip(np.round(x), *bounds(leaf.space))
-    if len(rows := np.nonzero(is_outside)[0]):
-        raise _outside(values, rows[0], leaf, what, episodes)
-    return x.astype(leaf.dtype, copy=False)
+    shaped, (low, high) = _shaped(values, leaf.shape, what, episodes), bounds(leaf.space)
+
+    def is_outside(x: np.ndarray) -> np.ndarray:
+        if leaf.dtype == "float32":
+            return ((x == np.inf) & (high < np.inf)) | ((x == -np.inf) & (low > -np.inf))
+        return x != np.clip(np.round(x), low, high)
+
+    is_bytes = shaped.dtype == leaf.dtype == "uint8"
+    if not is_bytes and (row := first_row(is_outside, shaped)) is not None:
+        raise _outside(values, row, leaf, what, episodes)
+    return mapped(lambda x: (x if origin is None else x - origin).astype(leaf.dtype), shaped)
 
 
 def _shaped(x: np.ndarray, shape: tuple[int, ...], what: str, episodes: Episodes) -> np.ndarray:
@@ -131,8 +205,11 @@ def _shaped(x: np.ndarray, shape: tuple[int, ...], what: str, episodes: Episodes
 
 
 def _outside(x: np.ndarray, row: int, leaf: Leaf, what: str, episodes: Episodes) -> UsageError:
-    is_observed = len(x) > len(episodes.actions)
-    step = int(np.searchsorted(episodes.starts, row, "right")) - 1 if is_observed else row
+    """`x` has a row for each step, for each observation, or for each episode's last."""
+    step = row
+    if len(x) != episodes.steps:
+        seen = episodes.ends[row] if len(x) == len(episodes.ends) else row
+        step = int(seen - np.searchsorted(episodes.ends, seen, "right"))
     with np.printoptions(threshold=8):
         return UsageError(
             f"{episodes.name} has {x[row]} for {what} in {episodes.where(step)}, which "

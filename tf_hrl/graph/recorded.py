@@ -15,6 +15,7 @@ from tf_hrl.core.steps import EnvironmentEpisodes
 from tf_hrl.core.tensors import Nest
 from tf_hrl.datasets.episodes import Episodes
 from tf_hrl.datasets.parameters import DatasetParameters
+from tf_hrl.datasets.pieces import telling_rows
 from tf_hrl.datasets.reading import fitted, read_dataset
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.masks import FROM_INFO
@@ -39,8 +40,11 @@ class SpacesOnly(TensorEnvironment):
     def __init__(self, episodes: Episodes, env: EnvironmentParameters) -> None:
         space: spaces.Space = episodes.observation_space
         entries = dict(space) if isinstance(space, spaces.Dict) else {"observation": space}
-        if env.goal_info_key and episodes.goal_entry and "desired_goal" not in entries:
-            space = spaces.Dict(entries | {"desired_goal": entries[episodes.goal_entry]})
+        if env.goal_info_key and (key := episodes.goal_entry) and "desired_goal" not in entries:
+            if key not in ("achieved_goal", "observation"):  # It is the only one.
+                (only,) = leaves(space).values()
+                key, entries = "observation", {"observation": only.space}
+            space = spaces.Dict(entries | {"desired_goal": entries[key]})
         self.observation_space = space
         self.action_space, self.max_frames = episodes.action_space, int(episodes.lengths.max())
         has_masks = episodes.masks is not None and env.reading_version >= 3
@@ -88,14 +92,15 @@ def offline_task(env: EnvironmentParameters, episodes: Episodes | None) -> Envir
 
 
 def _origins(episodes: Episodes, space: spaces.Space) -> dict[str, Any]:
-    recorded = episodes.observations
+    recorded = episodes.observed(telling_rows(list(episodes.observations.values())))
     samples = {
         name: recorded[key if (key := entry_name(x.path)) in recorded else str(episodes.goal_entry)]
         for name, x in leaves(space).items()
         if x.dtype == "float32"
     }
     origins = {name: x.tolist() for name, x in find_origins(samples).items()}
-    reward = 0 if episodes.rewards is None else find_reward_origin(episodes.rewards)
+    rewards = episodes.rewards
+    reward = 0 if rewards is None else find_reward_origin(rewards[telling_rows([rewards])])
     return origins | ({REWARD: reward} if reward else {})
 
 
@@ -128,18 +133,16 @@ def offline_schedule(schedule: Any, can_evaluate: bool) -> ScheduleParameters:
 def as_rollout(
     dataset: DatasetParameters, fitting: Episodes | None, env: BatchedEnvironment
 ) -> Steps:
-    """The dataset as random play would give it, to estimate goals from. It may be read already."""
+    """Steps of the dataset as random play would give them, to estimate goals from."""
     episodes = fitting or fitted(read_dataset(dataset, env.parameters), env)
+    starts = np.setdiff1d(telling_rows(list(episodes.observations.values())), episodes.ends)
     before, after = (
-        join(
-            env.observation_space,
-            {n: tf.constant(x[rows]) for n, x in episodes.observations.items()},
-        )
-        for rows in (episodes.starts, episodes.starts + 1)
+        join(env.observation_space, tf.nest.map_structure(tf.constant, episodes.observed(rows)))
+        for rows in (starts, starts + 1)
     )
     desired = desired_leaves(env).values()
     goals = joined(before, desired) if desired else None
-    return Steps(before, after, goals, episodes.episode_of_step[:, None])
+    return Steps(before, after, goals, np.cumsum(np.diff(starts, prepend=0) != 1)[:, None])
 
 
 def digest_of(episodes: Episodes | None) -> dict[str, np.ndarray]:

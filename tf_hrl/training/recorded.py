@@ -7,8 +7,9 @@ hindsight, the coming turn fulfils.
 import heapq
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import islice
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -19,7 +20,7 @@ from tf_hrl.core.random import Stream
 from tf_hrl.core.spaces import join
 from tf_hrl.core.tensors import Nest, Observation, clear, compiled, repeat, zeros
 from tf_hrl.core.variables import NestVariable
-from tf_hrl.datasets.episodes import Episodes
+from tf_hrl.datasets.episodes import Episodes, Info
 from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
 from tf_hrl.hierarchy.directives import desired_leaves, joined
@@ -27,28 +28,38 @@ from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.parameters import naming_level
 from tf_hrl.hierarchy.stepping import Decision, Stack, turns_vary
-from tf_hrl.memory.memory import Memory
 from tf_hrl.memory.windows import read_window
 from tf_hrl.training.collector import Collector
 from tf_hrl.training.explorer import Explorer
 from tf_hrl.training.learners import LearnerTrainer
+from tf_hrl.training.recorded_memory import Observations, RecordedMemory, shared
 from tf_hrl.training.recorder import Recorder
-from tf_hrl.training.trainer import make_memory
 
 logger = logging.getLogger(__name__)
 
 _PRETRAINING_UPDATES = 1000
 _MOST_ROWS = 128
 _MOST_BYTES_PER_STEP = 1 << 20  # of observations, over all rows
+_SCORED_AT_ONCE = 4096
 
 
-class _Steps(NamedTuple):
-    """The episodes, dealt into rows: [time, rows] each."""
+class _Table(NamedTuple):
+    """What playback looks up: by episode, and then by step."""
 
-    number: tf.Tensor  # of the step; -1 once the row has none left
-    start: tf.Tensor  # the observation in which it began
-    last: tf.Tensor  # its episode's last observation
-    terminated: tf.Tensor  # whether its episode did, in the end
+    following: tf.Tensor  # the next episode of the same row, or -1
+    first: tf.Tensor  # its first observation. One more entry closes the last episode.
+    terminated: tf.Tensor
+    actions: tf.Tensor
+    rewards: Nest
+    goal_terms: Nest
+
+
+class _Cursor(NamedTuple):
+    """Where each row is."""
+
+    episode: tf.Tensor  # -1 once the row has none left
+    start: tf.Tensor  # the observation in which its next step begins
+    begun: dict[str, tf.Tensor]  # by level, the observation in which the action in flight began
 
 
 def add_recorded(
@@ -118,69 +129,72 @@ class _Playback:
         self._episodes, self._eager = episodes, collector.eager
         self._stream = Stream(seed, "dataset")
         size = sum(x[0].nbytes for x in episodes.observations.values())
-        rows = min(len(episodes.lengths), _MOST_ROWS, math.ceil(_MOST_BYTES_PER_STEP / size))
-        self._rows, self._dealt = rows, _deal(episodes.lengths, rows)
+        lengths = episodes.lengths
+        # The longest episode sets the time, so further rows would mostly stand idle.
+        busy = math.ceil(2 * episodes.steps / lengths.max())
+        rows = min(len(lengths), busy, _MOST_ROWS, math.ceil(_MOST_BYTES_PER_STEP / size))
+        self._row_of, firsts, self._following = _deal(lengths, rows)
+        on_host = any(level.parameters.memory_on_host for level in self._stack.levels)
+        self._observations = Observations(episodes, on_host)
         self._explorers = [Explorer(level, rows, None) for level in self._stack.levels]
         self._recorders = {
             x.level.name: Recorder(x, rows)
             for x in self._explorers
             if x.level.name in collector.recorders
         }
-        self.memories: dict[str, Memory] = {}
+        self.memories: dict[str, RecordedMemory] = {}
         for name, recorder in self._recorders.items():
             trainer, learners = collector.trainers.get(name), collector.learners.get(name)
             if (trainer and not trainer.on_policy) or (learners and learners.updates):
                 with naming_level(name):
                     _check_rewards(recorder.level, episodes)
-                    length = self._most_actions(recorder.level)
-                    self.memories[name] = make_memory(
-                        recorder.level, recorder.experience_spec, rows, length
+                    self.memories[name] = RecordedMemory(
+                        recorder, self._observations, *self._most_actions(recorder.level)
                     )
-        on_host = any(level.parameters.memory_on_host for level in self._stack.levels)
         self.in_xla = not (on_host or self._eager)
         self._states = NestVariable(zeros(self._stack.state_spec, rows))
+        start = tf.constant(episodes.ends[firsts] - lengths[firsts])
+        begun = dict.fromkeys(self.memories, start)
+        self._cursor = NestVariable(_Cursor(tf.constant(firsts), start, begun))
 
     def run(self, observers: Mapping[str, LearnerTrainer]) -> None:
         """Fills the memories, and shows every action to the levels' `observers`."""
-        episodes, steps = self._episodes, _lay_out(self._episodes, self._dealt)
-        rewards = np.zeros(len(episodes.actions)) if episodes.rewards is None else episodes.rewards
-        paid = (rewards.astype(np.float32), self._goal_terms())
-        data = (steps, episodes.observations, episodes.actions, paid)
+        episodes = self._episodes
+        by_episode = self._following, np.append(0, episodes.ends + 1), episodes.terminated
+        rewards = () if episodes.rewards is None else episodes.rewards
+        table = _Table(*by_episode, episodes.actions, rewards, self._goal_terms())
 
-        def play(*tensors: tf.Tensor) -> None:
-            count = tf.constant(len(steps.number), tf.int64)
-            repeat(count, partial(self._step, observers, *tensors))
+        def play(table: _Table) -> None:
+            count = tf.constant(self._by_row(episodes.lengths).max())
+            repeat(count, partial(self._step, observers, table))
 
-        compiled(play, self._eager, self.in_xla)(*tf.nest.map_structure(tf.constant, data))
+        compiled(play, self._eager, self.in_xla)(tf.nest.map_structure(shared, table))
 
     def _step(
-        self,
-        observers: Mapping[str, LearnerTrainer],
-        table: _Steps,
-        observations: Observation,
-        actions: tf.Tensor,
-        paid: Nest,
-        time: tf.Tensor,
+        self, observers: Mapping[str, LearnerTrainer], table: _Table, time: tf.Tensor
     ) -> None:
-        at = _Steps(*(tf.gather(x, time) for x in table))
-        valid, number = at.number >= 0, tf.maximum(at.number, 0)
+        at = self._cursor.read()
+        valid, episode = at.episode >= 0, tf.maximum(at.episode, 0)
+        number, last = at.start - episode, tf.gather(table.first, episode + 1) - 1
 
         def ahead(steps: int) -> Observation:
-            index = tf.minimum(at.start + steps, at.last)
-            return {name: tf.gather(x, index) for name, x in observations.items()}
+            return self._observations.at(episode, tf.minimum(at.start + steps, last))
 
         stack, now, rng = self._stack, ahead(0), self._stream.at(time)
         outputs = [_hindsight(x, now, ahead(self._span(x))) for x in stack.levels[1:]]
-        outputs.append(tf.gather(actions, number))
+        outputs.append(tf.gather(table.actions, number))
         pairs = zip(self._explorers, outputs, strict=True)
         choosers = [partial(explorer.follow, output, rng=rng) for explorer, output in pairs]
         states, decisions = stack.decide(self._states.read(), now, choosers)
-        over, reached = at.start + 1 >= at.last, ahead(1)
-        reward, terms = tf.nest.map_structure(partial(tf.gather, indices=number), paid)
-        terminated = over & at.terminated
+        over, reached = (at.start + 1 >= last) | ~valid, ahead(1)
+        terms = tf.nest.map_structure(partial(tf.gather, indices=number), table.goal_terms)
+        is_paid = tf.is_tensor(table.rewards)
+        reward = tf.gather(table.rewards, number) if is_paid else tf.zeros(number.shape)
+        terminated = over & tf.gather(table.terminated, episode)
         step = EnvStep(reached, reward, terminated, over & ~terminated, -1.0, {}, reached, terms)
         following, outcomes = stack.advance(states, reached, over)
         lower = [*zip(states[1:], decisions[1:], strict=True), None]
+        begun = dict(at.begun)
         for index, level in enumerate(stack.levels):
             if recorder := self._recorders.get(level.name):
                 situation, choice = decisions[index]
@@ -189,10 +203,14 @@ class _Playback:
                 experience = recorder.finish(step, states[index], outcomes[index:], valid)
                 stored = outcomes[index].completed & valid
                 if memory := self.memories.get(level.name):
-                    memory.add(experience, stored)
+                    start = begun[level.name] = tf.where(situation.due, at.start, begun[level.name])
+                    memory.record(experience, stored, [episode, start, at.start + 1])
                 if learners := observers.get(level.name):
                     learners.observe(experience, stored)
         self._states.write(clear(over, following))
+        coming = tf.where(over & valid, tf.gather(table.following, episode), at.episode)
+        start = tf.where(over, tf.gather(table.first, tf.maximum(coming, 0)), at.start + 1)
+        self._cursor.write(_Cursor(coming, start, begun))
 
     def _goal_terms(self) -> Nest:
         """What the goal does not explain of each step, if a level relabels the environment's."""
@@ -200,25 +218,30 @@ class _Playback:
         relabelling = [x for x in self._recorders.values() if x.experience_spec.goal_terms]
         if not relabelling:
             return ()
-        terms = zeros(relabelling[0].experience_spec.goal_terms, len(episodes.actions))
-        if terms.info.shape[1] and relabelling[0].level.agent.needs_rewards:
-            terms = terms._replace(info=tf.constant(_infos(episodes, env)))
-        if episodes.rewards is None:
-            return terms
-        reached = {
-            name: tf.constant(x[episodes.starts + 1]) for name, x in episodes.observations.items()
-        }
-        nested = join(env.observation_space, reached)
-        achieved = relabelling[0].level.in_action_space.achieved(nested)
-        with env.own_errors():
-            reward, ends = env.compute_reward(
-                achieved, joined(nested, desired_leaves(env).values()), terms.info
-            )
-        terminal = np.isin(episodes.starts + 1, episodes.ends[episodes.terminated])
-        explained = False if ends is None else ends.numpy()
-        return terms._replace(
-            reward=episodes.rewards - reward, terminal=terminal & np.logical_not(explained)
+        level, starts = relabelling[0].level, episodes.starts
+        terms = tf.nest.map_structure(
+            lambda x: np.zeros((episodes.steps, *x.shape), x.dtype.as_numpy_dtype),
+            relabelling[0].experience_spec.goal_terms,
         )
+        infos = episodes.infos() if terms.info.shape[1] and level.agent.needs_rewards else None
+        terms.terminal[np.cumsum(episodes.lengths) - 1] = episodes.terminated
+        for first in range(0, episodes.steps, _SCORED_AT_ONCE):
+            part = slice(first, first + _SCORED_AT_ONCE)
+            if infos is not None:
+                terms.info[part] = _encoded(infos, len(starts[part]), episodes, env)
+            if episodes.rewards is None:
+                terms.terminal[part] = False
+                continue
+            reached = tf.nest.map_structure(tf.constant, episodes.observed(starts[part] + 1))
+            nested = join(env.observation_space, reached)
+            desired = joined(nested, desired_leaves(env).values())
+            with env.own_errors():
+                reward, ends = env.compute_reward(
+                    level.in_action_space.achieved(nested), desired, tf.constant(terms.info[part])
+                )
+            terms.reward[part] = episodes.rewards[part] - reward
+            terms.terminal[part] &= True if ends is None else ~ends.numpy()
+        return terms
 
     def _span(self, level: LevelManager | None) -> int:
         """The most real steps in one of a level's turns."""
@@ -227,24 +250,31 @@ class _Playback:
             return 1
         return min((level.steps_limit or longest) * self._span(level.below), longest)
 
-    def _most_actions(self, level: LevelManager) -> int:
-        """In any one row."""
-        actions = -(
-            -self._episodes.lengths // (1 if turns_vary(level) else self._span(level.below))
-        )
-        return max(int(actions[row].sum()) for row in self._dealt)
+    def _most_actions(self, level: LevelManager) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, how many actions the level can take, and in how many turns."""
+        stack, lengths = self._stack, self._episodes.lengths
+        counts = [np.ones_like(lengths)]
+        for each in stack.levels[: stack.levels.index(level) + 1]:
+            may_end_early = turns_vary(each) or stack.check_goals_every_step
+            counts.append(-(-lengths // (1 if may_end_early else self._span(each.below))))
+        return self._by_row(counts[-1]), self._by_row(counts[-2])
+
+    def _by_row(self, counts: np.ndarray) -> np.ndarray:
+        """The sum over each row's episodes."""
+        return np.bincount(self._row_of, counts).astype(np.int64)
 
 
-def _infos(episodes: Episodes, env: BatchedEnvironment) -> np.ndarray:
-    """Each step's info as `compute_reward` takes it: [steps, width]."""
-    infos = list(episodes.infos())
-    if len(infos) != len(episodes.actions):
+def _encoded(
+    infos: Iterator[Info], count: int, episodes: Episodes, env: BatchedEnvironment
+) -> np.ndarray:
+    """The next steps' infos as `compute_reward` takes them: [count, width]."""
+    if len(some := list(islice(infos, count))) != count:
         raise UsageError(
             f"The environment's compute_reward reads its info, but {episodes.name[4:]} has "
             "none, so relabelled rewards would be wrong. Record each step's info, as "
             "'infos/KEY' or in Minari's infos, or take the relabeller out."
         )
-    return env.encode_infos(infos)
+    return env.encode_infos(some)
 
 
 def _hindsight(level: LevelManager, now: Observation, later: Observation) -> tf.Tensor:
@@ -266,28 +296,21 @@ def _check_rewards(level: LevelManager, episodes: Episodes) -> None:
             "has no 'rewards', or not the goals that they were paid for. Add them, or use a "
             "preset that needs none, such as gcbc."
         )
+    if is_paid and episodes.doubt:
+        raise UsageError(episodes.doubt)
 
 
-def _deal(lengths: np.ndarray, rows: int) -> list[list[int]]:
-    """The episodes of each row, so that the rows are about equally long."""
-    dealt: list[list[int]] = [[] for _ in range(rows)]
-    loads = [(0, row) for row in range(rows)]
-    for episode in np.argsort(-lengths, kind="stable").tolist():
-        load, row = loads[0]
-        dealt[row].append(episode)
-        heapq.heapreplace(loads, (load + lengths[episode], row))
-    return dealt
+def _deal(lengths: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Deals the episodes into rows that are about equally long.
 
-
-def _lay_out(episodes: Episodes, dealt: list[list[int]]) -> _Steps:
-    stops = np.cumsum(episodes.lengths)
-    rows = [
-        np.concatenate([np.arange(stops[i] - episodes.lengths[i], stops[i]) for i in row])
-        for row in dealt
-    ]
-    time = max(map(len, rows))
-    number = np.stack([np.pad(x, (0, time - len(x)), constant_values=-1) for x in rows], axis=1)
-    episode = episodes.episode_of_step[number]  # The padding repeats the dataset's last step.
-    return _Steps(
-        number, episodes.starts[number], episodes.ends[episode], episodes.terminated[episode]
-    )
+    Returns each episode's row, each row's first episode, and the episode that follows each.
+    """
+    order = np.argsort(-lengths, kind="stable")
+    row_of, following = np.zeros_like(order), np.full_like(order, -1)
+    row_of[order[:rows]] = range(rows)
+    loads = sorted((int(lengths[x]), row, x) for row, x in enumerate(order[:rows]))
+    for episode in order[rows:]:
+        load, row, latest = loads[0]
+        row_of[episode], following[latest] = row, episode
+        heapq.heapreplace(loads, (load + int(lengths[episode]), row, episode))
+    return row_of, order[:rows], following
