@@ -30,6 +30,7 @@ class Experiment(NamedTuple):
     settings: Settings
     bindings: Sequence[str] = ()
     prepare: Callable[[], object] = bool  # makes any files that the runs need
+    judge: Callable[[Trial], dict[str, Any]] | None = None  # figures that replace the sweep's own
 
     @property
     def row(self) -> str:
@@ -89,6 +90,38 @@ def key_door(root: Path) -> Iterator[Experiment]:
 
 def options(root: Path) -> Iterator[Experiment]:
     yield preset("Four rooms", "option_critic", 5, passing(0.9) | {ENV: "tf_hrl/FourRooms-v0"})
+
+
+def judged(mark: float, metric: str, trial: Trial, **changes: Any) -> dict[str, Any]:
+    """Scores the export on 100 fresh episodes, with `changes` to its task."""
+    from tf_hrl import Model
+    from tf_hrl.serving.evaluation import evaluate_export
+
+    with closing(Model.load(trial.root)) as model:
+        task = replace(model.graph.env_params, **changes)
+        score = evaluate_export(trial.root / "policy", task, 100, seed=1).metrics[metric]
+    return {"threshold": mark, "score": score, "passed": score >= mark}
+
+
+def stages(root: Path) -> Iterator[Experiment]:
+    for task, name, steps, mark, baselines in (
+        ("Machine tending", "options_tending", 100_000, 0.95, ["sac", "ppo"]),
+        ("`FetchPickAndPlace-v4`", "options_fetch", 100_000, 0.95, ["her"]),
+        ("Crafting", "subtasks_crafting", 300_000, 0.9, ["dqn"]),
+        ("Tour", "subtasks_tour", 500_000, 0.9, ["sac"]),
+        ("Platform", "pdqn_platform", 100_000, 0.9, ["ppo"]),
+    ):
+        metric, (method, short) = (
+            "return_mean" if mark and task == "Platform" else "success_rate",
+            name.split("_"),
+        )
+        settings = until(0.999, 50, metric) | {"train.max_steps": steps}
+        settings["PresetValidationParameters.episodes"] = 1
+        judge, config = partial(judged, mark, metric), str(CONTENDERS / f"{name}.gin")
+        yield Experiment(task, f"`{method}`", config, range(5), settings, judge=judge)
+        flat = [f"include '{CONTENDERS / f'flat_{short}.gin'}'"]
+        for baseline in baselines:
+            yield Experiment(task, f"`{baseline}`", baseline, [0], settings, flat, judge=judge)
 
 
 def tuned(root: Path) -> Iterator[Experiment]:

@@ -17,8 +17,10 @@ from tf_hrl.agents import PDQNAgent
 from tf_hrl.core.actions import ActionLayout
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.tensors import action_parts, flat_action
+from tf_hrl.datasets.parameters import DatasetParameters
+from tf_hrl.datasets.reading import fitted, read_dataset
 from tf_hrl.serving import load_policy
-from tf_hrl.serving.evaluation import evaluate_export
+from tf_hrl.serving.evaluation import Recording, evaluate_export
 from tf_hrl.serving.export import export_policy
 
 PARTS = st.sampled_from(
@@ -130,3 +132,27 @@ def test_a_tensor_task_gets_its_actions_nested():
 def test_an_agent_that_cannot_mix_names_those_that_can(agent):
     with pytest.raises(UsageError, match="Use PDQNAgent or PPOAgent"):
         toys.build([toys.level(agent)], Dial)
+
+
+def test_saved_episodes_keep_each_part_and_are_read_back_as_they_were_played(tmp_path):
+    level, path = toys.level(partial(PDQNAgent, batch_size=4)), tmp_path / "episodes.npz"
+    env = partial(toys.Noise, spaces.Box(0, 1, (2,)), MIXED)
+    graph, recording = toys.build([level], env), Recording(True)
+    evaluate_export(export_policy(graph.policy, tmp_path), graph.env_params, 1, 0, recording)
+    with path.open("wb") as file:
+        recording.write(file)
+
+    def read():
+        episodes = read_dataset(DatasetParameters(path), graph.env_params)
+        return fitted(episodes, graph.collector.env).actions
+
+    arrays = dict(np.load(path))
+    assert set(arrays["actions/0/0"]) <= {3, 4}
+    np.testing.assert_array_equal(read(), recording.episode(0)[0])
+    np.savez(path, **arrays | {"actions/0/0": np.full(5, 5)})
+    with pytest.raises(UsageError, match="'actions/0/0'"):
+        read()
+    del arrays["actions/1/arm"]
+    np.savez(path, **arrays)
+    with pytest.raises(UsageError, match="lacks 'actions/1/arm'"):
+        read()

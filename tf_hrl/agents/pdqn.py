@@ -106,7 +106,7 @@ class PDQNAgent(ConfiguredAgent):
             learning_rate=self.learning_rate,
             target=True,
         )
-        # It soon takes up what all values share, which would drown their gaps in the critics' noise.
+        # It takes up what all values share, which would drown their gaps in the critics' noise.
         self.offset = tf.Variable(0.0, trainable=False)
         if self.numbers:
             layer = Perceptron(example, sizes, output_scale=0.1, encoder=encoder())

@@ -94,7 +94,7 @@ def check(config: Config, episodes: int) -> str:
     )
     with (
         builder.locating_errors(),
-        _holding_notes() as records,
+        holding_notes() as records,
         closing(make_batch(one_copy, 1)) as env,
     ):
         fit = try_config(graph, env)
@@ -125,7 +125,8 @@ def check(config: Config, episodes: int) -> str:
 
 
 @contextmanager
-def _holding_notes() -> Iterator[list[logging.LogRecord]]:
+def holding_notes() -> Iterator[list[logging.LogRecord]]:
+    """Keeps what the library logs, in place of printing it."""
     logger, held = logging.getLogger("tf_hrl"), logging.handlers.BufferingHandler(10**6)
     before = logger.handlers, logger.propagate
     logger.handlers, logger.propagate = [held], False

@@ -61,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--dataset",
         metavar="PATH_OR_ID",
-        help="recorded episodes to learn from: an .npz file, or a Minari dataset's folder or id",
+        help="recorded episodes to learn from: an .npz or HDF5 file, a folder, or a Minari id",
     )
     add(
         "--init_from",

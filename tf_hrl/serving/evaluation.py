@@ -11,9 +11,9 @@ from typing import IO, Any, cast
 import numpy as np
 import tensorflow as tf
 
-from tf_hrl.core.actions import flat_space, layout_of, nested_space
+from tf_hrl.core.actions import ActionLayout, flat_space, layout_of, nested_space
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.spaces import ACTION_MASK, DESIRED_GOAL, entry_name, leaf_of, leaves
+from tf_hrl.core.spaces import ACTION_MASK, DESIRED_GOAL, entry_name, leaf_of, leaves, pick
 from tf_hrl.core.steps import EnvironmentEpisodes
 from tf_hrl.core.tensors import Nest, Observation, select
 from tf_hrl.datasets.npz import write_npz
@@ -53,6 +53,7 @@ class Recording:
         self._batches = defaultdict[str, list[Any]](list)
         self._steps: dict[str, Any] = {}
         self._episode_of_step = np.zeros(0, int)
+        self._layout: ActionLayout | None = None
 
     def keep(self, **values: Nest) -> None:
         """Hands one batched step's values to Python. XLA cannot compile that."""
@@ -82,6 +83,7 @@ class Recording:
         self._steps = steps = tf.nest.map_structure(lambda x: x[time[order], row[order]], steps)
         if tf.nest.flatten(played := steps.pop("played")):
             steps["actions"] = played
+        self._layout = layout_of(env.action_space)
         steps["rewards"] = steps["rewards"].astype(float) + env.reward_origin
         keys = {name: entry_name(leaf.path) for name, leaf in env.leaves.items()}
         for side in steps.keys() & _OBSERVED:
@@ -109,6 +111,10 @@ class Recording:
             for key, x in self._steps.items()
             if key not in ("states", "decisions", "endings")
         }
+        if self._layout:
+            actions = self._layout.unflat(steps.pop("actions"))
+            for path in (part.leaf.path for part in self._layout.parts.values()):
+                steps[entry_name(("actions", *path))] = pick(actions, path)
         write_npz(file, steps, is_nested=list(steps["observations"]) != ["observation"])
 
 

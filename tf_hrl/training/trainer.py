@@ -232,10 +232,9 @@ def make_memory(
     level: LevelManager,
     specs: Experience,
     rows: int,
-    length: int | None = None,
     allocates: bool = True,
 ) -> Memory:
-    """Makes a level's memory. One of a given `length` is for recorded actions, and loses none."""
+    """Makes a level's memory."""
     rollout_steps = level.agent and level.agent.rollout_steps
     lower_input = getattr(level.below, "input", None) if level.relabellers else None
     with (
@@ -244,9 +243,9 @@ def make_memory(
         return Memory(
             specs,
             rows,
-            length or rollout_steps or math.ceil(level.parameters.memory_size / rows),
+            rollout_steps or math.ceil(level.parameters.memory_size / rows),
             level.image_depths,
-            on_policy=bool(length or rollout_steps),  # which keeps room for every frame
+            on_policy=bool(rollout_steps),  # which keeps room for every frame
             track_runs=any(relabeller.changes_goals for relabeller in level.relabellers),
             segment_depths=lower_input and lower_input.image_depths,
             refresh=level.refreshed,
