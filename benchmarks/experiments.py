@@ -30,7 +30,9 @@ class Experiment(NamedTuple):
     settings: Settings
     bindings: Sequence[str] = ()
     prepare: Callable[[], object] = bool  # makes any files that the runs need
-    judge: Callable[[Trial], dict[str, Any]] | None = None  # figures that replace the sweep's own
+    # For a run that stops at a stricter threshold: the mark, and changes to the task that judges.
+    mark: float | None = None
+    judged_with: Settings = {}  # noqa: RUF012
 
     @property
     def row(self) -> str:
@@ -92,36 +94,53 @@ def options(root: Path) -> Iterator[Experiment]:
     yield preset("Four rooms", "option_critic", 5, passing(0.9) | {ENV: "tf_hrl/FourRooms-v0"})
 
 
-def judged(mark: float, metric: str, trial: Trial, **changes: Any) -> dict[str, Any]:
-    """Scores the export on 100 fresh episodes, with `changes` to its task."""
-    from tf_hrl import Model
-    from tf_hrl.serving.evaluation import evaluate_export
-
-    with closing(Model.load(trial.root)) as model:
-        task = replace(model.graph.env_params, **changes)
-        score = evaluate_export(trial.root / "policy", task, 100, seed=1).metrics[metric]
-    return {"threshold": mark, "score": score, "passed": score >= mark}
+def until_perfect(steps: int, episodes: int, metric: str = "success_rate") -> dict[str, Any]:
+    budget = {"train.max_steps": steps, "PresetValidationParameters.episodes": 1}
+    return until(0.999, episodes, metric) | budget
 
 
 def stages(root: Path) -> Iterator[Experiment]:
-    for task, name, steps, mark, baselines in (
-        ("Machine tending", "options_tending", 100_000, 0.95, ["sac", "ppo"]),
-        ("`FetchPickAndPlace-v4`", "options_fetch", 100_000, 0.95, ["her"]),
-        ("Crafting", "subtasks_crafting", 300_000, 0.9, ["dqn"]),
-        ("Tour", "subtasks_tour", 500_000, 0.9, ["sac"]),
-        ("Platform", "pdqn_platform", 100_000, 0.9, ["ppo"]),
+    from stage_tasks import CRAFTING_EVENTS, TOUR_EVENTS
+
+    for task, env, config, steps, mark, baselines in (
+        ("Machine tending", "tf_hrl/MachineTending-v0", "options_tending", 100, 0.95, "sac ppo"),
+        ("Fetch", "gymnasium_robotics:FetchPickAndPlace-v4", "options_fetch", 100, 0.95, "her"),
+        ("Crafting", "stage_tasks:Crafting-v0", "subtasks_crafting", 300, 0.9, "dqn"),
+        ("Tour", "stage_tasks:Tour-v0", "subtasks_tour", 500, 0.9, "sac"),
+        ("Platform", "stage_tasks:Platform-v0", "pdqn", 100, 0.9, "ppo"),
     ):
-        metric, (method, short) = (
-            "return_mean" if mark and task == "Platform" else "success_rate",
-            name.split("_"),
-        )
-        settings = until(0.999, 50, metric) | {"train.max_steps": steps}
-        settings["PresetValidationParameters.episodes"] = 1
-        judge, config = partial(judged, mark, metric), str(CONTENDERS / f"{name}.gin")
-        yield Experiment(task, f"`{method}`", config, range(5), settings, judge=judge)
-        flat = [f"include '{CONTENDERS / f'flat_{short}.gin'}'"]
-        for baseline in baselines:
-            yield Experiment(task, f"`{baseline}`", baseline, [0], settings, flat, judge=judge)
+        metric = "return_mean" if task == "Platform" else "success_rate"
+        settings = until_perfect(1000 * steps, 50, metric) | {ENV: env}
+        name, is_contender = config.partition("_")[0], "_" in config
+        config = str(CONTENDERS / f"{config}.gin") if is_contender else config
+        yield Experiment(task, f"`{name}`", config, range(5), settings, mark=mark)
+        events = {"Crafting": CRAFTING_EVENTS, "Tour": TOUR_EVENTS}.get(task, [])
+        flat = settings | every(200 * steps) | {"EnvironmentParameters.events": events}
+        if task == "Tour":  # the networks and the updates of `subtasks`' worker
+            flat |= {"SACAgent.hidden_sizes": [64, 64], "EnvironmentParameters.num_envs": 16}
+            flat |= {"AgentParameters.updates_per_step": 0.125}
+        yield from (preset(task, x, 1, flat)._replace(mark=mark) for x in baselines.split())
+
+
+def exploration(root: Path) -> Iterator[Experiment]:
+    config = str(CONTENDERS / "explore_minigrid.gin")
+    for task, steps, seeds in (
+        ("DoorKey-8x8", 150_000, 3),
+        ("DoorKey-16x16", 3_000_000, 3),
+        ("MultiRoom-N6", 3_000_000, 3),
+        ("KeyCorridorS3R3", 3_000_000, 3),
+        ("KeyCorridorS4R3", 10_000_000, 3),
+        ("ObstructedMaze-2Dlh", 10_000_000, 3),
+        ("ObstructedMaze-1Q", 10_000_000, 1),
+        ("DoorKey-8x8 with noise", 1_000_000, 3),
+    ):
+        env = "NoisyDoorKey-v0" if "noise" in task else f"MiniGrid-{task}-v0"
+        settings = until_perfect(steps, 32) | every(min(steps // 6, 200_000))
+        settings[ENV] = env if "noise" in task else f"envpool:{env}"
+        row = Experiment(task, "`explore`", config, range(seeds), settings)
+        yield (row := row._replace(mark=0.9, judged_with={"env": env}))
+        plain = settings | {"AgentParameters.learners": []}
+        yield row._replace(method="Without the bonus", seeds=[0], settings=plain)
 
 
 def tuned(root: Path) -> Iterator[Experiment]:
@@ -275,6 +294,8 @@ TABLES = {
         goals,
         key_door,
         options,
+        stages,
+        exploration,
         tuned,
         ants,
         learned,

@@ -6,6 +6,7 @@ It can be stopped and started again, and skips the seeds that this commit alread
 import argparse
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,9 @@ from harness import REPOSITORY, exit_status
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.runs.folder import RunFolder
+from tf_hrl.runs.loading import load_task
 from tf_hrl.runs.metrics import read_metrics
+from tf_hrl.serving.evaluation import evaluate_export
 from tf_hrl.sweep import pool
 from tf_hrl.sweep.trials import Trial, parse_seeds
 
@@ -31,7 +34,7 @@ KEPT = {
 }
 
 
-def figures_of(trial: Trial) -> dict[str, Any]:
+def figures_of(trial: Trial, experiment: Experiment | None = None) -> dict[str, Any]:
     result, folder = trial.stored(), RunFolder(trial.root)
     figures = {name: result[key] for key, name in KEPT.items() if key in result}
     if "error" not in result and folder.metrics.exists():
@@ -40,6 +43,11 @@ def figures_of(trial: Trial) -> dict[str, Any]:
         for line in read_metrics(folder.metrics):
             if (line["phase"], line["env_steps"]) == chosen and line.get("levels"):
                 figures["turn_length"] = line["levels"][-1].get("turn_length")
+    if "error" not in result and experiment and experiment.mark is not None:
+        task, validation = load_task(folder.root)
+        played = evaluate_export(folder.policy, replace(task, **experiment.judged_with), 100, 1)
+        score, mark = played.metrics[validation.metric], experiment.mark
+        figures |= {"threshold": mark, "score": score, "passed": score >= mark}
     return figures
 
 
@@ -65,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
         experiment.prepare()
         if signal := pool.run_trials([trial], 1):
             return 128 + signal
-        records.add(args.table, experiment.row, trial.seed, **figures_of(trial))
+        records.add(args.table, experiment.row, trial.seed, **figures_of(trial, experiment))
     print("Commit benchmarks/records, with the pages that benchmarks/tables.py then writes.")
     return 0
 

@@ -82,6 +82,8 @@ COLUMNS: dict[str, Columns] = {
     "goals": EXPERIMENT | PASSES | SCORES,
     "key_door": EXPERIMENT | STEPS | SCORES,
     "options": SCORED | {"Steps that an option lasts": by_seed("turn_length", MISSING)},
+    "stages": SCORED,
+    "exploration": SCORED | {"Steps by seed": by_seed("steps")},
     "tuned": SCORED | FIRST_PASS,
     "ants": SCORED | FIRST_PASS,
     "learned": EXPERIMENT | PASSES | SCORES | FIRST_PASS,
