@@ -10,6 +10,12 @@ from tf_hrl.config.reading import read_config
 from tf_hrl.config.resolving import plan_config
 from tf_hrl.graph import EnvironmentSteps
 
+KEY_DOOR = {"EnvironmentParameters.env": "tf_hrl/KeyDoor-v0"}
+NEEDED = {
+    "options": KEY_DOOR | {"Skills.skills": [0, 1, 2, 3]},
+    "subtasks": KEY_DOOR | {"Subtasks.events": ["has_key"]},
+}
+
 
 @pytest.mark.parametrize("name", presets())
 def test_every_preset_builds_and_takes_a_step(name, tmp_path, monkeypatch):
@@ -19,6 +25,8 @@ def test_every_preset_builds_and_takes_a_step(name, tmp_path, monkeypatch):
     config.override("AgentParameters.memory_size", 20_000, "this test")
     if config.value("DatasetParameters.offline"):
         config.override("DatasetParameters.path", str(saved(tmp_path, walks(2, 2))), "this test")
+    for setting, value in NEEDED.get(name, {}).items():
+        config.override(setting, value, "this test")
     config.override("TaskParameters.eager", True, "this test")
     plan = plan_config(config)
     settings = Builder(plan).build(plan.root)

@@ -26,6 +26,8 @@ _OF_THE_WHOLE = (*_GOAL_FUNCTIONS, "get_checkpoint", "set_checkpoint", "default_
 class Pool(VectorEnv):
     """An EnvPool that obeys the seed of `reset`. EnvPool itself takes one only when it is made."""
 
+    steps_on_any_thread = True
+
     def __init__(self, task: str, num_envs: int, **kwargs: Any) -> None:
         try:
             import envpool
@@ -142,7 +144,7 @@ class Vector:
 class FirstRow(gymnasium.Env):
     """The first copy of a vector environment, for trials and videos. The others play at random."""
 
-    steps_on_any_thread, sharing_is_safe = False, True
+    sharing_is_safe = True
 
     def __init__(self, vector: Vector) -> None:
         self._vector, env = vector, vector.env
@@ -152,6 +154,7 @@ class FirstRow(gymnasium.Env):
         self.hides_wrappers = vector.has_copies or any(
             type(x).step is not VectorWrapper.step for x in vector.layers[:-1]
         )
+        self.steps_on_any_thread = bool(getattr(env.unwrapped, "steps_on_any_thread", False))
         self._actions = flat_space(copy.deepcopy(self.action_space))
         self._all_masks = vector.declared("action_masks")
         if self._all_masks:
@@ -203,7 +206,7 @@ def is_listed(observations: Any) -> bool:
     return isinstance(observations, list) or getattr(observations, "dtype", "") == "O"
 
 
-def final_parts(infos: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+def final_parts(infos: Mapping[str, Any]) -> tuple[Any, Any]:
     """Returns the last observations and infos of the episodes that a step has ended and reset."""
     if "final_obs" not in infos:
         raise UsageError(

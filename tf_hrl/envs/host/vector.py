@@ -50,7 +50,7 @@ class VectorGroup(WrapperGroup):
         batch = {name: np.zeros_like(x) for name, x in self._empty(len(rows)).items()}
         each, asks = self.vector.split(observations), ACTION_MASK in batch and self._masks_method
         masks = self._masks_method() if asks else [None] * len(rows)
-        for row in np.flatnonzero(rows):
+        for row in np.flatnonzero(rows).tolist():
             member: Any = SimpleNamespace(info=row_of(infos, row), clock=0)
             member.action_masks = lambda row=row: masks[row]
             self._write(batch, row, member, each[row], np.broadcast_to(is_last, len(rows))[row])
