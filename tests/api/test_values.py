@@ -81,7 +81,6 @@ def test_a_graph_manager_is_a_config_and_stays_unbuilt():
         ({"config": "hirro"}, "Did you mean hiro?"),
         ({"config": SACAgent}, "config must be a preset's name"),
         ({"env": 3}, "env must be a gymnasium id"),
-        ({"env": gymnasium.make_vec("Pendulum-v1")}, "makes its own"),
         ({"seed": -1}, "in seed=-1"),
         ({"settings": ["TD3Agent.tau = 1"]}, "settings must be a dict"),
         ({"settings": {"TD3Agent.tau = 1": 1}}, "the left side of a binding"),

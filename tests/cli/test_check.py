@@ -117,8 +117,11 @@ def test_it_makes_one_copy_plays_legal_moves_and_tries_the_presets(run):
     assert fitting(report) == [
         "bootstrapped_dqn",
         "dqn",
+        "explore",
         "hdqn",
+        "hdqn_explore",
         "option_critic",
+        "pdqn",
         "ppo",
         "recurrent_dqn",
         "recurrent_ppo",
@@ -131,11 +134,13 @@ def test_a_goal_environment_shows_its_contract_and_fits_the_hierarchies(run):
     report = run(f"{CASES}:Reach-v0", presets=True)
     assert "with compute_reward, given the step's info; it gave every step's reward" in report
     assert fitting(report) == [
+        "explore",
         "hac",
         "her",
         "hiro",
         "hiro_learned_goals",
         "metra",
+        "pdqn",
         "planner",
         "ppo",
         "recurrent_ppo",

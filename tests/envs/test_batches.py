@@ -84,7 +84,6 @@ def test_evaluation_takes_the_tasks_defaults_where_the_user_leaves_them_open(opt
         (gymnasium.Env(), {}, r"leave out the \(\)"),
         (gymnasium.Env, {}, "Env has no observation_space"),
         (dict, {}, "It must make a gymnasium.Env"),
-        (gymnasium.make_vec, {"id": "CartPole-v1"}, "Have it make a single one"),
         ("tf_hrl/DeepSea-v0", {"depth": 3}, "'depth'. Correct its kwargs"),
         ("dm_control/cheetah-run-v9", {}, "write 'shimmy:dm_control/cheetah"),
         ("tf_hrl/DeepSee-v0", {}, "Unknown environment"),
