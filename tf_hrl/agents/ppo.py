@@ -84,6 +84,7 @@ class PPOAgent(ConfiguredAgent):
         max_gradient_norm: Longer gradients are scaled down to this.
         torso: A function that returns a Keras layer or model, to go before the dense layers.
         recurrence: Gives each network a memory of its episode, or below the top of its turn.
+        share_encoder: Whether the value reads the policy's torso and memory, to halve their cost.
     """
 
     supports = frozenset({"mask", "multi_discrete", "mixed", "discount", "sampling"})
@@ -102,6 +103,7 @@ class PPOAgent(ConfiguredAgent):
     max_gradient_norm: Positive = 0.5
     torso: TorsoFactory | None = None
     recurrence: Recurrence | None = None
+    share_encoder: bool = False
 
     def __post_init__(self) -> None:
         if self.spaces.is_discrete and "multi_discrete" in self.supports:
@@ -115,7 +117,8 @@ class PPOAgent(ConfiguredAgent):
                 f"{type(self).__name__} learns from states that it has just stored, so it takes no "
                 "burn-in. Leave out Recurrence.burn_in, or bind it in another level's scope."
             )
-        encoders = [self.encoders.make(key, lambda: self.network) for key in ("policy", "value")]
+        keys = ["policy"] if self.share_encoder else ["policy", "value"]
+        encoders = [self.encoders.make(key, lambda: self.network) for key in keys]
         log_std = None if self.spaces.is_discrete else math.log(self.initial_std)
         self.network: Network = Network(
             PolicyAndValue(example, outputs, self.hidden_sizes, log_std, encoders),

@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from tf_hrl.core.errors import UsageError
 
@@ -22,3 +23,9 @@ class Float32Layer(keras.layers.Layer):
     def __init__(self, **kwargs: Any) -> None:
         check_backend()
         super().__init__(**{"dtype": "float32"} | kwargs)
+
+
+def standardize(x: tf.Tensor) -> tf.Tensor:
+    """Gives the last axis a mean of 0 and a variance of 1, as layer normalisation does."""
+    centred = x - tf.reduce_mean(x, axis=-1, keepdims=True)
+    return centred * tf.math.rsqrt(tf.reduce_mean(centred**2, axis=-1, keepdims=True) + 1e-5)

@@ -7,10 +7,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_hrl.core.layers import Float32Layer
+from tf_hrl.core.layers import Float32Layer, standardize
 from tf_hrl.core.tensors import as_float, batch_size_of, flatten_rows
 from tf_hrl.core.transitions import FeatureEntry, Features
 from tf_hrl.tf_util import xavier_initializer
+from tf_hrl.xla.kernels import product
 
 
 def split_entries(
@@ -41,21 +42,25 @@ def join_entries(
 _LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALL_IMAGE = ((16, 3, 1), (32, 3, 2))
 _LARGE_FROM_PIXELS = 36
-_CODES, _CELL_WIDTH = 256, 8
+_CODES, _CELL_WIDTH, _GRID_WIDTH = 256, 8, 64
 
 
 class Cells(Float32Layer):
-    """Codes, [B, height, width, channels], to each cell's sum of its codes' embeddings."""
+    """Codes, [B, height, width, channels], to [B, n]: embeddings, and a normalised dense layer."""
 
     def build(self, shape: tuple[int, ...]) -> None:
         self.table = self.add_weight(
             (shape[-1], _CODES, _CELL_WIDTH),
             keras.initializers.RandomNormal(stddev=shape[-1] ** -0.5),
         )
+        inputs = shape[1] * shape[2] * _CELL_WIDTH
+        self.kernel = self.add_weight((inputs, _GRID_WIDTH), xavier_initializer)
+        self.bias = self.add_weight((_GRID_WIDTH,), "zeros")
 
     def call(self, codes: tf.Tensor) -> tf.Tensor:
         rows = tf.cast(codes, tf.int32) + np.arange(codes.shape[-1], dtype=np.int32) * _CODES
-        return tf.reduce_sum(tf.gather(tf.reshape(self.table, [-1, _CELL_WIDTH]), rows), axis=3)
+        cells = tf.reduce_sum(tf.gather(tf.reshape(self.table, [-1, _CELL_WIDTH]), rows), axis=3)
+        return tf.nn.relu(standardize(product(flatten_rows(cells), self.kernel.value)) + self.bias)
 
 
 class Encoder(Float32Layer):
@@ -85,7 +90,7 @@ def encoder_widths(observation: Features) -> tuple[int, int]:
         shape = (1, *image.shape)
         total += math.prod(shape)
         if image.dtype != tf.uint8:
-            total, shape = total + math.prod(shape) * _CELL_WIDTH, (*shape[:3], _CELL_WIDTH)
+            total, shape = total + math.prod(shape) * _CELL_WIDTH, (1, _GRID_WIDTH)
         for convolution in _torso(min(image.shape[:2])) if image.dtype == tf.uint8 else ():
             shape = convolution.compute_output_shape(shape)
             total += math.prod(shape)

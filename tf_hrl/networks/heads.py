@@ -7,13 +7,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_hrl.core.layers import Float32Layer
+from tf_hrl.core.layers import Float32Layer, standardize
 from tf_hrl.core.transitions import Features
 from tf_hrl.networks.encoder import Encoder
 from tf_hrl.tf_util import FCNet, xavier_initializer
 from tf_hrl.xla.kernels import LARGE, optimization_barrier, product
 
-_EPSILON = 1e-5
 _ADVANTAGE_SCALE = 0.3  # Choices start nearly level, and learn most through their common value.
 
 
@@ -50,18 +49,13 @@ class Ensemble(Float32Layer):
             kernel, bias = read(self.kernels, depth), read(self.biases, depth)
             x = product(tf.nn.relu(x) if depth else x, kernel) + bias
             if depth < self.normalized:
-                x = _standardize(x) * read(self.scales, depth) + read(self.offsets, depth)
+                x = standardize(x) * read(self.scales, depth) + read(self.offsets, depth)
         return x
 
     @staticmethod
     def _xavier_each(shape: Sequence[int], dtype: Any = None) -> tf.Tensor:
         # Given the whole shape, Xavier would count the members into the fans.
         return tf.stack([xavier_initializer(shape[1:], dtype) for _ in range(shape[0])])
-
-
-def _standardize(x: tf.Tensor) -> tf.Tensor:
-    centred = x - tf.reduce_mean(x, axis=-1, keepdims=True)
-    return centred * tf.math.rsqrt(tf.reduce_mean(centred**2, axis=-1, keepdims=True) + _EPSILON)
 
 
 class QuickFCNet(FCNet, Float32Layer):
@@ -178,7 +172,10 @@ class QHeads(Float32Layer):
 
 
 class PolicyAndValue(Float32Layer):
-    """Features to a policy's means or logits, its log deviation if it has one, and the value."""
+    """Features to a policy's means or logits, its log deviation if it has one, and the value.
+
+    Given just one encoder, the two share it.
+    """
 
     def __init__(
         self,
@@ -190,14 +187,20 @@ class PolicyAndValue(Float32Layer):
     ) -> None:
         super().__init__()
         self.policy = Perceptron(example, (*hidden, outputs), "tanh", 0.01, encoders[0])
-        self.value = Perceptron(example, (*hidden, 1), "tanh", encoder=encoders[1])
+        self.is_shared = len(encoders) == 1
+        if self.is_shared:
+            example = Features(self.policy.encoder(example))
+        own = None if self.is_shared else encoders[1]
+        self.value = Perceptron(example, (*hidden, 1), "tanh", encoder=own)
         self.log_std: Any = None
         if log_std is not None:
             self.log_std = self.add_weight((outputs,), keras.initializers.Constant(log_std))
 
     def call(self, features: Features) -> tuple[tf.Tensor, tf.Tensor | None, tf.Tensor]:
         log_std = None if self.log_std is None else tf.identity(self.log_std.value)
-        return self.policy(features), log_std, self.value(features)[:, 0]
+        encoded = self.policy.encoder(features)
+        value = self.value(Features(encoded) if self.is_shared else features)
+        return self.policy.dense(encoded), log_std, value[:, 0]
 
 
 def scale_gradient(x: tf.Tensor, factor: float) -> tf.Tensor:
