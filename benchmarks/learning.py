@@ -66,9 +66,10 @@ def wanted(args: argparse.Namespace, root: Path) -> list[tuple[Experiment, Trial
 
 
 def run(args: argparse.Namespace) -> int:
-    # The runs' processes import tasks from this folder.
-    paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
-    os.environ["PYTHONPATH"] = os.pathsep.join(paths)
+    # The runs' processes import tasks and controllers from these folders.
+    paths = [str(REPOSITORY / "benchmarks"), str(REPOSITORY / "examples")]
+    sys.path.append(paths[1])
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, os.getenv("PYTHONPATH")]))
     for experiment, trial in wanted(args, args.root_dir.resolve() / records.commit()):
         experiment.prepare()
         if signal := pool.run_trials([trial], 1):

@@ -23,10 +23,11 @@ PPO = partial(PPOAgent, hidden_sizes=[8], rollout_steps=4, epochs=1)
 class Path(gymnasium.Env):
     """Goes through `places`, in any unit, and pays nothing."""
 
-    observation_space, action_space = spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(2)
+    action_space = spaces.Discrete(2)
 
     def __init__(self, places, unit=1.0):
-        self.places = np.float32(places)[:, None] * np.float32(unit)
+        self.places = np.float32(places).reshape(len(places), -1) * np.float32(unit)
+        self.observation_space = spaces.Box(-np.inf, np.inf, self.places.shape[1:])
 
     def reset(self, *, seed=None, options=None):
         self.time = 0
@@ -48,11 +49,17 @@ def walked(places, steps, unit=1.0, **options):
 def test_first_visits_of_each_episode_are_paid_in_standard_units(unit):
     graph, novelty = walked([0, 1, 0, 2, 2], 8, unit)
     stored = toys.stored(graph)
-    assert stored.notes[novelty.name].numpy().tolist() == [1, 0, 1, 0] * 2
+    np.testing.assert_allclose(stored.notes[novelty.name], [0.25 + np.log(2), 0] * 4, 1e-6)
     np.testing.assert_allclose(novelty.bonus(stored), [1, -1] * 4, atol=1e-3)
     figures = novelty.observe(stored, np.ones(8, bool))
     assert (round(float(figures["coverage"])), figures["learned"]) == (3, 0)
     assert graph.evaluate(EnvironmentEpisodes(1))["return_mean"] == 0
+
+
+def test_a_new_mixture_of_known_values_pays_less_than_a_new_value():
+    graph, novelty = walked([[0, 0], [1, 1], [0, 1], [1, 2], [0, 1]], 4)
+    expected = [0.25 + np.log(3), 0.25, 0.25 + np.log(2), 0]
+    np.testing.assert_allclose(toys.stored(graph).notes[novelty.name], expected, 1e-6)
 
 
 def test_where_nothing_repeats_the_bonus_is_the_elliptical_one():

@@ -48,6 +48,7 @@ def test_each_goal_has_figures_from_the_whole_turns_that_the_replay_still_holds(
         "training_share": pytest.approx([2 / 3, 1 / 3, 0]),
         "reach_rate": [0.5, 0, None],
         "turn_length": [1.5, 1, None],
+        "timeline": [],
     }
     visits = count_visits(replay.read("next_achieved"))
     assert (visits["x"][0], visits["y"]) == (-0.5, [-0.5, 0.5, 1.5, 2.5])

@@ -45,7 +45,7 @@ class Steady:
     def __init__(self, action, subgoal=(8.0, 4.0)):
         self._action, self.directives = action, {"directive_1": np.array(subgoal)}
 
-    def act(self, observation, is_first=False):
+    def act(self, observation, is_first=False, info=None):
         return self._action
 
 

@@ -136,7 +136,7 @@ def test_in_a_process_with_only_tensorflow_where_the_loader_adds_no_training_cod
     assert result.returncode == 0, result.stderr
     for case in played:
         assert agrees(case, np.load(case.root / "actions.npy"))
-    assert result.stdout.split() == ["core", "serving"]
+    assert result.stdout.split() == ["core", "envs", "serving"]
 
 
 def test_directives_are_absolute_and_last_for_a_run(cases):

@@ -21,7 +21,7 @@ class Counter:
     observation_spec = specs_of_leaves(leaves(observation_space))
     mask_name = None
     state_size, has_state = 1, False  # Tests give its state by hand, so it has no tag.
-    environment = {}
+    environment, directive_names, controllers, events = {}, {}, (), {}
     notes = ["preprocess_obs is not exported."]
 
     def __init__(self, gain=2.0):

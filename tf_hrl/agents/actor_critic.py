@@ -8,7 +8,7 @@ import tensorflow as tf
 from tf_hrl.agents.configured import (
     ConfiguredAgent,
 )
-from tf_hrl.agents.targets import imitation_loss, regression_loss, td_target
+from tf_hrl.agents.targets import SeenReturns, imitation_loss, regression_loss, td_target
 from tf_hrl.core.transitions import Features, Transition
 from tf_hrl.networks.heads import Critics, Perceptron
 from tf_hrl.networks.network import Network
@@ -18,7 +18,7 @@ class ActorCriticAgent(ConfiguredAgent):
     """An off-policy agent with continuous actions."""
 
     hidden_sizes: Sequence[int]
-    huber_loss = False
+    huber_loss = bounded_targets = False
 
     def make_critics(self, count: int, learning_rate: Any, layer_norm: bool) -> None:
         """Makes `critics`, with their targets."""
@@ -34,6 +34,8 @@ class ActorCriticAgent(ConfiguredAgent):
             learning_rate=learning_rate,
             target=True,
         )
+        if self.bounded_targets:
+            self.returns = SeenReturns()
 
     def make_actor(self, outputs: int, learning_rate: Any, target: bool = False) -> None:
         """Makes `actor`, whose outputs start near zero."""
@@ -68,6 +70,8 @@ class ActorCriticAgent(ConfiguredAgent):
         """One step towards r + discount * `next_value`."""
         values, discount = self.spaces.values, batch.discount
         target = values.clip(td_target(batch.reward, batch.terminal, next_value, discount))
+        if self.bounded_targets:
+            target = self.returns.clip(target, batch.reward, batch.terminal, discount)
 
         def loss_fn(critics: Any) -> tuple[tf.Tensor, tf.Tensor]:
             q = values.confine(critics(batch.observation, batch.action))

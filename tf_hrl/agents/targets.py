@@ -1,4 +1,4 @@
-"""Learning targets and losses, as pure batched functions."""
+"""Learning targets and losses, on batches."""
 
 import math
 from typing import NamedTuple
@@ -6,8 +6,10 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tf_hrl.core.tensors import as_count, as_float
+from tf_hrl.core.variables import Stateful
 
 _LARGEST_WEIGHT = 100.0
+_FAR = 1e30  # finite, since a run stops at a variable that is not
 _INITIAL_SHORTFALL = 0.067  # how far below its upper bound Levy's critic starts
 
 
@@ -29,6 +31,23 @@ class ValueRange(NamedTuple):
         width = self.high - self.low
         offset = math.log(max(width / _INITIAL_SHORTFALL - 1, 1))
         return self.low + width * tf.sigmoid(output + offset)
+
+
+class SeenReturns(Stateful):
+    """Bounds on Q from the rewards so far: no return beats the best one repeated for ever."""
+
+    def __init__(self) -> None:
+        self.bounds = tf.Variable([_FAR, -_FAR], trainable=False)
+
+    def clip(
+        self, target: tf.Tensor, reward: tf.Tensor, terminal: tf.Tensor, discount: tf.Tensor
+    ) -> tf.Tensor:
+        """Widens the bounds by a batch, and gives its `target` within them. All are [B]."""
+        value = reward / tf.where(terminal, 1.0, tf.maximum(1 - discount, 1e-12))
+        low = tf.minimum(self.bounds[0], tf.reduce_min(value))
+        high = tf.maximum(self.bounds[1], tf.reduce_max(value))
+        self.bounds.assign([low, high])
+        return tf.clip_by_value(target, low, high)
 
 
 def td_target(

@@ -52,6 +52,7 @@ class TD3Agent(ActorCriticAgent):
         torso: A function that returns a Keras layer or model, to go before the dense layers.
         recurrence: Gives each network a memory of its episode, or below the top of its turn.
         layer_norm: Whether each hidden layer of the critics is normalised before its ReLU.
+        bounded_targets: Whether targets are clipped to the returns that the rewards so far allow.
     """
 
     supports = frozenset({"discount"})
@@ -73,6 +74,7 @@ class TD3Agent(ActorCriticAgent):
     torso: TorsoFactory | None = None
     recurrence: Recurrence | None = None
     layer_norm: bool = False
+    bounded_targets: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -15,11 +15,12 @@ from tf_hrl.envs.factory import make_or_borrow
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.hierarchy.directives import DirectiveSpace, Evidence, Steps
 from tf_hrl.hierarchy.estimates import PLAY_ROWS, play_at_random, stand_in_steps
+from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.level import LevelManager, episode_length
 from tf_hrl.hierarchy.parameters import AgentParameters, check_type, naming_level
 from tf_hrl.hierarchy.planning.level import TURNS_TO_WAYPOINT
 
-# By a level's name, the values of those settings of its directive space that were estimated.
+# The settings that were estimated, for each of `estimating_parts`.
 Estimates = dict[str, dict[str, Any]]
 
 
@@ -47,6 +48,15 @@ def with_needs(
     return replace(env_params, **needs) if needs else env_params
 
 
+def estimating_parts(agents: Sequence[AgentParameters]) -> dict[str, Any]:
+    """Returns each level's directive space under the level's name, and its learners under more."""
+    parts: dict[str, Any] = {}
+    for index, parameters in enumerate(agents):
+        parts[level_name(index)] = parameters.in_action_space
+        parts |= {f"{level_name(index)}/{i}": x for i, x in enumerate(parameters.learners)}
+    return parts
+
+
 def complete_directives(
     agents: Sequence[AgentParameters],
     limits: Sequence[int | None],
@@ -57,7 +67,7 @@ def complete_directives(
     offline: bool = False,
     trial: bool = False,
 ) -> tuple[list[AgentParameters], Estimates]:
-    """Fills in what the levels' directive spaces leave open, and returns those values too.
+    """Fills in what directive spaces and learners leave open, and returns those values too.
 
     They come from random play, unless training is `offline`, and from what was `recorded`. For a
     `trial` they are made up.
@@ -74,10 +84,14 @@ def complete_directives(
             at_random, held = play_at_random(separate, seed)
         return [at_random, *dataset], [held]
 
+    def filled(name: str, part: Any, found: dict[str, Any]) -> Any:
+        if found:
+            estimates[name], part = found, copy.copy(part)
+            vars(part).update(found)
+        return part
+
     completed, estimates = list(agents), Estimates()
     for index, parameters in enumerate(agents):
-        if (given := parameters.in_action_space) is None:
-            continue
         spans: Any = limits[index:]
         length = None if index == 0 or None in spans else math.prod(spans)
         # Offline, a worker knows no goal that is further than one turn.
@@ -89,27 +103,32 @@ def complete_directives(
             length,
             seed,
             parameters.reading_version,
+            env,
         )
-        with naming_level(level_name(index)):
-            check_type("in_action_space", given, DirectiveSpace)
-            found = given.fitted(env).estimate(evidence)
-        if found:
-            estimates[level_name(index)], filled = found, copy.copy(given)
-            vars(filled).update(found)
-            completed[index] = replace(parameters, in_action_space=filled)
+        name, goals, learners = level_name(index), parameters.in_action_space, []
+        with naming_level(name):
+            if goals is not None:
+                check_type("in_action_space", goals, DirectiveSpace)
+                goals = filled(name, goals, goals.fitted(env).estimate(evidence))
+            for place, learner in enumerate(parameters.learners):
+                check_type("Each of learners", learner, Learner)
+                learners.append(filled(f"{name}/{place}", learner, learner.estimate(evidence)))
+        completed[index] = replace(parameters, in_action_space=goals, learners=learners)
     if env_params.end_goal is not None and len(agents) > 1 and agents[0].in_action_space is None:
         completed[0] = replace(agents[0], in_action_space=completed[1].in_action_space)
     return completed, estimates
 
 
 def describe_estimates(estimates: Estimates, levels: Sequence[LevelManager]) -> list[str]:
-    """Returns a sentence for each level that has estimates. Finding no periods is not news."""
+    """Returns a sentence for each part that has estimates. Finding no periods is not news."""
     lines = []
     for level in levels:
-        found = estimates.get(level.name, {})
-        if found.keys() - {"periods"} or any(found.get("periods", ())):
-            what, values = level.in_action_space.summary()
-            lines.append(f"Estimated the {what} of {level.name}: {values}.")
+        learners = {f"{level.name}/{i}": x for i, x in enumerate(level.parameters.learners)}
+        for name, part in ({level.name: level.in_action_space} | learners).items():
+            found = estimates.get(name, {})
+            if found.keys() - {"periods"} or any(found.get("periods", ())):
+                what, values = part.summary()
+                lines.append(f"Estimated the {what} of {level.name}: {values}.")
     return lines
 
 

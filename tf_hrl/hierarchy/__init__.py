@@ -20,6 +20,7 @@ from tf_hrl.hierarchy.relabellers.subgoals import (
     OffPolicyCorrection,
     SubgoalTesting,
 )
+from tf_hrl.hierarchy.relay import Relay
 from tf_hrl.hierarchy.skill_level import Skills
 from tf_hrl.hierarchy.skills import LevelSkill, Skill, TensorSkill
 from tf_hrl.hierarchy.subtasks import EventBonus, Subtasks
@@ -52,6 +53,7 @@ __all__ = [
     "Policy",
     "RandomGoals",
     "Relabeller",
+    "Relay",
     "SampledGoals",
     "Skill",
     "Skills",

@@ -44,16 +44,18 @@ class Steps(NamedTuple):
     after: Nest
     desired: tf.Tensor | None  # the task's goal, if it has one
     episode: np.ndarray  # [time, rows]: a number that changes with each episode
+    action: np.ndarray | None = None  # the environment's, if they were played
 
 
 class Evidence(NamedTuple):
-    """What a space may estimate its settings from. Nothing is played unless it is asked for."""
+    """What a level's parts estimate their settings from. Nothing is played unless one asks."""
 
     steps: Callable[[], list[Steps]]  # random play, then a dataset if there is one
     far_steps: Callable[[], list[Steps]]  # those, and play that holds each action for long
     turn_length: int | None  # the real steps over which one directive has to reach
     seed: int
     reading_version: int
+    env: Any = None  # the batch of environments, for its spaces
 
 
 class LevelKind(Protocol):
@@ -80,6 +82,18 @@ class LevelPart(Stateful):
             fresh = vars(self._construct())
             vars(own).update({name: fresh[name] for name in stateful if name in fresh})
         return own
+
+    def estimate(self, evidence: Evidence) -> dict[str, Any]:
+        """Returns values for the constructor's arguments that were left open, as plain lists.
+
+        A fitted directive space and a learner are asked, before they are built. The values become
+        attributes, and go into the run's config.
+        """
+        return {}
+
+    def summary(self) -> tuple[str, str]:
+        """Says what `estimate` finds, and what it came to."""
+        return f"settings of {type(self).__name__}", "see config.gin"
 
 
 class DirectiveSpace(LevelPart):
@@ -125,15 +139,7 @@ class DirectiveSpace(LevelPart):
         """Returns the level's own copy, checked against `env`. Raises UsageError for a misfit."""
         return self.own_copy()
 
-    def estimate(self, evidence: Evidence) -> dict[str, Any]:
-        """Returns values for the constructor's arguments that were left open, as plain lists.
-
-        It is called on a fitted copy. The values become attributes, and go into the run's config.
-        """
-        return {}
-
     def summary(self) -> tuple[str, str]:
-        """Says what `estimate` finds, and what it came to."""
         return "directives", str(self.space)
 
     def signature(self) -> np.ndarray:

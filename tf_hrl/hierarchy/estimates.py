@@ -27,7 +27,7 @@ def play_at_random(env: BatchedEnvironment, seed: int) -> tuple[Steps, Steps]:
     take_step = compiled(env.step, eager=not env.in_graph, xla=False)
     never, now, played = tf.zeros([env.rows], tf.bool), env.reset(seed), []
     for count, hold in ((_RANDOM_STEPS, 1), (_HELD_STEPS, 1 if env.mask_name else _HOLD)):
-        before, after, over = [], [], []
+        before, after, over, taken = [], [], [], []
         for time in range(max(count // env.rows, _HOLD)):
             if time % hold == 0:
                 masks = now[env.mask_name].numpy() if env.mask_name else [None] * env.rows
@@ -35,12 +35,14 @@ def play_at_random(env: BatchedEnvironment, seed: int) -> tuple[Steps, Steps]:
             with env.own_errors():
                 step = take_step(Command(tf.cast(drawn, env.action_spec.dtype), never, never))
             before.append(now)
+            taken.append(drawn)
             is_idle = step.is_idle if env.has_idle_steps else never
             after.append(select(is_idle, now, step.observation))
             over.append((step.terminated | step.truncated | is_idle).numpy())
             now = step.next_observation
         ends = (tf.nest.map_structure(lambda *x: tf.concat(x, 0), *y) for y in (before, after))
-        played.append(as_steps(env, next(ends), next(ends), np.cumsum(over, axis=0) - over))
+        steps = as_steps(env, next(ends), next(ends), np.cumsum(over, axis=0) - over)
+        played.append(steps._replace(action=np.concatenate(taken)))
     return played[0], played[1]
 
 

@@ -102,6 +102,12 @@ class Learner(LevelPart):
         """Takes one update on replayed actions, as they were stored. May give scalar metrics."""
         return None
 
+    def guide(
+        self, view: Observation, target: tf.Tensor, achieved: tf.Tensor, action: tf.Tensor, rng: Rng
+    ) -> tf.Tensor:
+        """Returns what an off-policy agent does in training, given what it would have done."""
+        return action
+
     def rescore(self, window: Window) -> Window:
         """The agent's batch, relabelled and scored, with other rewards or terminal flags."""
         return window

@@ -385,6 +385,8 @@ class LevelManager(Level):
         kind = type(learner).__name__
         if self.agent is None and (learner.defines("rescore") or learner.defines("bonus")):
             raise UsageError(f"{kind} rescores an agent's batches, and this level has no agent.")
+        if learner.defines("guide") and (self.agent is None or self.agent.rollout_steps):
+            raise UsageError(f"{kind} changes an agent's actions, so it needs an off-policy agent.")
         if learner.needs_below and (self.below is None or self.below.steps_limit is None):
             raise UsageError(f"{kind} needs a level below this one, with a step limit.")
         learner.build(self)

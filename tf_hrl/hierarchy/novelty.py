@@ -35,11 +35,14 @@ _RARELY = 0.01  # Where fewer steps than this repeat an observation, first visit
 _STATISTICS_SPAN = 50_000  # actions over which the bonus is standardised
 _CLIP = 5.0
 _REGISTER_BITS = 10
+_FACT_SLOTS, _MOST_FACTS = 4096, 1024
+_VISIT = 0.25  # what a first visit pays where it shows no new fact
 
 
 class _Episode(NamedTuple):
     actions: tf.Tensor
     visited: tf.Tensor  # a ring of the hashes of its observations
+    facts: tf.Tensor  # by hash, whether an element has had a value
     inverse: tf.Tensor  # of the covariance of their embeddings
 
 
@@ -73,7 +76,9 @@ class Novelty(Learner):
         horizon = spaces.horizon if level.real_environment.max_frames else _MOST_REMEMBERED
         visited = spec(min(horizon + 1, _MOST_REMEMBERED), dtype=tf.int64)
         inverse = spec(_EMBEDDING, _EMBEDDING, dtype=tf.float64)
-        self.state_spec = _Episode(spec(dtype=tf.int64), visited, inverse)
+        self.state_spec = _Episode(
+            spec(dtype=tf.int64), visited, spec(_FACT_SLOTS, dtype=tf.bool), inverse
+        )
         self.repeats = counter(2)  # the actions that led to a repeat, and all actions
         self.moments = tf.Variable(tf.zeros([3]))  # the weight, mean and mean square so far
         self.registers = counter(2**_REGISTER_BITS)
@@ -91,15 +96,19 @@ class Novelty(Learner):
         is_repeat = tf.reduce_any(visited == code[:, None], axis=1)
         is_slot = actions[:, None] % visited.shape[1] == np.arange(visited.shape[1])
         self.repeats.assign_add(tf.reduce_sum(as_count(tf.stack([is_repeat & mask, mask])), axis=1))
+        first = _learn_facts(tf.zeros_like(state.facts), experience.observation)[0]
+        facts, new = _learn_facts(
+            select(actions == 1, first, state.facts), experience.next_observation
+        )
         bonus, inverse = tf.cond(
             self._is_learned(),
             lambda: self._distance(experience, state.inverse),
-            lambda: (as_float(~is_repeat), state.inverse),
+            lambda: (_VISIT * as_float(~is_repeat) + tf.math.log1p(new), state.inverse),
         )
         weight = as_float(mask) / _STATISTICS_SPAN
         added = tf.reduce_sum(weight * tf.stack([tf.ones_like(bonus), bonus, bonus**2]), axis=1)
         self.moments.assign(self.moments * tf.exp(-added[0]) + added)
-        return bonus, _Episode(actions, tf.where(is_slot, code[:, None], visited), inverse)
+        return bonus, _Episode(actions, tf.where(is_slot, code[:, None], visited), facts, inverse)
 
     def observe(self, experience: Experience, mask: tf.Tensor) -> dict[str, tf.Tensor]:
         """Estimates the distinct observations so far, by HyperLogLog (Flajolet et al., 2007)."""
@@ -174,13 +183,40 @@ class _InverseModel(Float32Layer):
         return points[0] if end is None else self.head(tf.concat(points, axis=1))
 
 
+def _learn_facts(known: tf.Tensor, view: Observation) -> tuple[tf.Tensor, tf.Tensor]:
+    """Adds what each element, or each cell of a grid, holds. Also counts those that were new.
+
+    Moving things about makes endless new observations, but few new facts (Lipovetzky and Geffner,
+    2012), so these lead on to things not yet seen.
+    """
+    codes = []
+    for place, name in enumerate(sorted(view)):
+        x = view[name]
+        cells = tf.reshape(x, [x.shape[0], -1, x.shape[-1] if x.shape.rank == 4 else 1])
+        if cells.shape[1] <= _MOST_FACTS:
+            codes.append(_mixed(as_float(cells), _MOST_FACTS * place + np.arange(cells.shape[1])))
+    if not codes:
+        return known, tf.zeros(known.shape[:1])
+    slots = (
+        tf.concat(codes, axis=1) % _FACT_SLOTS + _FACT_SLOTS * np.arange(known.shape[0])[:, None]
+    )
+    flat = tf.reshape(known, [-1])
+    new = tf.reduce_sum(as_float(~tf.gather(flat, slots)), axis=1)
+    flat = tf.tensor_scatter_nd_update(flat, slots[..., None], tf.ones_like(slots, tf.bool))
+    return tf.reshape(flat, known.shape), new
+
+
 def _hash(view: Observation) -> tf.Tensor:
     """A number for each row, int64 [B], that is not negative and rarely the same for two views."""
-    columns = [flatten_rows(view[name]) for name in sorted(view)]
-    bits = as_count(tf.bitcast(tf.concat(columns, axis=1) + 0.0, tf.int32))
+    return _mixed(tf.concat([flatten_rows(view[name]) for name in sorted(view)], axis=1), 0)
+
+
+def _mixed(x: tf.Tensor, salt: Any) -> tf.Tensor:
+    """Hashes the last axis."""
+    bits = as_count(tf.bitcast(x + 0.0, tf.int32))
     bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, 16))
-    factors = np.random.default_rng(0).integers(2**62, size=bits.shape[1]) | 1
-    code = tf.reduce_sum(bits * factors, axis=1)  # It wraps around.
+    factors = np.random.default_rng(0).integers(2**62, size=bits.shape[-1]) | 1
+    code = tf.reduce_sum(bits * factors, axis=-1) + salt  # It wraps around.
     for factor in (0x3F58476D1CE4E5B9, 0x14D049BB133111EB):
         code = tf.bitwise.bitwise_xor(code, tf.bitwise.right_shift(code, 31)) * factor
     return tf.bitwise.bitwise_and(tf.bitwise.right_shift(code, 8), 2**55 - 1)

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 PAGE_NAME = "index.html"
 _MOST_MAPS = 6
-_FIGURE = re.compile(r"learning|paths|graph|embedding|skills|time|level_\d+|goals(_\d+)?")
+_FIGURE = re.compile(r"learning|paths|graph|embedding|skills|time|(level|goals|timeline)(_\d+)?")
 
 
 def store_paths(folder: RunFolder) -> None:

@@ -19,7 +19,7 @@ from tf_hrl.config.statements import (
     scoped,
 )
 from tf_hrl.config.trust import is_trusting, signed
-from tf_hrl.graph.building import level_name
+from tf_hrl.graph.building import estimating_parts, level_name
 from tf_hrl.runs.defaults import implicit_filters
 from tf_hrl.runs.digests import map_digest, refuse_changes
 from tf_hrl.runs.files import write_text
@@ -128,22 +128,23 @@ class RunConfig:
         self._inputs |= inputs
 
     def _estimates(self) -> list[Binding]:
-        """Returns bindings that give the environment and the goal spaces what was worked out."""
+        """Returns bindings that give the environment and the levels' parts what was worked out."""
         graph: Any = self.settings.graph_manager
         made_by, name_of = self._builder.call_that_made, self.plan.registry.name_of
         levels = {level_name(i): parameters for i, parameters in enumerate(graph.agents_params)}
-        spaces = {name: made_by(each.in_action_space) for name, each in levels.items()}
-        scopes = [space.scope for space in spaces.values() if space]
+        spaces = {name: made_by(x) for name, x in estimating_parts(graph.agents_params).items()}
+        scopes = [space.scope for name, space in spaces.items() if space and name in levels]
         bindings = []
         if (task := self._task) and task.configurable.accepts("origins"):
             chosen, owner = graph.collector.env.chosen_settings(), name_of(task.configurable)
             bindings += [Binding(task.scope, owner, key, x, ADDED) for key, x in chosen.items()]
         for name, values in graph.estimates.items():
-            level, space = made_by(levels[name]), spaces[name]
+            level, space = made_by(levels[name.partition("/")[0]]), spaces[name]
             if not (level and space and all(map(space.configurable.accepts, values))):
                 continue  # Made by the user's code. The estimate is seeded, and is made again.
             scope, space_name = space.scope, name_of(space.configurable)
-            if scopes.count(scope) > 1:  # Levels share the scope, so each gets its own within it.
+            # Where levels share the scope, each gets its own within it.
+            if name in levels and scopes.count(scope) > 1:
                 scope = scoped(scope, name)
                 reference = Reference(scope, space_name, called=True)
                 owner = name_of(level.configurable)

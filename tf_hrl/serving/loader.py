@@ -104,7 +104,9 @@ class LoadedPolicy:
             inputs = {name: array[None] for name, array in inputs.items()}
         rows = len(next(iter(inputs.values())))
         inputs |= self._memory(rows, np.asarray(is_first, bool))
-        inputs |= self._mask(observation, action_mask, inputs["is_first"])
+        inputs |= self._mask(
+            observation, action_mask, rows, self._state is None or np.all(is_first)
+        )
 
         inputs = check_inputs({name: self._specs[name] for name in inputs}, inputs)
         seen = raw_rows(self.observation_space, inputs, {}) if self.python.is_needed else []
@@ -128,7 +130,7 @@ class LoadedPolicy:
             )
         return shape != of_row
 
-    def _mask(self, observation: Any, mask: Any, is_first: np.ndarray) -> Arrays:
+    def _mask(self, observation: Any, mask: Any, rows: int, is_start: Any) -> Arrays:
         """The input `action_mask`, if the model has it."""
         if self.mask_name != ACTION_MASK:
             if mask is not None and self.mask_name is None:
@@ -136,8 +138,8 @@ class LoadedPolicy:
             return {}
         if mask is None and isinstance(observation, Mapping):
             mask = observation.get(ACTION_MASK)
-        rows, size = len(is_first), self._specs[ACTION_MASK].shape[1]
-        if mask is None and is_first.all():  # Some environments give none before their first step.
+        size = self._specs[ACTION_MASK].shape[1]
+        if mask is None and is_start:  # Some environments give none before their first step.
             mask = np.ones((rows, size or 0), bool)
         if mask is None:
             raise UsageError(

@@ -69,6 +69,13 @@ class Explorer(Stateful):
             action, state = self._step(features, before, exploration)
             # An on-policy agent learns only from its own draws.
             if agent.rollout_steps is None:
+                for learner in (x for x in self.level.learners if x.defines("guide")):
+                    view = self.level.view(
+                        situation.observation, situation.carry, situation.restart
+                    )
+                    place = view, situation.target, situation.achieved
+                    action = learner.guide(*place, action, exploration.rng)
+                    state = agent.with_action(state, action)
                 if is_tested is not None:
                     best = self._step(features, before, None)
                     action, state = select(is_tested, best, (action, state))

@@ -31,16 +31,22 @@ class HindsightGoals(Relabeller):
             of its last action so far.
         share: The share of each batch to relabel.
         optional: Whether a level that has no goal to relabel goes without, and is not refused.
+        task_share: The share of each batch that instead gets the goal of any other stored action.
     """
 
     changes_goals = True
 
     def __init__(
-        self, strategy: str = "future", share: float = 0.75, optional: bool = False
+        self,
+        strategy: str = "future",
+        share: float = 0.75,
+        optional: bool = False,
+        task_share: float = 0.0,
     ) -> None:
         check_choice("HindsightGoals.strategy", strategy, ("future", "final"))
         self.strategy, self.share = strategy, check_range("HindsightGoals.share", share, 0.0, 1.0)
         self.optional = optional
+        self.task_share = check_range("HindsightGoals.task_share", task_share, 0.0, 1.0)
 
     def applies(self, goals: DirectiveSpace | None, env: BatchedEnvironment) -> bool:
         if goals is not None or not self.optional:
@@ -67,7 +73,11 @@ class HindsightGoals(Relabeller):
         if self.strategy == "future":
             later = now + draw.rng.integers(now.shape, later - now + 1)
         goal = draw.memory.read(draw.position._replace(number=later)).next_achieved
-        return self.level.with_target(experience, goal, draw.rng.bernoulli(now.shape, self.share))
+        is_changed = draw.rng.bernoulli(now.shape, self.share)
+        if self.task_share:
+            is_other = draw.rng.bernoulli(now.shape, self.task_share)
+            goal, is_changed = select(is_other, _any(draw).target, goal), is_changed | is_other
+        return self.level.with_target(experience, goal, is_changed)
 
 
 class AllGoals(Relabeller):
@@ -173,7 +183,9 @@ class SampledGoals(Relabeller):
         discount = min(max(self.level.agent.discount, 1e-6), 1 - 1e-6)
         steps = as_count(tf.math.log1p(-rng.uniform(shape)) / math.log(discount))
         kind = rng.uniform(shape)
-        goal = select(kind < self.random_share, _any(draw), _ahead(draw, steps).next_achieved)
+        goal = select(
+            kind < self.random_share, _any(draw).achieved, _ahead(draw, steps).next_achieved
+        )
         goal = select(kind >= 1 - self.present_share, experience.achieved, goal)
         changed = experience._replace(target=goal)
         if not self.subgoal_steps:
@@ -188,7 +200,7 @@ class SampledGoals(Relabeller):
         rng, number, features = draw.rng, draw.position.number, self.level.features
         steps = rng.integers(number.shape, draw.memory.run_end(draw.position) - number + 1)
         is_random = rng.bernoulli(number.shape, self.random_policy_share)
-        goal = select(is_random, _any(draw), _ahead(draw, steps).next_achieved)
+        goal = select(is_random, _any(draw).achieved, _ahead(draw, steps).next_achieved)
         subgoal = _ahead(draw, horizon - 1).next_achieved
         way = _ahead(draw, tf.minimum(steps + horizon * as_count(is_random), horizon - 1))
         return Subgoals(
@@ -214,5 +226,5 @@ def _ahead(draw: SampleContext, steps: tf.Tensor | int) -> Experience:
     return draw.memory.read(draw.position._replace(number=number))
 
 
-def _any(draw: SampleContext) -> tf.Tensor:
-    return draw.memory.read(draw.memory.sample(draw.rng, draw.position.row.shape[0])).achieved
+def _any(draw: SampleContext) -> Experience:
+    return draw.memory.read(draw.memory.sample(draw.rng, draw.position.row.shape[0]))
