@@ -136,11 +136,19 @@ def exploration(root: Path) -> Iterator[Experiment]:
     ):
         env = "NoisyDoorKey-v0" if "noise" in task else f"MiniGrid-{task}-v0"
         settings = until_perfect(steps, 32) | every(min(steps // 6, 200_000))
-        settings[ENV] = env if "noise" in task else f"envpool:{env}"
+        # In most layouts of EnvPool 1.2.5's MultiRoom, no way leads from the start to the goal.
+        settings[ENV] = env if "noise" in task or "Room" in task else f"envpool:{env}"
+        if "noise" in task:
+            settings["EnvironmentParameters.ignored_keys"] = []
         row = Experiment(task, "`explore`", config, range(seeds), settings)
         yield (row := row._replace(mark=0.9, judged_with={"env": env}))
         plain = settings | {"AgentParameters.learners": []}
+        plain["train.max_steps"] = min(steps, 3_000_000)
         yield row._replace(method="Without the bonus", seeds=[0], settings=plain)
+        if name := {"DoorKey-8x8": "hdqn_explore", "KeyCorridorS3R3": "subtasks"}.get(task):
+            own = settings | every(50_000) | {"train.max_steps": 500_000}
+            path, count = str(CONTENDERS / f"{name}_minigrid.gin"), 1 if name == "subtasks" else 3
+            yield row._replace(method=f"`{name}`", config=path, seeds=range(count), settings=own)
 
 
 def tuned(root: Path) -> Iterator[Experiment]:

@@ -1,10 +1,10 @@
 """What the table `exploration` adds to MiniGrid: a test of success, noise, and events."""
 
 import gymnasium
-import minigrid  # noqa: F401  # It registers the tasks.
 import numpy as np
 from gymnasium.spaces import Box
 from gymnasium.wrappers import TransformObservation
+from minigrid.core.constants import OBJECT_TO_IDX, STATE_TO_IDX
 
 
 def is_paid(observation, reward, terminated):
@@ -20,3 +20,16 @@ class Noisy(TransformObservation):
 
 
 gymnasium.register("NoisyDoorKey-v0", lambda: Noisy(gymnasium.make("MiniGrid-DoorKey-8x8-v0")))
+
+
+def has_key(observation):
+    return observation["image"][3, 6, 0] == OBJECT_TO_IDX["key"]  # its own cell shows what it holds
+
+
+def has_opened_its_door(observation):
+    view = observation["image"]
+    is_open = (view == [OBJECT_TO_IDX["door"], view[3, 6, 1], STATE_TO_IDX["open"]]).all(axis=2)
+    return has_key(observation) and is_open.any()
+
+
+EVENTS = {"key": has_key, "door": has_opened_its_door}

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 
 import tf_hrl
@@ -41,6 +42,13 @@ def run(name):
 
 def test_each_example_has_a_test():
     assert all(f"test_{path.stem}" in globals() for path in (ROOT / "examples").glob("*.py"))
+
+
+def test_tending_skills():
+    fetch, load, _ = run("tending_skills")["SKILLS"]
+    seen = {"hand": np.zeros(2), "part": np.array([0.075, 0.0]), "holding": [0]}
+    assert fetch.act(seen) == pytest.approx([0.5, 0, 1])
+    assert (fetch.can_start(seen), load.can_start(seen)) == (True, False)
 
 
 def test_quick_start(capsys):

@@ -53,10 +53,11 @@ class Novelty(Learner):
 
     Args:
         scale: The bonus's deviation, beside rewards of about 1 in size.
-        measure: 'visits' pays for the first visit to an observation. 'learned' pays for distance
-            from the episode so far, in an embedding that learns to tell which action was taken, and
-            so ignores noise (E3B; Henaff et al., 2022). 'auto' takes the latter while under 1% of
-            actions lead to an observation that the episode has had.
+        measure: 'visits' pays for the first visit to an observation, and more for each element or
+            cell of it with a value that is new there. 'learned' pays for distance from the episode
+            so far, in an embedding that learns to tell which action was taken, and so ignores noise
+            (E3B; Henaff et al., 2022). 'auto' takes the latter while under 1% of actions lead to
+            an observation that the episode has had.
     """
 
     batch_size, updates_per_step = 256, 1 / 64
