@@ -156,6 +156,20 @@ def simulators(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
     ]
 
 
+def envpool(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
+    contenders = []
+    for source in ("minigrid", "envpool"):
+        bindings = [f"EnvironmentParameters.env = '{source}:MiniGrid-DoorKey-8x8-v0'", RARE_LINES]
+        contenders.append(start_ours(stack, "explore", bindings))
+        contenders[-1].start_up()
+    python, pool = median_rates(contenders, args)
+    figure = f"{pool:,.0f} steps/s, {pool / python:.1f}×"
+    return [
+        Row("`explore` on MiniGrid's DoorKey-8x8", f"{python:,.0f} steps/s, 1.00×"),
+        Row("The same on EnvPool's", figure, pool >= 3 * python),
+    ]
+
+
 def td3_operations(preset: str) -> float:
     """The floating-point operations in the matrix products of one update."""
     case = peers.read_case(preset)
@@ -191,7 +205,8 @@ def limit(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
 
 
 PARTS = {
-    x.__name__: x for x in (collection, first_step, replay, workers, simulators, limit, images)
+    x.__name__: x
+    for x in (collection, first_step, replay, workers, simulators, envpool, limit, images)
 }
 
 

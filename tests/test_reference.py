@@ -39,7 +39,7 @@ def test_the_api_reference_lists_what_a_module_exports(pages, module):
     [
         "flat_grad(loss, var_list, grad_ys=None, *, tape=None)",  # a function
         "train_and_act(steps)",  # inherited from a class that is not public
-        "act(observation, is_first=None, action_mask=None, info=None)",  # of what `load_policy` returns
+        "act(observation, is_first=None, action_mask=None, info=None)",  # of a loaded policy
         "to_tf_policy(source)",  # from a module that may not be importable
     ],
 )

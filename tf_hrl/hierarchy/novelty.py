@@ -36,7 +36,7 @@ _STATISTICS_SPAN = 50_000  # actions over which the bonus is standardised
 _CLIP = 5.0
 _REGISTER_BITS = 10
 _FACT_SLOTS, _MOST_FACTS = 4096, 1024
-_VISIT = 0.25  # what a first visit pays where it shows no new fact
+_VISIT = 0.25  # the weight of the whole observation's novelty, beside that of its facts
 
 
 class _Episode(NamedTuple):
@@ -53,11 +53,11 @@ class Novelty(Learner):
 
     Args:
         scale: The bonus's deviation, beside rewards of about 1 in size.
-        measure: 'visits' pays for the first visit to an observation, and more for each element or
-            cell of it with a value that is new there. 'learned' pays for distance from the episode
-            so far, in an embedding that learns to tell which action was taken, and so ignores noise
-            (E3B; Henaff et al., 2022). 'auto' takes the latter while under 1% of actions lead to
-            an observation that the episode has had.
+        measure: 'visits' pays for the first visit to an observation. 'learned' pays for distance
+            from the episode so far, in an embedding that learns to tell which action was taken, and
+            so ignores noise (E3B; Henaff et al., 2022). 'auto' takes the latter while under 1% of
+            actions lead to an observation that the episode has had. Each also pays for every
+            element, or cell of a grid, that has a value for the first time.
     """
 
     batch_size, updates_per_step = 256, 1 / 64
@@ -97,15 +97,20 @@ class Novelty(Learner):
         is_repeat = tf.reduce_any(visited == code[:, None], axis=1)
         is_slot = actions[:, None] % visited.shape[1] == np.arange(visited.shape[1])
         self.repeats.assign_add(tf.reduce_sum(as_count(tf.stack([is_repeat & mask, mask])), axis=1))
-        first = _learn_facts(tf.zeros_like(state.facts), experience.observation)[0]
-        facts, new = _learn_facts(
-            select(actions == 1, first, state.facts), experience.next_observation
-        )
-        bonus, inverse = tf.cond(
-            self._is_learned(),
-            lambda: self._distance(experience, state.inverse),
-            lambda: (_VISIT * as_float(~is_repeat) + tf.math.log1p(new), state.inverse),
-        )
+        is_first = actions == 1
+
+        def by_visits() -> tuple[tf.Tensor, ...]:
+            ends = experience.observation, experience.next_observation
+            return as_float(~is_repeat), state.inverse, *_new_facts(state.facts, is_first, *ends)
+
+        def by_distance() -> tuple[tf.Tensor, ...]:
+            # A value is a step of one deviation, if the level normalises.
+            ends = ({"": tf.round(self._features(experience, x).vector)} for x in (False, True))
+            facts = _new_facts(state.facts, is_first, *ends)
+            return *self._distance(experience, state.inverse), *facts
+
+        visit, inverse, facts, new = tf.cond(self._is_learned(), by_distance, by_visits)
+        bonus = _VISIT * visit + tf.math.log1p(new)
         weight = as_float(mask) / _STATISTICS_SPAN
         added = tf.reduce_sum(weight * tf.stack([tf.ones_like(bonus), bonus, bonus**2]), axis=1)
         self.moments.assign(self.moments * tf.exp(-added[0]) + added)
@@ -184,17 +189,27 @@ class _InverseModel(Float32Layer):
         return points[0] if end is None else self.head(tf.concat(points, axis=1))
 
 
-def _learn_facts(known: tf.Tensor, view: Observation) -> tuple[tf.Tensor, tf.Tensor]:
-    """Adds what each element, or each cell of a grid, holds. Also counts those that were new.
+def _new_facts(
+    known: tf.Tensor, is_first: tf.Tensor, before: Observation, after: Observation
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Adds the value of each element, or each cell of a grid, and counts those that were new.
 
     Moving things about makes endless new observations, but few new facts (Lipovetzky and Geffner,
     2012), so these lead on to things not yet seen.
     """
+    at_start = _with_facts(tf.zeros_like(known), before)[0]
+    return _with_facts(select(is_first, at_start, known), after)
+
+
+def _with_facts(known: tf.Tensor, view: Observation) -> tuple[tf.Tensor, tf.Tensor]:
     codes = []
     for place, name in enumerate(sorted(view)):
         x = view[name]
-        cells = tf.reshape(x, [x.shape[0], -1, x.shape[-1] if x.shape.rank == 4 else 1])
-        if cells.shape[1] <= _MOST_FACTS:
+        is_grid = x.shape.rank == 4
+        cells = (
+            tf.reshape(x, [x.shape[0], -1, x.shape[3]]) if is_grid else flatten_rows(x)[:, :, None]
+        )
+        if 0 < cells.shape[1] <= _MOST_FACTS:
             codes.append(_mixed(as_float(cells), _MOST_FACTS * place + np.arange(cells.shape[1])))
     if not codes:
         return known, tf.zeros(known.shape[:1])
