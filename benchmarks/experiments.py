@@ -151,6 +151,34 @@ def exploration(root: Path) -> Iterator[Experiment]:
             yield row._replace(method=f"`{name}`", config=path, seeds=range(count), settings=own)
 
 
+def arms(root: Path) -> Iterator[Experiment]:
+    from fetch_expert import demonstrate
+
+    for task, steps, seeds in (("Push", 100, 5), ("PickAndPlace", 300, 3), ("Slide", 1000, 1)):
+        settings = until(0.95, 48) | {"PresetValidationParameters.episodes": 1} | every(10_000)
+        settings |= {ENV: f"gymnasium_robotics:Fetch{task}-v4", "train.max_steps": 1000 * steps}
+        for name, count in (("relay", seeds), ("her", 1)):
+            yield preset(f"Fetch{task}", name, count, settings)._replace(mark=0.9)
+        for share, kind in ((0.0, "scripted"), (0.5, "half random")) if "Pick" in task else ():
+            path = root.parent / "data" / f"fetch-{share}.npz"
+            shown = settings | {"DatasetParameters.path": str(path), "train.max_steps": 100_000}
+            row = preset(f"Fetch{task}, 25 episodes, {kind}", "relay", 3, shown)
+            yield row._replace(mark=0.9, prepare=partial(demonstrate, path, 25, share))
+
+
+def cloning(root: Path) -> Iterator[Experiment]:
+    from obstacle import demonstrate
+
+    path = root.parent / "data" / "obstacle.npz"
+    settings = LAST_WEIGHTS | passing(0.95) | {"PresetValidationParameters.episodes": 100}
+    settings |= {ENV: "obstacle:Obstacle-v0", "DatasetParameters.path": str(path)}
+    row = preset("Obstacle", "flow_bc", 3, settings | {"train.max_steps": 5000})
+    yield (row := row._replace(prepare=partial(demonstrate, path)))
+    mean = ["BCAgent.hidden_sizes = [256, 256, 256]", "BCAgent.learning_rate = 1e-3"]
+    mean += ["AgentParameters.acting = 'greedy'", "AgentParameters.agent = @BCAgent"]
+    yield row._replace(method="A Gaussian policy's mean", bindings=mean)
+
+
 def tuned(root: Path) -> Iterator[Experiment]:
     for task, names, baseline, threshold in (
         ("Chain", ["bootstrapped_dqn_chain"], "dqn_chain", passing(10, "return_mean")),
@@ -304,6 +332,8 @@ TABLES = {
         options,
         stages,
         exploration,
+        arms,
+        cloning,
         tuned,
         ants,
         learned,

@@ -84,6 +84,8 @@ COLUMNS: dict[str, Columns] = {
     "options": SCORED | {"Steps that an option lasts": by_seed("turn_length", MISSING)},
     "stages": SCORED,
     "exploration": SCORED | {"Steps by seed": by_seed("steps")},
+    "arms": SCORED | {"Steps by seed": by_seed("steps")},
+    "cloning": SCORED,
     "tuned": SCORED | FIRST_PASS,
     "ants": SCORED | FIRST_PASS,
     "learned": EXPERIMENT | PASSES | SCORES | FIRST_PASS,

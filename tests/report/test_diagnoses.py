@@ -36,6 +36,8 @@ CASES = {
     "clock": (encoder(spread=5, one_way=0.99), "level_1's encoder has latched on to a clock"),
     "distinct skills": ({"level_1/skills_distinctness": lambda t: t / 2}, None),
     "equal skills": ({"level_1/skills_distinctness": lambda t: 0.01}, "level_1's skills stay put"),
+    "a moved object": ({"level_0/relay_moved": lambda t: 0.2}, None),
+    "a still one": ({"level_0/relay_moved": lambda t: 0.0}, "The object hardly ever moves"),
     "idle": ({"level_0/updates": lambda t: 0}, "level_0 has not been updated"),
     "no signal": ({"return_mean": lambda t: 0.0}, "No reward has been found yet"),
     "collapse": ({"success_rate": lambda t: float(t < 0.5)}, "The policy lost what it had learnt"),

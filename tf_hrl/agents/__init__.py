@@ -2,6 +2,7 @@
 
 from tf_hrl.agents import targets
 from tf_hrl.agents.agent import Agent, AgentSpaces, Discount, Exploration, ReplayWindow
+from tf_hrl.agents.chunks import ActionChunks
 from tf_hrl.agents.cloning import BCAgent
 from tf_hrl.agents.configured import (
     ConfiguredAgent,
@@ -17,6 +18,7 @@ from tf_hrl.agents.configured import (
 )
 from tf_hrl.agents.dqn import BootstrappedDQNAgent, DQNAgent
 from tf_hrl.agents.encoders import Encoders, Recurrence
+from tf_hrl.agents.flow import FlowBCAgent, FlowQAgent
 from tf_hrl.agents.hiql import HIQLAgent
 from tf_hrl.agents.iql import IQLAgent
 from tf_hrl.agents.multi_goal_dqn import MultiGoalDQNAgent
@@ -32,6 +34,7 @@ from tf_hrl.core.schedules import Schedule, current
 from tf_hrl.core.transitions import Features, History, ManagerValues, Rollout, Transition
 
 __all__ = [
+    "ActionChunks",
     "Agent",
     "AgentSpaces",
     "BCAgent",
@@ -43,6 +46,8 @@ __all__ = [
     "Encoders",
     "Exploration",
     "Features",
+    "FlowBCAgent",
+    "FlowQAgent",
     "HIQLAgent",
     "History",
     "IQLAgent",

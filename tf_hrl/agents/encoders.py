@@ -98,7 +98,7 @@ class Encoders:
             return self.make_stateless()
         spaces, example, size = self._spaces, self._spaces.example(), self.recurrence.size
         remembered = [entry for entry in self._entries if not entry.is_relabelled]
-        inner = self._encoder_of(self._split(example)[0], remembered)
+        inner = self.make_for(self._split(example)[0], remembered)
         cell, action = CELLS[self.recurrence.cell](size, size), zeros(spaces.action_spec, 1)
         encoder = RecurrentEncoder(key, inner, cell, self._split, self._columns, example, action)
         self._recurrent.append((encoder, network))
@@ -106,7 +106,7 @@ class Encoders:
 
     def make_stateless(self) -> keras.Layer:
         """Makes an encoder without a cell."""
-        return self._encoder_of(self._spaces.example(), self._entries)
+        return self.make_for(self._spaces.example(), self._entries)
 
     def advance(self, features: Features, state: State) -> tuple[Any, State]:
         """Gives `features` as the networks take them when acting, and the state that follows."""
@@ -141,12 +141,13 @@ class Encoders:
         for torso in self._torsos[:1]:
             torso.check_compiles()
 
-    def _encoder_of(self, example: Features, entries: Sequence[FeatureEntry]) -> keras.Layer:
+    def make_for(self, example: Features, entries: Sequence[FeatureEntry]) -> keras.Layer:
+        """Makes an encoder without a cell, for features that hold only these entries."""
         if self._torso is None:
             return Encoder(example)
         setting = self._setting
         if withheld := [entry.name for entry in self._entries if entry not in entries]:
-            setting += f" (with recurrence and hindsight goals, {withheld[0]!r} goes past it)"
+            setting += f" (with hindsight goals, {withheld[0]!r} goes past it)"
         self._torsos.append(TorsoEncoder(self._torso, example, entries, setting))
         return self._torsos[-1]
 

@@ -16,7 +16,41 @@ from tf_hrl.networks.torso import TorsoFactory
 
 
 @settings
-class IQLAgent(ActorCriticAgent):
+class ValueAgent(ActorCriticAgent):
+    """Learns V as an upper expectile of the target Q, and Q from r + discount * V(s')."""
+
+    hidden_sizes: Widths = (256, 256)
+    learning_rate: Rate = 3e-4
+    discount: Discount = 0.99
+    batch_size: int = 256
+    tau: PositiveShare = 0.005
+    expectile: PositiveShare = 0.9
+    torso: TorsoFactory | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.make_critics(2, self.learning_rate, layer_norm=True)
+        example, encoder = self.spaces.example(), self.encoders.make_stateless()
+        value = Critics(example, 1, self.hidden_sizes, encoder, layer_norm=True)
+        self.value = Network(value, example, _no_action(example), learning_rate=self.learning_rate)
+
+    def learn_values(self, batch: Transition) -> dict[str, tf.Tensor]:
+        """Takes one step of V, and then one of the critics."""
+        observation, values = batch.observation, self.spaces.values
+        none = _no_action(observation)
+        q = values.confine(tf.reduce_min(self.critics.target(observation, batch.action), axis=0))
+
+        def value_loss(value: Any) -> tuple[tf.Tensor, None]:
+            error = q - value(observation, none, first_only=True)
+            return tf.reduce_mean(expectile_loss(error, error, self.expectile)), None
+
+        metrics = {"value_loss": self.value.minimize(value_loss)[0]}
+        next_value = self.value(batch.next_observation, none, first_only=True)
+        return metrics | self.regress_critics(batch, next_value)
+
+
+@settings
+class IQLAgent(ValueAgent):
     """Learns values from recorded actions alone, and never explores. With goals it is GCIQL.
 
     V is an upper expectile of the target Q, and Q regresses on r + discount * V(s'). The actor
@@ -36,34 +70,17 @@ class IQLAgent(ActorCriticAgent):
 
     supports = frozenset({"discount"})
 
-    hidden_sizes: Widths = (256, 256)
-    learning_rate: Rate = 3e-4
-    discount: Discount = 0.99
-    batch_size: int = 256
-    tau: PositiveShare = 0.005
-    expectile: PositiveShare = 0.9
     imitation_weight: Weight = 0.3
-    torso: TorsoFactory | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.make_critics(2, self.learning_rate, layer_norm=True)
-        example, encoder = self.spaces.example(), self.encoders.make_stateless()
-        value = Critics(example, 1, self.hidden_sizes, encoder, layer_norm=True)
-        self.value = Network(value, example, _no_action(example), learning_rate=self.learning_rate)
         self.make_actor(self.spaces.action_size, self.learning_rate)
 
     def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:
         return tf.clip_by_value(self.actor(observation), -1.0, 1.0)
 
     def learn_from_batch(self, batch: Transition, rng: Rng) -> dict[str, tf.Tensor]:
-        observation, values = batch.observation, self.spaces.values
-        none = _no_action(observation)
-        q = values.confine(tf.reduce_min(self.critics.target(observation, batch.action), axis=0))
-
-        def value_loss(value: Any) -> tuple[tf.Tensor, None]:
-            error = q - value(observation, none, first_only=True)
-            return tf.reduce_mean(expectile_loss(error, error, self.expectile)), None
+        observation = batch.observation
 
         def actor_loss(actor: Any) -> tuple[tf.Tensor, None]:
             mean = actor(observation)
@@ -72,10 +89,7 @@ class IQLAgent(ActorCriticAgent):
             imitation = self.imitation_weight * imitation_loss(mean, batch.action)
             return tf.reduce_mean(imitation - own / size), None
 
-        metrics = {"value_loss": self.value.minimize(value_loss)[0]}
-        metrics |= self.regress_critics(
-            batch, self.value(batch.next_observation, none, first_only=True)
-        )
+        metrics = self.learn_values(batch)
         self.actor.minimize(actor_loss)
         self.critics.update_target(self.tau)
         return metrics

@@ -45,6 +45,7 @@ _BUILT_INS = {
     "tf_hrl.agents": """
         BCAgent BootstrappedDQNAgent DQNAgent HIQLAgent IQLAgent MultiGoalDQNAgent PDQNAgent
         PPOAgent RandomAgent Recurrence ReplayWindow SACAgent TD3Agent
+        ActionChunks FlowBCAgent FlowQAgent
     """,
     "tf_hrl.hierarchy": """
         AllGoals BoundedQ CountBonus FeatureGoals GoalList GoalSpace HindsightActions HindsightGoals

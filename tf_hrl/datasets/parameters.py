@@ -17,7 +17,8 @@ class DatasetParameters:
         path: An .npz or HDF5 file, a folder of .npz files, a LeRobot dataset's folder, or a Minari
             dataset's folder or id. None is no dataset.
         offline: Whether to learn from the dataset alone. The schedule then counts updates.
-        share: In online training, the share of each off-policy batch that is from the dataset.
+        share: In online training, the share of each off-policy batch that is from the dataset. With
+            None, every recorded or new step is equally likely.
         terminals: What a file's `terminals` mark: 'terminations', after which nothing can
             follow, or 'boundaries', the last rows of episodes. 'auto' goes by its other keys.
         episode_ends: Where one long table's episodes end. 'auto' checks its flags against the jumps
@@ -36,7 +37,7 @@ class DatasetParameters:
 
     path: str | None = None
     offline: bool = False
-    share: float = 0.5
+    share: float | None = 0.5
     terminals: str = "auto"
     pretraining_updates: int = 2000
     imitation_weight: float = 1.0
@@ -46,7 +47,13 @@ class DatasetParameters:
     observation_keys: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        check_positive("DatasetParameters.share", self.share, 1.0)
+        if self.share is not None:
+            check_positive("DatasetParameters.share", self.share, 1.0)
+        elif self.imitation_weight:
+            raise UsageError(
+                "Imitation needs a fixed DatasetParameters.share. Give one, or set "
+                "DatasetParameters.imitation_weight to 0."
+            )
         count = check_count("DatasetParameters.pretraining_updates", self.pretraining_updates, 0)
         object.__setattr__(self, "pretraining_updates", count)
         check_range("DatasetParameters.imitation_weight", self.imitation_weight, 0.0, 1e6)

@@ -85,7 +85,7 @@ class Novelty(Learner):
         self.registers = counter(2**_REGISTER_BITS)
         example = spaces.example()
         outputs = sum(spaces.choice_counts) + spaces.number_count
-        self.model = Network(_InverseModel(example, outputs), example, learning_rate=1e-3)
+        self.model = Network(InverseModel(example, outputs), example, learning_rate=1e-3)
 
     def note(self, experience: Experience, mask: tf.Tensor, state: Nest) -> tuple[tf.Tensor, Nest]:
         actions = clear(experience.starts_run, state.actions) + 1
@@ -174,7 +174,7 @@ class Novelty(Learner):
         return self.level.features(batch.observation, batch.target, batch.achieved)
 
 
-class _InverseModel(Float32Layer):
+class InverseModel(Float32Layer):
     """One observation to its embedding, or two to the action between them."""
 
     def __init__(self, example: Features, outputs: int) -> None:

@@ -47,7 +47,7 @@ class AgentParameters:
             its agent's `discount` is that of a turn of full length. If not, it discounts once for
             each action however long, as the papers on h-DQN, HAC and HIRO do.
         acting: How evaluation and the export act: 'greedy', 'sampled' from the policy, or in the
-            'best' of those ways, as each evaluation finds it. PPO and SAC can sample.
+            'best' of those ways, as each evaluation finds it. PPO, SAC and flows can sample.
     """
 
     agent: Callable[..., Agent] | None = None

@@ -119,10 +119,7 @@ class Memory(Stateful):
 
     def sample(self, rng: Rng, count: int) -> Position:
         """`count` positions, uniform over everything held."""
-        totals = tf.cumsum(self.sizes())
-        draw = rng.integers([count], totals[-1])
-        row = tf.reduce_sum(as_count(draw[:, None] >= totals[:-1]), axis=1)
-        return Position(row, draw + tf.gather(self.ring.count - totals, row))
+        return _uniform(self, rng, count)
 
     def read(self, position: Position) -> Experience:
         """The experience at `position`."""
@@ -162,6 +159,13 @@ class Memory(Stateful):
         for store in self.images.values():
             oldest = tf.maximum(oldest, store.oldest())
         return oldest
+
+
+def _uniform(memory: "Replay", rng: Rng, count: int) -> Position:
+    totals = tf.cumsum(memory.sizes())
+    draw = rng.integers([count], totals[-1])
+    row = tf.reduce_sum(as_count(draw[:, None] >= totals[:-1]), axis=1)
+    return Position(row, draw + tf.gather(memory.counts() - totals, row))
 
 
 def check_replay_fits(size: int) -> None:
@@ -206,10 +210,12 @@ def _without_images(
 class MixedMemory:
     """The rows of `recorded`, and then those of `own`. A `share` of each sample is recorded.
 
+    With a `share` of None, a sample is uniform over both.
+
     It is not `Stateful`: what was recorded is made again from the dataset, and never saved.
     """
 
-    def __init__(self, own: "Replay", recorded: Memory, share: float) -> None:
+    def __init__(self, own: "Replay", recorded: Memory, share: float | None) -> None:
         self.recorded, self._share, self._rows = recorded, share, recorded.ring.rows
         self._memories = [recorded] if share == 1 else [recorded, own]
 
@@ -226,11 +232,13 @@ class MixedMemory:
 
     def is_recorded(self, count: int) -> np.ndarray:
         """Which of a sample's `count` positions are recorded ones."""
-        return np.arange(count) < max(round(self._share * count), 1)
+        return np.arange(count) < max(round((self._share or 0) * count), 1)
 
     def sample(self, rng: Rng, count: int) -> Position:
         if self._share == 1:
             return self.recorded.sample(rng, count)
+        if self._share is None:
+            return _uniform(self, rng, count)
         recorded = int(self.is_recorded(count).sum())
         first, own = (
             self.recorded.sample(rng, recorded),

@@ -36,7 +36,7 @@ def diagnose(run: Run) -> list[Finding]:
     findings = [*_mark_missed(run), *_no_signal(run), *_collapse(run)]
     for level, below in itertools.zip_longest(run.levels, run.levels[1:]):
         findings += [*_idle(run, level), *_unreached(run, level), *_diverging(run, level)]
-        findings += [*_bad_encoder(run, level), *_idle_skills(run, level)]
+        findings += [*_bad_encoder(run, level), *_idle_skills(run, level), *_still(run, level)]
         if below:
             findings += _stuck_at_bounds(run, level, below)
     return findings
@@ -120,6 +120,17 @@ def _unreached(run: Run, level: str) -> Iterator[Finding]:
             "Its goals may be too far for the steps that it is given: narrow GoalSpace.low and "
             "high, or raise consecutive_steps_to_run_each_level. Check that GoalSpace.indices are "
             "values that its actions can change, and that GoalSpace.threshold is not too tight.",
+        )
+
+
+def _still(run: Run, level: str) -> Iterator[Finding]:
+    moved = _values(run, "train", f"{level}/relay_moved")
+    if moved.size and _late(moved) < _RARELY:
+        yield Finding(
+            "The object hardly ever moves",
+            f"In the last quarter of training it moves on {_late(moved):.1%} of the steps.",
+            "Check that Relay.effector in config.gin names what can touch it. Lower Relay.near, "
+            "raise Relay.share, or give demonstrations with --dataset.",
         )
 
 

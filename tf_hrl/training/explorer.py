@@ -102,7 +102,8 @@ class Explorer(Stateful):
         agent, held = self.level.agent, self.held.read()
         action = tf.cast(self.level.output.inverse(output), agent.spaces.action_spec.dtype)
         state = before = self.level.agent_state(situation.carry, situation.restart)
-        if agent.learns and tf.nest.flatten(before):
+        is_stored = agent.replay_window is None or agent.replay_window.stored_state
+        if agent.learns and is_stored and tf.nest.flatten(before):
             state = agent.with_action(self._step(features, before, None)[1], action)
         if self._explores:
             notes = agent.annotate(agent.with_state(features, before), action, rng)

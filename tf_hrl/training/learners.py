@@ -41,7 +41,7 @@ class LearnerTrainer(Stateful):
             self.memory = Memory(specs, rows, length, level.image_depths, refresh=level.refreshed)
         self.replay: Any = self.memory or (trainer.memory if trainer and samplers else None)
 
-    def add_recorded(self, recorded: Memory, share: float) -> None:
+    def add_recorded(self, recorded: Memory, share: float | None) -> None:
         """Draws this share of each batch from `recorded`."""
         self.replay = MixedMemory(self.replay, recorded, share)
 

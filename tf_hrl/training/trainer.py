@@ -26,6 +26,7 @@ from tf_hrl.training.recorder import Above, Recorder
 from tf_hrl.training.sampler import Sample, Sampler, differs
 
 _IMITATION_HALF_LIFE = 10_000  # in updates
+_MOST_EXTRA_UPDATES = 2000  # with one step, so that a run can be watched and interrupted
 _MAKE_TARGETS = {"learn_from_batch", "targets", "train_critics", "regress_critics"}
 
 
@@ -45,7 +46,7 @@ class Trainer(Stateful):
         self.updates = counter()
         self.tally = RunningMeans()
         self._ratio = Fraction(level.parameters.updates_per_step).limit_denominator(10**6)
-        self._extra_updates = 0  # taken together with the first
+        self._extra_updates = 0  # taken from the first on, a few thousand with each step
         self._imitation_weight: np.ndarray | None = None
         self._stream, self._env_steps = Stream(seed, "learning", level.name), env_steps
         self._discounting, self._manager = Discounting(level), recorder.manager
@@ -87,7 +88,8 @@ class Trainer(Stateful):
         owed = self.credit // self._ratio.denominator
         self.credit.assign_sub(owed * self._ratio.denominator)
         if self._extra_updates:
-            owed += self._extra_updates * as_count((owed > 0) & (self.updates == 0))
+            left = tf.clip_by_value(self._extra_updates - self.updates, 0, _MOST_EXTRA_UPDATES)
+            owed += left * as_count(owed > 0)
         repeat(owed, lambda _: self._update())
 
     def draw(self) -> Sample:
