@@ -22,6 +22,7 @@ from tf_hrl.api.summary import (
 )
 from tf_hrl.config.building import Builder
 from tf_hrl.config.preset_headers import read_presets
+from tf_hrl.config.presets import AUTO
 from tf_hrl.config.reading import read_config
 from tf_hrl.config.resolving import plan_config
 from tf_hrl.config.statements import Config
@@ -57,7 +58,7 @@ def general_presets() -> dict[str, GraphManager]:
     graphs = {}
     for name, preset in read_presets().items():
         config = read_config([preset.path])
-        if preset.is_general and not config.value("DatasetParameters.offline"):
+        if preset.is_general and name != AUTO and not config.value("DatasetParameters.offline"):
             plan = plan_config(config)
             graphs[name] = Builder(plan).build(plan.root).graph_manager
     return graphs

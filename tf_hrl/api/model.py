@@ -9,12 +9,14 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from tf_hrl.api.auto import with_choice_made
 from tf_hrl.api.callbacks import ModelCallbacks, Progress
 from tf_hrl.api.instances import EnvironmentInstance, as_env
 from tf_hrl.api.isolation import Isolation
 from tf_hrl.api.run import Run
 from tf_hrl.api.summary import summarize
 from tf_hrl.api.values import apply_arguments, base_config, with_dataset
+from tf_hrl.config.presets import AUTO
 from tf_hrl.config.statements import Config
 from tf_hrl.config.trust import is_trusting, trusting
 from tf_hrl.core.checks import check_count
@@ -47,7 +49,8 @@ class Model:
     """An agent or a hierarchy, with its environments and all the state of its training.
 
     Args:
-        config: A preset's name, the path of a gin file, a list of those, or a graph manager.
+        config: A preset's name, the path of a gin file, a list of those, or a graph manager. With
+            only `env`, it is 'auto'.
         env: A gymnasium id, a function or class that makes an environment, or one that is already
             made. By default the config's.
         seed: Decides every random draw. By default the config's, or 0.
@@ -81,7 +84,7 @@ class Model:
             config = RunFolder(init_from).existing_config() if config is None else config
         started = time.monotonic()
         with trusting(trust):
-            base = base_config(config)
+            base = base_config(AUTO if config is None and env is not None else config)
             settings = with_dataset(base, env, settings, dataset)
             self._open(apply_arguments(base, env, seed, settings), None, started)
 
@@ -271,6 +274,7 @@ class Model:
         self._claimed: set[Path] = set()
         self._own_folders: dict[Path, Fingerprint] = {}
         with self._isolation.entered():
+            config = with_choice_made(config)
             resumed = (stored.folder, stored.record, accept_changes) if stored else ()
             run = Run(RunConfig(config, *resumed), started)
             with run.config.in_force(), ExitStack() as on_failure:

@@ -66,9 +66,9 @@ class RandomPlayer:
         self._step = compiled(env.packed_step, eager=not env.in_graph, xla=False)
         self._play = Play({name: Extent() for name in env.leaves})
 
-    def play(self, episodes: int) -> Play:
-        """Stops sooner if the environment is slow, or an episode shows no sign of ending."""
-        play, deadline = self._play, time.monotonic() + _MAX_SECONDS
+    def play(self, episodes: int, patience: float = _MAX_SECONDS) -> Play:
+        """Stops sooner after `patience` seconds, or if an episode shows no sign of ending."""
+        play, deadline = self._play, time.monotonic() + patience
         observation = self._env.reset(self._seed)
         while len(play.episodes) < episodes:
             observation = self._play_episode(observation, deadline)

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tf_hrl.config.presets import presets
+from tf_hrl.config.presets import AUTO, presets
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.process import available_cores, import_tensorflow
 from tf_hrl.core.signals import exit_status
@@ -159,14 +159,16 @@ def default_root_dir(config: "Config") -> Path:
     return Path("runs", re.sub(r"[^\w.+-]+", "_", name))
 
 
-def _config_of_run(args: argparse.Namespace) -> Path:
+def _config_of_run(args: argparse.Namespace) -> Path | str:
     from tf_hrl.runs.folder import RunFolder
 
     if args.root_dir and (stored := RunFolder(args.root_dir).config).is_file():
         return stored
     if source := getattr(args, "init_from", None):
         return RunFolder(source).existing_config()
+    if args.env:
+        return AUTO
     raise UsageError(
-        "Say what to train: --gin_file with a file or a preset, or the --root_dir of a run to "
-        f"resume. The presets are {', '.join(presets())}."
+        "Say what to train: --env with a gymnasium id, --gin_file with a file or a preset, or the "
+        f"--root_dir of a run to resume. The presets are {', '.join(presets())}."
     )

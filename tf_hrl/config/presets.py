@@ -5,6 +5,8 @@ from pathlib import Path
 
 import tf_hrl
 
+AUTO = "auto"  # the one that chooses another, and the default
+
 
 @functools.cache
 def presets_dir() -> Path:

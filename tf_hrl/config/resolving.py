@@ -163,7 +163,7 @@ class Plan:
         return call
 
 
-def plan_config(config: Config) -> Plan:
+def plan_config(config: Config, may_leave_unused: bool = False) -> Plan:
     """Imports what a config names and checks it, short of calling anything."""
     registry = Registry(config)
     bindings = list(map(registry.with_presets_names, config.bindings))
@@ -183,7 +183,7 @@ def plan_config(config: Config) -> Plan:
         for name, value in call.arguments.items():
             if not calls_in(value):
                 checked_argument(call, name, value, registry)
-    unused = plan.unused
+    unused = [] if may_leave_unused else plan.unused
     # What a file used, until something overrode a binding, is no mistake.
     stages = [bindings[:end] for end in config.file_ends]
     for stage in ([x for x in bindings if x.location.is_preset], *stages):

@@ -1,0 +1,74 @@
+"""The preset that chooses another."""
+
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import tf_hrl
+from tests import toys
+from tests.commands import command
+from tests.hierarchy.test_relay import Magnet
+from tf_hrl.api.auto import choose
+from tf_hrl.api.values import apply_arguments, base_config
+from tf_hrl.core.errors import UsageError
+
+
+class Lottery(toys.Noise):
+    def __init__(self, observations, actions, unit=1e-9):
+        super().__init__(observations, actions)
+        self.unit = unit
+
+    def step(self, action):
+        observation, *_ = super().step(action)
+        return observation, self.unit * self.np_random.uniform(), False, False, {}
+
+
+BOX, FEW = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
+DATASET = {"DatasetParameters.path": "any.npz"}
+
+
+def chosen(env, settings):
+    settings = {"EnvironmentParameters.max_frames": 3} | settings
+    return choose(apply_arguments(base_config("auto"), env, 0, settings))[0]
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "name"),
+    [
+        (partial(Lottery, BOX, BOX), {"SACAgent.tau": 0.1}, "sac"),
+        (partial(Lottery, BOX, FEW), {}, "ppo"),
+        (partial(Lottery, FEW, FEW), {}, "recurrent_ppo"),
+        (partial(Lottery, BOX, spaces.Tuple([FEW, BOX])), {}, "pdqn"),
+        (partial(Lottery, BOX, BOX, 0), {}, "explore"),
+        (partial(Lottery, BOX, BOX, 0), DATASET, "qc"),
+        (partial(Lottery, BOX, FEW), DATASET, "dqn"),
+        (Magnet, {"EnvironmentParameters.max_frames": 30}, "relay"),
+        (partial(Magnet, is_own=True), {}, "planner"),
+        (Magnet, {"Skills.skills": [np.zeros(3).tolist()]}, "options"),
+        (Magnet, {"Subtasks.events": ["is_success"]}, "subtasks"),
+    ],
+)
+def test_the_choice_follows_from_what_the_task_is_like(env, settings, name):
+    assert chosen(env, settings) == name
+
+
+def test_it_does_not_guess_what_a_dataset_alone_is_for():
+    with pytest.raises(UsageError, match="flow_bc"):
+        chosen(Magnet, DATASET | {"DatasetParameters.offline": True})
+
+
+def test_it_is_the_default_and_its_run_is_one_of_the_chosen_preset(tmp_path, capsys):
+    flags = ["--env=Pendulum-v1", f"--root_dir={tmp_path}", "--eager"]
+    own = ["SACAgent.hidden_sizes = [4]", "ScheduleParameters.evaluation_steps = 0"]
+    own += ["train.report = False", "EnvironmentParameters.max_frames = 2"]
+    flags += [f"--gin_param={x}" for x in own]
+    assert command("train", *flags, "--max_steps=2") == 0
+    assert "auto takes the preset sac.\nRandom episodes differ" in capsys.readouterr().out
+    assert command("train", *flags, "--max_steps=4") == 0
+    with closing(tf_hrl.load(tmp_path)) as model:
+        assert (model.env_steps, model.graph.levels[0].agent.hidden_sizes) == (4, (4,))
+    with closing(tf_hrl.Model(env="CartPole-v1")) as model:
+        assert model.graph.env_params.num_envs == 8  # as in the preset ppo

@@ -1,0 +1,112 @@
+"""The preset `auto`: reads a task, and puts a general preset in its own place."""
+
+import dataclasses
+from collections import Counter
+from contextlib import closing
+
+import numpy as np
+from gymnasium import spaces
+
+from tf_hrl.api.check import holding_notes
+from tf_hrl.api.random_play import RandomPlayer
+from tf_hrl.config.building import Builder
+from tf_hrl.config.presets import AUTO, presets
+from tf_hrl.config.reading import read_config
+from tf_hrl.config.resolving import plan_config
+from tf_hrl.config.statements import Config
+from tf_hrl.core.actions import MixedActions
+from tf_hrl.core.errors import UsageError
+from tf_hrl.core.spaces import is_goal_dict
+from tf_hrl.envs.batch import BatchedEnvironment
+from tf_hrl.envs.factory import make_batch
+from tf_hrl.envs.parameters import EnvironmentParameters
+from tf_hrl.graph.building import complete_directives
+from tf_hrl.hierarchy.directives import desired_leaves, size_of
+from tf_hrl.hierarchy.parameters import AgentParameters
+from tf_hrl.hierarchy.relay import Relay
+
+_EPISODES = 20
+_MOSTLY = 0.8  # of random episodes, which all have one return where the reward is rare
+_MOST_PLANNED = 3  # numbers in a goal
+_ENV = "EnvironmentParameters.env"
+
+
+def with_choice_made(config: Config) -> Config:
+    """Returns the config with the chosen preset in the place of `auto`, if it has that."""
+    own = presets()[AUTO].resolve()
+    if own not in config.files:
+        return config
+    name, reason = choose(config)
+    print(f"auto takes the preset {name}.\n{reason}", flush=True)
+    chosen = read_config([name])
+    is_kept = [x.location.path != own or x.setting == _ENV for x in config.bindings]
+    ends = [len(chosen.bindings) + sum(is_kept[:end]) for end in config.file_ends]
+    return dataclasses.replace(
+        config,
+        bindings=chosen.bindings + [x for x, y in zip(config.bindings, is_kept, strict=True) if y],
+        files=[x for x in config.files if x != own] + chosen.files,
+        file_ends=chosen.file_ends + ends,
+    )
+
+
+def choose(config: Config) -> tuple[str, str]:
+    """Returns a general preset's name, and the reason. No run's seed changes it."""
+    if config.value("Skills.skills"):
+        return "options", "You have given skills to choose from."
+    if config.value("Subtasks.events"):
+        return "subtasks", "You have named the task's events."
+    if config.value("DatasetParameters.offline"):
+        raise UsageError(
+            "auto cannot tell what a dataset is to teach. Take flow_bc to repeat it, or dqc or "
+            "planner_offline to reach any goal."
+        )
+    plan = plan_config(config, may_leave_unused=True)
+    builder = Builder(plan)
+    task = builder.build(plan.root).graph_manager.env_params
+    one_copy = dataclasses.replace(task, num_envs=1, processes=1)
+    with builder.locating_errors(), holding_notes(), closing(make_batch(one_copy, 1)) as env:
+        return _for_goals(env, one_copy) or _for_rewards(
+            env, bool(config.value("DatasetParameters.path"))
+        )
+
+
+def _for_goals(env: BatchedEnvironment, task: EnvironmentParameters) -> tuple[str, str] | None:
+    if not (is_goal_dict(env.observation_space) and _is_continuous(env)):
+        return None
+    can_relabel = env.declared("compute_reward") is not None
+    level = AgentParameters(learners=[Relay()])
+    found = complete_directives([level], [1], env, task, seed=0)[1]["level_0/0"]
+    if found["effector"]:
+        reason = "The goal is about an object, which moves when something else comes near it."
+        return ("relay", reason) if can_relabel else None
+    if size_of(desired_leaves(env).values()) <= _MOST_PLANNED:
+        return "planner", "The goal is a place of few numbers, so a graph can cover it."
+    return ("her", "The goal has too many numbers to plan over.") if can_relabel else None
+
+
+def _for_rewards(env: BatchedEnvironment, has_dataset: bool) -> tuple[str, str]:
+    episodes = RandomPlayer(env, seed=0).play(_EPISODES, patience=np.inf).episodes
+    same = Counter(x.total_reward for x in episodes).most_common(1)[0][1]
+    is_rare = same >= _MOSTLY * len(episodes) and (same > 1 or episodes[0].total_reward == 0)
+    reward = "Random episodes differ in their return"
+    if is_rare:
+        reward = f"{same} of {len(episodes)} random episodes have the same return"
+    if is_rare and not has_dataset:
+        return "explore", f"{reward}, so the reward has to be found first."
+    if isinstance(env.action_space, MixedActions):
+        return "pdqn", f"{reward}, and actions mix choices with numbers."
+    if _is_continuous(env):
+        if is_rare:
+            return "qc", f"{reward}, so the dataset has to show the way."
+        return "sac", f"{reward}, and actions are continuous."
+    if has_dataset:
+        return "dqn", "Actions are discrete, and a dataset needs an off-policy agent."
+    if not any(isinstance(leaf.space, spaces.Box) for leaf in env.leaves.values()):
+        return "recurrent_ppo", f"{reward}, and a few symbols may not show the whole state."
+    return "ppo", f"{reward}, and actions are discrete."
+
+
+def _is_continuous(env: BatchedEnvironment) -> bool:
+    space = env.action_space
+    is_box = isinstance(space, spaces.Box) and not isinstance(space, MixedActions)
+    return is_box and np.issubdtype(space.dtype, np.floating)
