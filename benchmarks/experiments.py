@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import ogbench_play
 from harness import CONTENDERS, REPOSITORY
 
 from tf_hrl.sweep.trials import Trial, Variant, trials_of
@@ -124,15 +125,15 @@ def stages(root: Path) -> Iterator[Experiment]:
 
 def exploration(root: Path) -> Iterator[Experiment]:
     config = str(CONTENDERS / "explore_minigrid.gin")
-    for task, steps, seeds in (
-        ("DoorKey-8x8", 150_000, 3),
-        ("DoorKey-16x16", 3_000_000, 3),
-        ("MultiRoom-N6", 3_000_000, 3),
-        ("KeyCorridorS3R3", 3_000_000, 3),
-        ("KeyCorridorS4R3", 10_000_000, 3),
-        ("ObstructedMaze-2Dlh", 10_000_000, 3),
-        ("ObstructedMaze-1Q", 10_000_000, 1),
-        ("DoorKey-8x8 with noise", 1_000_000, 3),
+    for task, steps, without_bonus, seeds in (
+        ("DoorKey-8x8", 150_000, 150_000, 3),
+        ("DoorKey-16x16", 3_000_000, 1_600_000, 3),
+        ("MultiRoom-N6", 3_000_000, 1_000_000, 3),
+        ("KeyCorridorS3R3", 3_000_000, 1_000_000, 3),
+        ("KeyCorridorS4R3", 10_000_000, 3_000_000, 3),
+        ("ObstructedMaze-2Dlh", 10_000_000, 1_600_000, 3),
+        ("ObstructedMaze-1Q", 3_000_000, 3_000_000, 1),
+        ("DoorKey-8x8 with noise", 1_000_000, 400_000, 3),
     ):
         env = "NoisyDoorKey-v0" if "noise" in task else f"MiniGrid-{task}-v0"
         settings = until_perfect(steps, 32) | every(min(steps // 6, 200_000))
@@ -143,7 +144,7 @@ def exploration(root: Path) -> Iterator[Experiment]:
         row = Experiment(task, "`explore`", config, range(seeds), settings)
         yield (row := row._replace(mark=0.9, judged_with={"env": env}))
         plain = settings | {"AgentParameters.learners": []}
-        plain["train.max_steps"] = min(steps, 3_000_000)
+        plain["train.max_steps"] = without_bonus
         yield row._replace(method="Without the bonus", seeds=[0], settings=plain)
         if name := {"DoorKey-8x8": "hdqn_explore", "KeyCorridorS3R3": "subtasks"}.get(task):
             own = settings | every(50_000) | {"train.max_steps": 500_000}
@@ -261,19 +262,26 @@ def offline(root: Path) -> Iterator[Experiment]:
         if not path.exists():
             make_dataset(maze, kind, path)
 
+    def rows(path: Path, env: str, names: str, prepare: Callable[[], object]) -> list[Experiment]:
+        settings = LAST_WEIGHTS | {
+            "DatasetParameters.path": str(path),
+            ENV: "ogbench_mazes:TasksInTurn-v0",
+            KWARGS: {"name": env},
+            "PresetValidationParameters.metric": "success_rate",
+            "PresetValidationParameters.episodes": 250,  # 25 copies play each task twice
+        }
+        return [preset(path.stem, x, 3, settings)._replace(prepare=prepare) for x in names.split()]
+
     for maze in ("medium", "large", "giant"):
         for kind in ("navigate", "stitch"):
             path = root.parent / "data" / f"pointmaze-{maze}-{kind}.npz"
-            settings = LAST_WEIGHTS | {
-                "DatasetParameters.path": str(path),
-                ENV: "ogbench_mazes:TasksInTurn-v0",
-                KWARGS: {"maze": maze},
-                "PresetValidationParameters.metric": "success_rate",
-                "PresetValidationParameters.episodes": 250,  # 25 copies play each task twice
-            }
-            for name in ("planner_offline", "hiql", "gcbc", "gciql"):
-                experiment = preset(path.stem, name, 3, settings)
-                yield experiment._replace(prepare=partial(make, maze, kind, path))
+            names = "planner_offline hiql gcbc gciql"
+            yield from rows(path, f"pointmaze-{maze}", names, partial(make, maze, kind, path))
+    for task in ogbench_play.TASKS:
+        path = root.parent / "data" / f"{task}-play"
+        yield from rows(
+            path, task, "dqc gciql hiql", partial(ogbench_play.make_dataset, task, path)
+        )
 
 
 def demonstrations(root: Path) -> Iterator[Experiment]:

@@ -21,15 +21,15 @@ TASKS = 5
 class TasksInTurn(gymnasium.Wrapper):
     """Each reset poses the next of the five tasks."""
 
-    def __init__(self, maze: str) -> None:
-        super().__init__(gymnasium.make(f"ogbench:pointmaze-{maze}-v0", disable_env_checker=True))
+    def __init__(self, name: str) -> None:
+        super().__init__(gymnasium.make(f"ogbench:{name}-v0", disable_env_checker=True))
         self._tasks = itertools.cycle(range(1, TASKS + 1))
 
     def reset(self, *, seed=None, options=None):
         return self.env.reset(seed=seed, options={"task_id": next(self._tasks)})
 
 
-gymnasium.register("TasksInTurn-v0", lambda maze: TasksInTurn(maze))
+gymnasium.register("TasksInTurn-v0", lambda name: TasksInTurn(name))
 
 
 def rows_per_episode(maze: str, kind: str) -> int:

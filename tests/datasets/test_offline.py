@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -174,3 +175,31 @@ def test_what_does_not_fit_is_refused(tmp_path, settings, message):
     settings = {"DatasetParameters.path": saved(tmp_path, walks(2, 4))} | settings
     with pytest.raises(UsageError, match=message):
         tf_hrl.Model("gcbc", settings=settings)
+
+
+class Numbered(Line):
+    """Task 1 always succeeds, and task 2 never does."""
+
+    num_tasks = 2
+
+    def reset(self, *, seed=None, options=None):
+        place, _ = super().reset(seed=seed)
+        self.is_easy = (options or {}).get("task_id") == 1
+        return place, {"goal": self.goal}
+
+    def step(self, action):
+        return self.place, float(self.is_easy), True, False, {"success": self.is_easy}
+
+
+gymnasium.register("Numbered-v0", Numbered, max_episode_steps=5)
+
+
+def test_evaluate_goes_through_numbered_tasks_and_reports_each(tmp_path, capsys):
+    data, root = f"--dataset={saved(tmp_path, walks(2))}", f"--root_dir={tmp_path / 'run'}"
+    flags = ["--gin_file=gcbc", "--env=Numbered-v0", "--max_steps=2", data, root]
+    assert command("train", *flags, *FLAGS, "--gin_param=EnvironmentEpisodes.num_steps=1") == 0
+    capsys.readouterr()
+    assert command("evaluate", root, "--episodes=4") == 0
+    first, second, *_, last = capsys.readouterr().out.splitlines()
+    assert (first[:16], second[:16]) == ("Task 1: return 1", "Task 2: return 0")
+    assert {"episodes": 4, "success_rate": 0.5}.items() <= json.loads(last).items()

@@ -90,6 +90,8 @@ def run(args: argparse.Namespace) -> int:
         evaluate_export,
         evaluate_graph,
         load_for,
+        numbered_tasks,
+        pooled,
         task_of,
     )
     from tf_hrl.serving.live import LivePolicy
@@ -105,12 +107,20 @@ def run(args: argparse.Namespace) -> int:
         if args.root_dir and not (args.accept_changes or args.env or args.env_kwarg):
             refuse_changes(RunFolder(args.root_dir), map_digest(env))
 
-    if version:
-        played = evaluate_export(version, env_params, episodes, args.seed, recording, check_map)
-    else:
+    if not version:
         graph = load_to_act(source, args.checkpoint, accept_changes=args.accept_changes)
         graph.close()  # Only its levels are needed, and the simulator may exist only once.
-        played = evaluate_graph(graph, episodes, args.seed, None, env_params, recording)
+
+    def play(task: Any, count: int) -> Any:
+        if version:
+            return evaluate_export(version, task, count, args.seed, recording, check_map)
+        return evaluate_graph(graph, count, args.seed, None, task, recording)
+
+    tasks, parts = [] if recording else numbered_tasks(env_params), []
+    for task in tasks:
+        parts.append(play(task, -(-episodes // len(tasks))))
+        print(f"Task {task.task_id}: {parts[-1]}", flush=True)
+    played = pooled(parts) if parts else play(env_params, episodes)
     which = "exported weights" if args.checkpoint is None else f"checkpoint '{args.checkpoint}'"
     weights = version or f"the {which} of {source}"
     print(f"Played {played.metrics['episodes']} episodes with {weights}", played, sep="\n")

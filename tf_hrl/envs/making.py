@@ -38,13 +38,15 @@ class SharedSimulatorError(SecondCopyError):
 class GoalFromInfo(gymnasium.Wrapper):
     """Observes {'observation': s, 'desired_goal': g}, where g is `info[key]` of the last reset."""
 
-    def __init__(self, env: gymnasium.Env, key: str) -> None:
+    def __init__(self, env: gymnasium.Env, key: str, task_id: int | None = None) -> None:
         super().__init__(env)
-        self._key, self._goal = key, None
+        self._key, self._goal, self._task_id = key, None, task_id
         space = env.observation_space
         self.observation_space = Dict({"observation": space, "desired_goal": space})
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if self._task_id is not None:
+            options = (options or {}) | {"task_id": self._task_id}
         observation, info = self.env.reset(seed=seed, options=options)
         if self._key not in info or np.shape(info[self._key]) != np.shape(observation):
             raise UsageError(
@@ -80,6 +82,7 @@ class Recipe(NamedTuple):
     max_frames: int | None
     reading_version: int
     goal_info_key: str | None = None
+    task_id: int | None = None
 
     def make(self) -> Any:
         """A gymnasium environment in its `GymWrapper`, or whatever else the factory returns."""
@@ -93,7 +96,7 @@ class Recipe(NamedTuple):
         if made.observation_space is space:
             made.observation_space = made.internal_env.observation_space
         if key and not isinstance(made.observation_space, Dict):
-            made.internal_env = GoalFromInfo(made.internal_env, key)
+            made.internal_env = GoalFromInfo(made.internal_env, key, self.task_id)
             made.observation_space = made.internal_env.observation_space
         if isinstance(made.action_space, Dict | Tuple):
             made.internal_env = FlatActions(made.internal_env)

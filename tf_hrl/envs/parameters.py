@@ -53,6 +53,7 @@ class EnvironmentParameters:
         goal_info_key: The key under which the info of a gymnasium environment's reset has a goal,
             as in OGBench. The observation is then a dict of `observation` and `desired_goal`. One
             that is a dict already stays as it is.
+        task_id: With `goal_info_key`, the option `task_id` of every reset, as OGBench takes it.
         ignored_keys: Keys of the observation that no level gets; 'a/b' when nested.
         max_sequence_length: The length to which a `Sequence` in the observation is padded.
         ignore_action_mask: Whether to train as if the environment gave no action mask.
@@ -93,6 +94,7 @@ class EnvironmentParameters:
     vectorized: bool | None = None
     events: Events = ()
     controllers: Sequence[Controller | None] = ()
+    task_id: int | None = None
 
     def __post_init__(self) -> None:
         for name in (

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from operator import itemgetter
 from pathlib import Path
@@ -19,6 +19,7 @@ from tf_hrl.core.tensors import Nest, Observation, select
 from tf_hrl.datasets.npz import write_npz
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
 from tf_hrl.envs.events import EVENTS
+from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.masks import choice_counts
 from tf_hrl.graph import EnvironmentParameters
 from tf_hrl.graph.graph_manager import GraphManager
@@ -200,6 +201,26 @@ def evaluate_graph(
     if played is None:  # Only a request to stop training ends it early.
         raise KeyboardInterrupt
     return played
+
+
+def numbered_tasks(env_params: EnvironmentParameters) -> list[EnvironmentParameters]:
+    """Returns each of the tasks that an environment numbers from 1, as OGBench's do, if any."""
+    if env_params.goal_info_key is None or env_params.task_id is not None:
+        return []
+    with closing(make_batch(dataclasses.replace(env_params, num_envs=1, processes=1), 1)) as env:
+        count = env.declared("num_tasks", 0)
+    return [dataclasses.replace(env_params, task_id=index + 1) for index in range(count)]
+
+
+def pooled(parts: Sequence[Evaluation]) -> Evaluation:
+    """Joins evaluations of equally many episodes."""
+    episodes = [episode for part in parts for episode in part.episodes]
+    metrics = dict(parts[0].metrics)
+    for name in (x for x, value in metrics.items() if isinstance(value, float)):
+        metrics[name] = float(np.mean([part.metrics.get(name) or 0 for part in parts]))
+    metrics.pop("levels", None)
+    spread = float(np.std([episode["return"] for episode in episodes], ddof=len(episodes) > 1))
+    return Evaluation(metrics | {"episodes": len(episodes), "return_std": spread}, episodes)
 
 
 def load_for(model_dir: str | Path, env_params: EnvironmentParameters) -> LoadedPolicy:
