@@ -73,7 +73,11 @@ def test_a_chunk_is_played_blind_and_learnt_from_as_one_action(tmp_path):
 
 @pytest.mark.parametrize(
     ("agent", "env", "message"),
-    [(PPOAgent, Clock, "needs an off-policy agent"), (TD3Agent, "CartPole-v1", "continuous")],
+    [
+        (PPOAgent, Clock, "needs an off-policy agent"),
+        (TD3Agent, "CartPole-v1", "continuous"),
+        (None, Clock, "Set ActionChunks.agent"),
+    ],
 )
 def test_what_cannot_act_in_chunks_is_refused(agent, env, message):
     with pytest.raises(UsageError, match=message):

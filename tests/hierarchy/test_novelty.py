@@ -107,11 +107,11 @@ class Blind(gymnasium.Env):
         return np.zeros(1, "f"), float(reward), is_over, False, {}
 
 
-@pytest.mark.parametrize("wanted", [1, 2])
-def test_evaluation_leaves_the_export_acting_in_the_better_way(wanted, tmp_path):
+@pytest.mark.parametrize(("wanted", "max_steps"), [(1, None), (2, None), (2, 3)])
+def test_evaluation_leaves_the_export_acting_in_the_better_way(wanted, max_steps, tmp_path):
     schedule = tf_hrl.graph.ScheduleParameters(0, 4, EnvironmentEpisodes(3), 4)
     graph = toys.build([toys.level(PPO, acting="best")], partial(Blind, wanted), schedule=schedule)
-    graph.improve()
+    graph.improve(max_steps=max_steps)
     played = []
     for policy in [toys.exported(graph, tmp_path / x) for x in "ab"]:
         played.append([int(policy.act(np.zeros(1, "f"), step == 0)) for step in range(12)])

@@ -61,5 +61,10 @@ def test_a_finding_gives_its_figures(tmp_path):
     assert "reaches 0.0% of them, and ends 3 away" in finding.evidence
 
 
+def test_no_reward_is_named_from_the_first_line(tmp_path):
+    (finding,) = findings(write_run(tmp_path, CASES["no signal"][0], periods=2))
+    assert finding.title == "No reward has been found yet"
+
+
 def test_a_few_lines_show_no_trend(tmp_path):
     assert findings(write_run(tmp_path, CASES["lost worker"][0], periods=3)) == []

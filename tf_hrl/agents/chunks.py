@@ -34,13 +34,13 @@ class ActionChunks(Agent):
     """
 
     def __init__(
-        self, spaces: AgentSpaces, agent: Callable[[AgentSpaces], Agent], length: int = 5
+        self, spaces: AgentSpaces, agent: Callable[..., Agent] | None = None, length: int = 5
     ) -> None:
         self.length = check_count("ActionChunks.length", length)
         if spaces.choice_counts:
             raise UsageError("ActionChunks needs continuous actions. Use its agent by itself.")
         if not callable(agent):
-            raise UsageError("ActionChunks.agent must be a class such as @TD3Agent, without ().")
+            raise UsageError("Set ActionChunks.agent to a class such as @TD3Agent, without ().")
         size = self.length * spaces.action_size
         self.agent = inner = agent(replace(spaces, action=Box(-1, 1, (size,)), choices=()))
         if inner.rollout_steps or inner.replay_window or "discount" not in inner.supports:

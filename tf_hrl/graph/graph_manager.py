@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -321,7 +321,7 @@ class GraphManager:
             return False
         if self._would_break_into_episode() and not self.train_and_act(EnvironmentEpisodes(1)):
             return False
-        line = self._evaluate_both_ways()
+        line = self._evaluate_both_ways(self.evaluate)
         if line is None and self._stop_asked:
             return False
         place.period_end, place.evaluated_at = 0, self.env_steps
@@ -331,17 +331,17 @@ class GraphManager:
             self._tell_progress()
         return True
 
-    def _evaluate_both_ways(self) -> Line | None:
+    def _evaluate_both_ways(self, evaluate: Callable[[StepUnit], Line | None]) -> Line | None:
         """Leaves the levels whose `acting` is 'best' sampling, only if that does better."""
         length, score = self.schedule_params.evaluation_steps, self.preset_validation_params.score
         switches = [x.samples for x in self.levels if x.parameters.acting == "best"]
         if not (switches := [x for x in switches if x is not None]):
-            return self.evaluate(length)
+            return evaluate(length)
         lines = []
         for samples in (0, 1):
             for switch in switches:
                 switch.assign(samples)
-            if (line := self.evaluate(length)) is None:
+            if (line := evaluate(length)) is None:
                 break
             lines.append(line | {"sampled": samples})
         best = max(lines, key=score, default={"sampled": 0})
@@ -367,7 +367,7 @@ class GraphManager:
         ):
             self._report(self._training_line())
         if self._place.evaluated_at != self.env_steps:
-            line = self._evaluation_line(self.play(self.schedule_params.evaluation_steps))
+            line = self._evaluate_both_ways(lambda x: self._evaluation_line(self.play(x)))
             if line is not None:
                 self._report(line)
         return not self._stop_asked

@@ -167,7 +167,10 @@ class Relay(Learner):
     def _leaves(self, env: BatchedEnvironment) -> tuple[dict[str, Leaf], dict[str, Leaf]]:
         """The entry that holds the effector, and the arrays of the achieved goal."""
         if not (goal := goal_leaves(env.observation_space, "achieved_goal")):
-            raise UsageError("Relay needs a goal environment, whose observation has achieved_goal.")
+            raise UsageError(
+                "Relay needs a goal environment, whose observation has achieved_goal. Without "
+                "goals, take the preset sac or explore."
+            )
         name = find_leaf(env.observation_space, self.key, "Relay.key")
         if self.effector is not None and len(self.effector):
             if len(self.effector) != (size := size_of(goal.values())):

@@ -72,8 +72,9 @@ def _mark_missed(run: Run) -> Iterator[Finding]:
 
 
 def _no_signal(run: Run) -> Iterator[Finding]:
-    returns = _values(run, "train", "return_mean")
-    if returns.size and np.ptp(returns) == 0:
+    returns = run.series("train", "return_mean").values
+    # One line of zeros says it already. Another value may be a mean of differing returns.
+    if returns.size and np.ptp(returns) == 0 and (returns.size >= FEWEST_LINES or not returns[0]):
         yield Finding(
             "No reward has been found yet",
             f"The mean training return is {number(returns[0])} from start to end.",
