@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import json
 import logging
-import math
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -36,7 +35,6 @@ from tf_hrl.training.snapshot import holding_weights
 
 _LOG = logging.getLogger(__name__)
 _SAME_BITS_NEED = ("device", "eager", "threads", "workers", "processor", "versions")
-_STANDARD_ERRORS = 3
 _FEWEST_EPISODES = 5  # from which a spread is trusted
 _SHARE_OF_RUN = 0.02
 _LONGEST_GAP_SECONDS = 600
@@ -334,5 +332,4 @@ def _is_beyond_luck(line: Line, other: Line, threshold: PresetValidationParamete
         return False
     if threshold.metric != "return_mean" and threshold.value(line) != threshold.value(other):
         return False
-    gap = abs(line["return_mean"] - other["return_mean"])
-    return gap >= _STANDARD_ERRORS * math.hypot(*filter(None, errors))
+    return returns_differ(line, other)

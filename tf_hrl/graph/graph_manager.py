@@ -29,7 +29,7 @@ from tf_hrl.parallel.collector import ParallelCollector
 from tf_hrl.parallel.processes import Processes
 from tf_hrl.training.collector import Collector
 from tf_hrl.training.device import choose_device
-from tf_hrl.training.evaluation import Evaluation, Evaluator
+from tf_hrl.training.evaluation import Evaluation, Evaluator, returns_differ
 from tf_hrl.training.generators import keeping_generators
 from tf_hrl.training.metrics import as_line
 from tf_hrl.training.parameters import (
@@ -332,22 +332,30 @@ class GraphManager:
         return True
 
     def _evaluate_both_ways(self, evaluate: Callable[[StepUnit], Line | None]) -> Line | None:
-        """Leaves the levels whose `acting` is 'best' sampling, only if that does better."""
+        """Leaves the levels whose `acting` is 'best' sampling, unless greedy is clearly better.
+
+        A greedy policy may loop in one episode of ten, which one evaluation can easily miss.
+        """
         length, score = self.schedule_params.evaluation_steps, self.preset_validation_params.score
         switches = [x.samples for x in self.levels if x.parameters.acting == "best"]
         if not (switches := [x for x in switches if x is not None]):
             return evaluate(length)
-        lines = []
+        lines, before = [], [int(x) for x in switches]
         for samples in (0, 1):
             for switch in switches:
                 switch.assign(samples)
             if (line := evaluate(length)) is None:
                 break
             lines.append(line | {"sampled": samples})
-        best = max(lines, key=score, default={"sampled": 0})
+        if len(lines) < 2:
+            for switch, value in zip(switches, before, strict=True):
+                switch.assign(value)
+            return None
+        greedy, sampled = lines
+        is_better = score(greedy) > score(sampled) and returns_differ(greedy, sampled)
         for switch in switches:
-            switch.assign(best["sampled"])
-        return best if len(lines) == 2 else None
+            switch.assign(int(not is_better))
+        return greedy if is_better else sampled
 
     def _would_break_into_episode(self) -> bool:
         """Whether evaluation needs training's own copy, in an episode that is sure to end."""

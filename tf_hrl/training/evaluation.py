@@ -77,6 +77,13 @@ def standard_error(line: Mapping[str, Any]) -> float | None:
     return None if spread is None else spread / math.sqrt(line["episodes"])
 
 
+def returns_differ(line: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """Whether two evaluations' mean returns are further apart than their episodes explain."""
+    error = math.hypot(*(standard_error(each) or 0 for each in (line, other)))
+    return abs(line["return_mean"] - other["return_mean"]) >= _STANDARD_ERRORS * error
+
+
+_STANDARD_ERRORS = 3
 _MAX_TENSOR_ROWS = 256
 _MAX_GYMNASIUM_ROWS = 25
 
