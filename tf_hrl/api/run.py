@@ -30,7 +30,7 @@ from tf_hrl.runs.loading import migrated_weights, restore_checkpoint
 from tf_hrl.runs.metrics import Line, MetricsLog, read_metrics, to_json
 from tf_hrl.runs.tensorboard import TensorBoardLog
 from tf_hrl.serving.export import export_policy
-from tf_hrl.training.evaluation import fresh_seed, standard_error
+from tf_hrl.training.evaluation import fresh_seed, returns_differ, standard_error
 from tf_hrl.training.snapshot import holding_weights
 
 _LOG = logging.getLogger(__name__)
