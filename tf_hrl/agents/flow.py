@@ -20,7 +20,7 @@ from tf_hrl.networks.network import Network
 from tf_hrl.networks.torso import TorsoFactory
 
 _AVERAGING = 0.01  # Acting uses a running mean of the weights, which is far less noisy.
-_FREQUENCIES = np.pi * np.float32([1, 2, 4])
+_FREQUENCIES = np.pi * np.array([1, 2, 4], np.float32)
 
 
 class Velocity(Float32Layer):
