@@ -257,5 +257,5 @@ def test_a_torso_cannot_show_a_hindsight_goal_to_the_cell():
 
     agent = partial(TD3Agent, **SMALL, torso=torso, recurrence=Recurrence())
     worker = toys.level(agent, in_action_space=GOALS, relabellers=[HindsightGoals()])
-    with pytest.raises(UsageError, match="recurrence and hindsight goals, 'directive' goes past"):
+    with pytest.raises(UsageError, match="with hindsight goals, 'directive' goes past"):
         toys.build([toys.level(toys.Scripted), worker], toys.Counter, limits=2)

@@ -143,7 +143,9 @@ def test_a_goal_environment_shows_its_contract_and_fits_the_hierarchies(run):
         "pdqn",
         "planner",
         "ppo",
+        "qc",
         "recurrent_ppo",
+        "relay",
         "sac",
         "td3",
     ]

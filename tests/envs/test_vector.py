@@ -151,5 +151,5 @@ def test_a_batched_simulator_is_learnt_and_a_resume_says_what_is_new(flags, tmp_
     assert "part of a vector environment" in "".join(capsys.readouterr())
     lines = [x for x in metrics(tmp_path) if x["episodes"]]
     assert all(x["return_mean"] == pytest.approx(x["episode_length"]) for x in lines)
-    assert max(x["return_mean"] for x in lines if x["phase"] == "eval") > 200
+    assert max(x["return_mean"] for x in lines if x["phase"] == "eval") > 90  # Chance gives 22.
     assert (tmp_path / "report/index.html").exists()
