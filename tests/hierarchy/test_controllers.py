@@ -299,6 +299,7 @@ Skills.skills = %{__name__}.ROUTES
 PDQNAgent.hidden_sizes = [16]
 PDQNAgent.batch_size = 32
 PDQNAgent.tau = 0.2
+AgentParameters.n_step = 1  # Longer returns would count exploration into the values.
 ScheduleParameters.heatup_steps = 100
 ScheduleParameters.evaluation_steps = 0
 """
