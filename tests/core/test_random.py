@@ -43,7 +43,11 @@ def test_derived_seeds_depend_on_every_part_and_fit_int64():
 
 
 def in_a_loop(draw):
-    return tf.map_fn(draw, tf.range(3), fn_output_signature=tf.float32)
+    # Not tf.map_fn: an error inside that breaks every later variable_scope of the process.
+    def body(index, drawn):
+        return index + 1, drawn + tf.one_hot(index, 3) * draw(index)
+
+    return tf.while_loop(lambda index, _: index < 3, body, (tf.constant(0), tf.zeros(3)))[1]
 
 
 @pytest.mark.filterwarnings("error")

@@ -26,6 +26,17 @@ def policy(loaded):
     return loaded
 
 
+@pytest.fixture(scope="module")
+def loaded_with_state(tmp_path_factory):
+    return load_policy(export_policy(Tagged(), tmp_path_factory.mktemp("tagged")))
+
+
+@pytest.fixture
+def stateful(loaded_with_state):
+    loaded_with_state.reset()
+    return loaded_with_state
+
+
 def clocks(policy, *arguments):
     policy.act(*arguments)
     return policy.directives["directive_1"].tolist()
@@ -64,12 +75,17 @@ def test_the_shape_of_an_older_export_tells_whether_it_has_state(name, has_state
         ),
     ],
 )
-def test_a_model_that_reaches_outside_is_refused_before_it_runs(tmp_path, name, effect):
+def test_a_model_that_reaches_outside_is_refused_before_it_runs(
+    tmp_path, monkeypatch, name, effect
+):
     class Intruder(Counter):
         def step(self, *inputs):
             effect(str(tmp_path / "touched"))
             return super().step(*inputs)
 
+    with pytest.raises(UsageError, match=f"not exported.* {name}"):
+        export_policy(Intruder(), tmp_path / "policy")
+    monkeypatch.setattr("tf_hrl.serving.export.side_effects_of", lambda _: "")  # a stranger's
     version = export_policy(Intruder(), tmp_path / "policy")
     for load in (load_policy, load_step):
         with pytest.raises(UsageError, match=f"could reach outside it: {name}"):
@@ -102,17 +118,17 @@ def test_an_array_may_have_any_memory_layout(policy):
     assert policy.act(THREE | {"Arm Position": positions}).tolist() == [[2, 8], [14, 20], [26, 32]]
 
 
-def test_state_is_kept_until_an_episode_starts(policy):
-    assert [clocks(policy, ONE) for _ in range(3)] == [0, 1, 2]
-    assert [clocks(policy, ONE, True), clocks(policy, ONE)] == [0, 1]
-    policy.reset()
-    assert clocks(policy, ONE) == 0
+def test_state_is_kept_until_an_episode_starts(stateful):
+    assert [clocks(stateful, ONE) for _ in range(3)] == [0, 1, 2]
+    assert [clocks(stateful, ONE, True), clocks(stateful, ONE)] == [0, 1]
+    stateful.reset()
+    assert clocks(stateful, ONE) == 0
 
 
-def test_rows_start_episodes_separately(policy):
-    assert policy.act(THREE).tolist() == [[2, 2], [12, 12], [22, 22]]
-    assert clocks(policy, THREE, [False, True, False]) == [1, 0, 1]
-    assert clocks(policy, THREE) == [2, 1, 2]
+def test_rows_start_episodes_separately(stateful):
+    assert stateful.act(THREE).tolist() == [[2, 2], [12, 12], [22, 22]]
+    assert clocks(stateful, THREE, [False, True, False]) == [1, 0, 1]
+    assert clocks(stateful, THREE) == [2, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -127,11 +143,11 @@ def test_rows_start_episodes_separately(policy):
         ((THREE | {"Arm Position": np.ones((2, 2))}, True), "same number of rows"),
     ],
 )
-def test_a_bad_call_is_explained_and_leaves_the_state_alone(policy, arguments, message):
-    policy.act(ONE)
+def test_a_bad_call_is_explained_and_leaves_the_state_alone(stateful, arguments, message):
+    stateful.act(ONE)
     with pytest.raises(UsageError, match=message):
-        policy.act(*arguments)
-    assert clocks(policy, ONE) == 1
+        stateful.act(*arguments)
+    assert clocks(stateful, ONE) == 1
 
 
 @pytest.mark.parametrize(
