@@ -26,13 +26,13 @@ from tf_hrl.agents import (
     settings,
     targets,
 )
-from tf_hrl.hierarchy import DirectiveSpace
+from tf_hrl.hierarchy import OneHotDirectives
 from tf_hrl.networks import Network, Perceptron, TorsoFactory
 
 __all__ = ["OptionCriticAgent", "Options"]
 
 
-class Options(DirectiveSpace):
+class Options(OneHotDirectives):
     """A list of options that mean nothing until the level learns them from the task's reward.
 
     Args:
@@ -42,15 +42,6 @@ class Options(DirectiveSpace):
     def __init__(self, count: int = 4) -> None:
         self.size = check_count("Options.count", count)
         self.space = spaces.Discrete(self.size)
-
-    def target(self, directive: tf.Tensor, achieved: tf.Tensor) -> tf.Tensor:
-        return tf.one_hot(directive, self.size)
-
-    def encode(self, target: tf.Tensor, achieved: tf.Tensor) -> list[tf.Tensor]:
-        return [target]
-
-    def describe(self, target: tf.Tensor) -> tf.Tensor:
-        return tf.argmax(target, axis=1)
 
 
 @settings

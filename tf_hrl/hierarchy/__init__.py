@@ -2,7 +2,7 @@
 
 from tf_hrl.envs.controllers import Controller
 from tf_hrl.hierarchy.bonuses import CountBonus, StateCost
-from tf_hrl.hierarchy.directives import DirectiveSpace, Move
+from tf_hrl.hierarchy.directives import DirectiveSpace, Move, OneHotDirectives
 from tf_hrl.hierarchy.feature_goals import FeatureGoals
 from tf_hrl.hierarchy.goals import GoalList, GoalSpace
 from tf_hrl.hierarchy.learned_goals import LearnedGoalSpace
@@ -49,6 +49,7 @@ __all__ = [
     "Move",
     "Novelty",
     "OffPolicyCorrection",
+    "OneHotDirectives",
     "Planner",
     "Policy",
     "RandomGoals",

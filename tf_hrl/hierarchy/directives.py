@@ -226,6 +226,19 @@ class DirectiveSpace(LevelPart):
         return step
 
 
+class OneHotDirectives(DirectiveSpace):
+    """A list of `size` directives, which the agent sees one-hot and the export gives by index."""
+
+    def target(self, directive: tf.Tensor, achieved: tf.Tensor) -> tf.Tensor:
+        return tf.one_hot(directive, self.size)
+
+    def encode(self, target: tf.Tensor, achieved: tf.Tensor) -> list[tf.Tensor]:
+        return [target]
+
+    def describe(self, target: tf.Tensor) -> tf.Tensor:
+        return tf.argmax(target, axis=1)
+
+
 def joined(observation: Nest, leaves: Iterable[Leaf]) -> tf.Tensor:
     """Returns some arrays of a nested observation, side by side: [B, n]."""
     return tf.concat([flatten_rows(pick(observation, leaf.path)) for leaf in leaves], axis=1)

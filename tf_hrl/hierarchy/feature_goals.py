@@ -17,9 +17,9 @@ from tf_hrl.core.tensors import Nest, as_float
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
 from tf_hrl.filters.entries import has_size_of_picture, may_be_grid
 from tf_hrl.hierarchy.directives import (
-    DirectiveSpace,
     Evidence,
     Move,
+    OneHotDirectives,
     Score,
     desired_leaves,
     joined,
@@ -47,7 +47,7 @@ class _Goal(NamedTuple):
         return -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
 
 
-class FeatureGoals(DirectiveSpace):
+class FeatureGoals(OneHotDirectives):
     """A list of goals such as "element 2 is 1", from which a discrete manager picks one.
 
     The level earns 1 for reaching its goal, which ends its turn. Its agent sees the goal one-hot.
@@ -136,18 +136,9 @@ class FeatureGoals(DirectiveSpace):
         met = as_float((self._low <= x) & (x <= self._high))
         return tf.pad(met, [[0, 0], [0, int(self.task_goal)]])
 
-    def target(self, directive: tf.Tensor, achieved: tf.Tensor) -> tf.Tensor:
-        return tf.one_hot(directive, self.size)
-
     def directive_for(self, start: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
         """Returns a goal that the turn met and did not begin with, or else the last directive."""
         return self.size - 1 - tf.argmax(tf.reverse(tf.nn.relu(end - start), [1]), axis=1)
-
-    def encode(self, target: tf.Tensor, achieved: tf.Tensor) -> list[tf.Tensor]:
-        return [target]
-
-    def describe(self, target: tf.Tensor) -> tf.Tensor:
-        return tf.argmax(target, axis=1)
 
     def distance(self, achieved: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
         return 1 - as_float(self.reached(achieved, target))

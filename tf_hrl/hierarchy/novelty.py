@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 
 from tf_hrl.core.checks import check_choice, check_range
-from tf_hrl.core.errors import UsageError
 from tf_hrl.core.layers import Float32Layer
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import (
@@ -71,8 +70,6 @@ class Novelty(Learner):
 
     def build(self, level: Level) -> None:
         super().build(level)
-        if level.agent is None:
-            raise UsageError("Novelty pays an agent, and this level has none.")
         spaces = level.agent.spaces
         horizon = spaces.horizon if level.real_environment.max_frames else _MOST_REMEMBERED
         visited = spec(min(horizon + 1, _MOST_REMEMBERED), dtype=tf.int64)
@@ -90,14 +87,11 @@ class Novelty(Learner):
     def note(self, experience: Experience, mask: tf.Tensor, state: Nest) -> tuple[tf.Tensor, Nest]:
         actions = clear(experience.starts_run, state.actions) + 1
         start = tf.broadcast_to(_hash(experience.observation)[:, None], state.visited.shape)
-        visited, code = (
-            select(actions == 1, start, state.visited),
-            _hash(experience.next_observation),
-        )
+        is_first, code = actions == 1, _hash(experience.next_observation)
+        visited = select(is_first, start, state.visited)
         is_repeat = tf.reduce_any(visited == code[:, None], axis=1)
         is_slot = actions[:, None] % visited.shape[1] == np.arange(visited.shape[1])
         self.repeats.assign_add(tf.reduce_sum(as_count(tf.stack([is_repeat & mask, mask])), axis=1))
-        is_first = actions == 1
 
         def by_visits() -> tuple[tf.Tensor, ...]:
             ends = experience.observation, experience.next_observation

@@ -15,13 +15,13 @@ from tf_hrl.core.tensors import Nest, Observation, as_count, as_float
 from tf_hrl.core.variables import counter
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
 from tf_hrl.envs.events import EVENTS, HAPPENED, RECENCY, Events, named_events
-from tf_hrl.hierarchy.directives import DirectiveSpace, Move, Score
+from tf_hrl.hierarchy.directives import Move, OneHotDirectives, Score
 from tf_hrl.hierarchy.learner import Learner, Level
 from tf_hrl.hierarchy.task_goal import TASK_REWARD, TaskReward
 from tf_hrl.memory.memory import Experience
 
 
-class Subtasks(DirectiveSpace):
+class Subtasks(OneHotDirectives):
     """The manager picks an event, and the level is paid 1 for bringing it about.
 
     A last subtask pays the task's own reward. An event cannot be picked while it holds. Every level
@@ -76,15 +76,6 @@ class Subtasks(DirectiveSpace):
         is_behind = (happened > 0) & (recency >= recency @ self._follows) & self._is_ordered
         allowed = is_ready & ~is_behind & (observation[EVENTS] == 0)
         return tf.pad(as_float(allowed), [[0, 0], [0, 1]], constant_values=1.0) > 0
-
-    def target(self, directive: tf.Tensor, achieved: tf.Tensor) -> tf.Tensor:
-        return tf.one_hot(directive, self.size)
-
-    def encode(self, target: tf.Tensor, achieved: tf.Tensor) -> list[tf.Tensor]:
-        return [target]
-
-    def describe(self, target: tf.Tensor) -> tf.Tensor:
-        return tf.argmax(target, axis=1)
 
     def names(self) -> list[str]:
         return [*self.events, TASK_REWARD]
