@@ -6,7 +6,7 @@ import pytest
 from tf_hrl.agents import Agent, ConfiguredAgent
 from tf_hrl.config.registry import built_ins
 from tf_hrl.filters import ActionFilter, ObservationFilter, RewardFilter
-from tf_hrl.hierarchy import DirectiveSpace, Learner, Relabeller, Skill
+from tf_hrl.hierarchy import DirectiveSpace, Learner, OneHotDirectives, Relabeller, Skill
 
 BASES = (
     Agent,
@@ -16,6 +16,7 @@ BASES = (
     RewardFilter,
     DirectiveSpace,
     Learner,
+    OneHotDirectives,
     Relabeller,
     Skill,
 )
