@@ -23,6 +23,7 @@ from tf_hrl.hierarchy.relabellers.subgoals import (
 from tf_hrl.hierarchy.relay import Relay
 from tf_hrl.hierarchy.skill_level import Skills
 from tf_hrl.hierarchy.skills import LevelSkill, Skill, TensorSkill
+from tf_hrl.hierarchy.stall import Stall
 from tf_hrl.hierarchy.subtasks import EventBonus, Subtasks
 from tf_hrl.memory.memory import Experience
 from tf_hrl.memory.windows import Window
@@ -58,6 +59,7 @@ __all__ = [
     "SampledGoals",
     "Skill",
     "Skills",
+    "Stall",
     "StateCost",
     "SubgoalTesting",
     "Subtasks",

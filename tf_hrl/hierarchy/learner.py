@@ -94,6 +94,13 @@ class Learner(LevelPart):
         """
         return tf.zeros_like(experience.reward), state
 
+    def gives_up(self, state: Nest) -> tf.Tensor:
+        """Returns where training resets the environment after its next step, from `note`'s state.
+
+        The result is bool [B]. Such an episode is cut off, as by a time limit.
+        """
+        raise NotImplementedError
+
     def observe(self, experience: Experience, mask: tf.Tensor) -> dict[str, tf.Tensor] | None:
         """Sees each completed action once, in the rows where `mask` is true. May give metrics."""
         return None

@@ -11,14 +11,13 @@ from tf_hrl.core.checks import check_positive, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.spaces import Leaf, find_leaf, goal_leaves
-from tf_hrl.core.tensors import Observation, as_float, flatten_rows, select
+from tf_hrl.core.tensors import Observation, flatten_rows, select
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.filters.observation import check_indices
 from tf_hrl.filters.pipelines import InputPipeline
 from tf_hrl.hierarchy.directives import Evidence, joined, origins_of, size_of
 from tf_hrl.hierarchy.estimates import rounded
 from tf_hrl.hierarchy.learner import Learner, Level
-from tf_hrl.memory.memory import Experience
 from tf_hrl.memory.windows import Window
 from tf_hrl.networks.heads import Perceptron
 from tf_hrl.networks.network import Network
@@ -87,7 +86,10 @@ class Relay(Learner):
         effector = self.effector
         if effector is None:
             is_agent = actions is None or is_moving.mean() > 0.5
-            effector = [] if is_agent else _nearest(own, point, contact, _follows(changes, actions))
+            effector = []
+            if not is_agent:
+                alike = _likeness((point_next - point)[is_moving], (own_next - own)[is_moving])
+                effector = _nearest(own, point, contact, _follows(changes, actions), alike)
         if not (pairs := _pairs(effector)).size:
             return {"effector": []} if self.effector is None else {}
         gap = np.linalg.norm(own[:, pairs[1]] - point[:, pairs[0]], axis=1)
@@ -118,15 +120,6 @@ class Relay(Learner):
         example, outputs = spaces.example(), self._pairs.shape[1] * (spaces.action_size + 1)
         layer = Perceptron(example, (64, outputs), output_scale=0.1)
         self.model = Network(layer, example, learning_rate=3e-3)
-
-    def observe(self, experience: Experience, mask: tf.Tensor) -> dict[str, tf.Tensor]:
-        if not self._pairs.size:
-            return {}
-        before, after = (
-            self._places(x)[1] for x in (experience.observation, experience.next_observation)
-        )
-        moved = tf.norm(after - before, axis=1) > 0.1 * (self.step or 1.0)
-        return {"moved": tf.reduce_mean(as_float(moved))}
 
     def learn(self, window: Window, rng: Rng) -> None:
         if not self._pairs.size:
@@ -209,16 +202,26 @@ def _follows(changes: np.ndarray, actions: Any) -> np.ndarray:
     )
 
 
+def _likeness(pushed: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """The cosine between the moves of each element of the object and of the observation."""
+    lengths = np.outer(*(np.linalg.norm(x, axis=0) for x in (pushed, changes)))
+    return pushed.T @ changes / np.where(lengths > 0, lengths, 1)
+
+
 def _nearest(
-    own: np.ndarray, point: np.ndarray, contact: np.ndarray, follows: np.ndarray
+    own: np.ndarray, point: np.ndarray, contact: np.ndarray, follows: np.ndarray, alike: np.ndarray
 ) -> list[int | None]:
-    """Pairs the object's elements with the controlled ones nearest to them at contact."""
+    """Pairs the object's elements with the controlled ones nearest to them at contact.
+
+    Near the origin many are as near, so those that move as the object does count as nearer.
+    """
     candidates = np.flatnonzero(follows)
     gaps = np.abs(point[:, :, None] - own[:, None, candidates])
     at_contact, usual = np.median(gaps[contact], axis=0), np.median(gaps, axis=0)
     # A copy of the object's own position is no effector.
     is_copy = usual <= 1e-4 * np.ptp(point, axis=0).max()
-    rows, columns = linear_sum_assignment(np.where(is_copy, 1e30, at_contact))
+    costs = at_contact * np.exp(-4 * alike[:, candidates])
+    rows, columns = linear_sum_assignment(np.where(is_copy, 1e30, costs))
     rows, columns = (x[~is_copy[rows, columns]] for x in (rows, columns))
     if not rows.size:
         return []

@@ -125,13 +125,14 @@ def _unreached(run: Run, level: str) -> Iterator[Finding]:
 
 
 def _still(run: Run, level: str) -> Iterator[Finding]:
-    moved = _values(run, "train", f"{level}/relay_moved")
+    moved = _values(run, "train", f"{level}/moved_rate")
     if moved.size and _late(moved) < _RARELY:
         yield Finding(
             "The object hardly ever moves",
             f"In the last quarter of training it moves on {_late(moved):.1%} of the steps.",
-            "Check that Relay.effector in config.gin names what can touch it. Lower Relay.near, "
-            "raise Relay.share, or give demonstrations with --dataset.",
+            "Take the preset relay or planner_relay, and check that Relay.effector in config.gin "
+            "names what can touch it. Lower Relay.near, raise Relay.share, or give demonstrations "
+            "with --dataset.",
         )
 
 

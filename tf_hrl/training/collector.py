@@ -35,6 +35,7 @@ from tf_hrl.training.metrics import (
     episode_metrics,
     goal_metrics,
     info_metrics,
+    move_metrics,
     uncentred,
 )
 from tf_hrl.training.recorder import Recorder, has_resets
@@ -256,6 +257,7 @@ class Collector(Stateful):
                 state, upper = before[index], before[index - 1] if index else None
                 experience = recorder.finish(step, state, outcomes[index:], keeps, failed, upper)
                 stored = outcomes[index].completed & keeps
+                self.tally.add(move_metrics(level, experience, stored))
                 if learners := self.learners.get(level.name):
                     experience = learners.with_notes(experience, stored)
                 if trainer := self.trainers.get(level.name):
@@ -355,6 +357,8 @@ class Collector(Stateful):
             periodic = [at_first.ask(x, first.first_action, *counters) for x in predicates]
             is_failure = (end_episode | reset_env) & ~(periodic[0] | periodic[1])
             self.failures.write(first._replace(is_failure=is_failure))
+        for rows in (x for each in self.learners.values() for x in each.giving_up()):
+            reset_env |= rows & (counts.episode_length > 0)  # Its state may be the last episode's.
         return _PendingStep(Command(action, end_episode, reset_env, choice.order), *keep)
 
 

@@ -54,6 +54,11 @@ class LearnerTrainer(Stateful):
             held.write(select(mask, after, before))
         return experience._replace(notes=notes) if notes else experience
 
+    def giving_up(self) -> list[tf.Tensor]:
+        """Returns, for each learner that ends episodes, the rows in which it does so now."""
+        asked = (x for x in self.level.learners if x.defines("gives_up"))
+        return [x.gives_up(self.states[x.name].read()) for x in asked]
+
     def take(self, experience: Experience, mask: tf.Tensor, heatup: tf.Tensor) -> None:
         """Takes in the actions that are complete, and then every update that they have earned."""
         if self.memory is not None:

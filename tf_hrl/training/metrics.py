@@ -9,11 +9,13 @@ from tf_hrl.core.tensors import as_float
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.stepping import Decision, Outcome, States, ends_own_turn
+from tf_hrl.memory.memory import Experience
 from tf_hrl.training.discounting import Discounting
 
 Metrics = dict[str, tuple[tf.Tensor, tf.Tensor]]
 
 _AT_BOUND = 0.98
+_STILL = 1e-3
 
 
 def episode_metrics(
@@ -51,6 +53,17 @@ def goal_metrics(
             metrics[f"{level.name}/goal_distance"] = (distance, outcome.ended)
             metrics[f"{level.name}/reach_rate"] = (outcome.reached, outcome.ended)
     return metrics
+
+
+def move_metrics(level: LevelManager, experience: Experience, mask: tf.Tensor) -> Metrics:
+    """The share of steps that moved the achieved goal, by the measure of the way still to go."""
+    goals = level.in_action_space
+    if level.below is not None or not (goals.is_task_goal or goals.has_places):
+        return {}
+    ends = experience.next_achieved, experience.target
+    move, way = (goals.distance(experience.achieved, end) for end in ends)
+    # An object settles on the first step, untouched.
+    return {f"{level.name}/moved_rate": (move > _STILL * way, mask & ~experience.starts_run)}
 
 
 def bound_metrics(levels: Sequence[LevelManager], decisions: list[Decision]) -> Metrics:

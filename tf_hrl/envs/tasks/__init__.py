@@ -13,6 +13,7 @@ _TENSOR_TASKS: dict[str, tuple[str, dict[str, Any]]] = {
     "PointRoom": ("point_maze:PointRoom", {}),
     "SparsePointMaze": ("point_maze:SparsePointMaze", {}),
     "SparsePointMazeEval": ("point_maze:SparsePointMaze", {"target": "marked"}),
+    "BlockMaze": ("block_maze:BlockMaze", {}),
     "MixedPointMaze": ("hidden_point:MixedPointMaze", {}),
     "PixelPointMaze": ("hidden_point:PixelPointMaze", {}),
     "DeepSea": ("deep_sea:DeepSea", {}),

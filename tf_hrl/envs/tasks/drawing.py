@@ -30,6 +30,7 @@ def draw_maze(
     heading: float | None = None,
     target_radius: float | None = None,
     blocks: Iterable[Any] | None = None,
+    disc: tuple[Any, float] | None = None,
     limbs: Iterable[Any] = (),
     size: int = 320,
 ) -> np.ndarray:
@@ -45,6 +46,7 @@ def draw_maze(
         heading: The direction in which the robot faces, in radians.
         target_radius: The distance from the target that counts as a success.
         blocks: The centres of the movable blocks; by default, where the layout has them.
+        disc: The centre and the radius of a round block.
         limbs: Pairs of points to join as the robot's legs.
         size: The longer side in pixels, at most. Both sides are even, as video encoders require.
     """
@@ -65,6 +67,8 @@ def draw_maze(
     if target_radius is not None:
         canvas.ring(target, target_radius, TARGET_COLOUR, unit / 4)
     canvas.disc(target, 1.2 * unit, TARGET_COLOUR)
+    if disc is not None:
+        canvas.disc(*disc, BLOCK_COLOUR)
     for level, subgoal in enumerate(subgoals):
         canvas.ring(subgoal, 1.5 * unit, SUBGOAL_COLOURS[level % len(SUBGOAL_COLOURS)], unit / 2)
     for start, end in limbs:

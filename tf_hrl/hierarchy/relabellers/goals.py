@@ -107,9 +107,10 @@ class AllGoals(Relabeller):
 
 
 class RandomGoals(Relabeller):
-    """Replaces a sampled transition's goal with any of its level's list, for any off-policy agent.
+    """Replaces a sampled transition's goal with any that it could have had.
 
-    A goal that the transition reached is as likely as all the others together, since it is rare.
+    In a `GoalSpace` that is uniform within the bounds. In a list, a goal that the transition
+    reached is as likely as all the others together, since it is rare.
 
     Args:
         share: The share of each batch to relabel.
@@ -122,10 +123,22 @@ class RandomGoals(Relabeller):
 
     def build(self, level: Level) -> None:
         super().build(level)
-        _check_listed(self, level)
+        goals = level.in_action_space
+        self._is_any_point = goals.takes_any_point and goals.space is not None
+        if not self._is_any_point:
+            _check_listed(self, level)
 
     def relabel(self, experience: Experience, draw: SampleContext) -> Experience:
         goals, rows, rng = self.level.in_action_space, experience.reward.shape[0], draw.rng
+        if self._is_any_point:
+            directive = rng.uniform([rows, goals.size], goals.space.low, goals.space.high)
+        else:
+            directive = self._from_list(experience, rng)
+        target = goals.target(directive, experience.achieved)
+        return self.level.with_target(experience, target, rng.bernoulli([rows], self.share))
+
+    def _from_list(self, experience: Experience, rng: Rng) -> tf.Tensor:
+        goals, rows = self.level.in_action_space, experience.reward.shape[0]
         count = int(goals.space.n)
         start, end = (
             tf.tile(x, [count, 1]) for x in (experience.achieved, experience.next_achieved)
@@ -133,8 +146,7 @@ class RandomGoals(Relabeller):
         each = goals.target(tf.repeat(tf.range(count, dtype=tf.int64), rows), start)
         is_new = tf.reshape(goals.reached(end, each) & ~goals.reached(start, each), [count, rows])
         scores = rng.uniform([count, rows]) + as_float(is_new & rng.bernoulli([rows], 0.5))
-        target = goals.target(tf.argmax(scores, axis=0), experience.achieved)
-        return self.level.with_target(experience, target, rng.bernoulli([rows], self.share))
+        return tf.argmax(scores, axis=0)
 
 
 class SampledGoals(Relabeller):
