@@ -18,7 +18,7 @@ ENV, KWARGS = "EnvironmentParameters.env", "EnvironmentParameters.kwargs"
 STOP = {"TaskParameters.apply_stop_condition": True}
 # Without evaluations the last weights are exported, so no lucky checkpoint is picked.
 LAST_WEIGHTS = {"ScheduleParameters.evaluation_steps": 0}
-ESTIMATION_STEPS = 2000  # taken before training, to find goal bounds that a preset does not give
+ESTIMATION_STEPS = 3200  # of random play before training, to find what a preset leaves open
 
 
 class Experiment(NamedTuple):
@@ -68,7 +68,7 @@ def every(steps: int) -> dict[str, Any]:
 
 def goals(root: Path) -> Iterator[Experiment]:
     for env, steps, threshold, names in (
-        ("PointMaze_UMaze-v3", 30_000, 0.9, ("planner", "her")),
+        ("PointMaze_UMaze-v3", 30_000, 0.9, ("planner", "her", "relay")),
         ("PointMaze_Medium-v3", 75_000, 0.9, ("planner", "her")),
         ("PointMaze_Large-v3", 150_000, 0.9, ("planner", "her")),
         ("FetchReach-v4", 30_000, 0.95, ("planner", "her")),
@@ -79,7 +79,7 @@ def goals(root: Path) -> Iterator[Experiment]:
     ):
         is_ours = "/" in env
         for name in names:
-            budget = steps - ESTIMATION_STEPS * (name in ("planner", "hiro", "hac"))
+            budget = steps - ESTIMATION_STEPS
             settings = passing(threshold) | LAST_WEIGHTS | {"train.max_steps": budget}
             settings[ENV] = env if is_ours else f"gymnasium_robotics:{env}"
             yield preset(f"`{env}` in {steps:,} steps", name, 3 if is_ours else 10, settings)
@@ -152,19 +152,43 @@ def exploration(root: Path) -> Iterator[Experiment]:
             yield row._replace(method=f"`{name}`", config=path, seeds=range(count), settings=own)
 
 
+def until_solved(steps: int, threshold: float, episodes: int, period: int) -> dict[str, Any]:
+    budget = {"train.max_steps": steps, "PresetValidationParameters.episodes": 1}
+    return until(threshold, episodes) | every(period) | budget
+
+
 def arms(root: Path) -> Iterator[Experiment]:
     from fetch_expert import demonstrate
 
+    def rows(task: str, env: str, steps: int, seeds: int, more: Settings) -> list[Experiment]:
+        settings = until_solved(steps, 0.95, 48, 10_000) | {ENV: env, **more}
+        flat = settings | {"train.max_steps": 100_000} | every(25_000)
+        both = preset(task, "relay", seeds, settings), preset(task, "her", 1, flat)
+        return [row._replace(mark=0.9) for row in both]
+
     for task, steps, seeds in (("Push", 100, 5), ("PickAndPlace", 300, 3), ("Slide", 1000, 1)):
-        settings = until(0.95, 48) | {"PresetValidationParameters.episodes": 1} | every(10_000)
-        settings |= {ENV: f"gymnasium_robotics:Fetch{task}-v4", "train.max_steps": 1000 * steps}
-        for name, count in (("relay", seeds), ("her", 1)):
-            yield preset(f"Fetch{task}", name, count, settings)._replace(mark=0.9)
+        env = f"gymnasium_robotics:Fetch{task}-v4"
+        yield from rows(f"Fetch{task}", env, 1000 * steps, seeds, {})
         for share, kind in ((0.0, "scripted"), (0.5, "half random")) if "Pick" in task else ():
             path = root.parent / "data" / f"fetch-{share}.npz"
-            shown = settings | {"DatasetParameters.path": str(path), "train.max_steps": 100_000}
-            row = preset(f"Fetch{task}, 25 episodes, {kind}", "relay", 3, shown)
-            yield row._replace(mark=0.9, prepare=partial(demonstrate, path, 25, share))
+            shown, make = (
+                {"DatasetParameters.path": str(path)},
+                partial(demonstrate, path, 25, share),
+            )
+            both = rows(f"Fetch{task}, 25 episodes, {kind}", env, 100_000, 3, shown)
+            yield from (row._replace(prepare=make) for row in both)
+
+
+def robots_in_mazes(root: Path) -> Iterator[Experiment]:
+    for env, period, names in (
+        ("gymnasium_robotics:AntMaze_UMaze-v5", 100_000, {"planner": 3, "her": 1}),
+        ("gymnasium_robotics:AntMaze_Medium-v5", 200_000, {"planner": 1}),
+        ("tf_hrl/BlockMaze-v0", 50_000, {"planner_relay": 3, "planner": 1, "relay": 1, "her": 1}),
+    ):
+        for name, seeds in names.items():
+            settings = until_solved(970_000 if "planner" in name else 200_000, 0.9, 32, period)
+            task = f"`{env.rpartition(':')[2]}`"
+            yield preset(task, name, seeds, settings | {ENV: env})._replace(mark=0.8)
 
 
 def cloning(root: Path) -> Iterator[Experiment]:
@@ -341,6 +365,7 @@ TABLES = {
         stages,
         exploration,
         arms,
+        robots_in_mazes,
         cloning,
         tuned,
         ants,

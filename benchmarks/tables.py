@@ -85,6 +85,7 @@ COLUMNS: dict[str, Columns] = {
     "stages": SCORED,
     "exploration": SCORED | {"Steps by seed": by_seed("steps")},
     "arms": SCORED | {"Steps by seed": by_seed("steps")},
+    "robots_in_mazes": SCORED | {"Steps by seed": by_seed("steps")},
     "cloning": SCORED,
     "tuned": SCORED | FIRST_PASS,
     "ants": SCORED | FIRST_PASS,

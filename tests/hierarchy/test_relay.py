@@ -136,3 +136,18 @@ def test_the_preset_moves_the_puck_and_stores_what_it_found(tmp_path):
         assert model.evaluate(40).metrics["success_rate"] >= 0.6  # Chance gives 0.2.
         model.save(tmp_path / "run")
     assert f"Relay.effector = {HAND}" in (tmp_path / "run/config.gin").read_text()
+
+
+@pytest.mark.parametrize("seed", [100, 101, 102])
+def test_near_the_origin_the_pusher_is_told_from_the_way_to_the_block(seed):
+    level = toys.level("td3", learners=[Relay()])
+    graph = toys.build([level], "tf_hrl/BlockMaze-v0", eager=False, seed=seed)
+    assert graph.estimates["level_0/0"]["effector"] == [0, 1]
+
+
+@pytest.mark.parametrize(("options", "rate"), [({"room": 50.0}, 0), ({"is_own": True}, 1)])
+def test_any_agent_with_hindsight_logs_how_often_the_achieved_goal_moves(options, rate):
+    level = toys.level("td3", relabellers=[HindsightGoals()])
+    graph = toys.build([level], partial(Magnet, **options), max_frames=5)
+    graph.heatup(20)
+    assert graph.collector.figures()["level_0/moved_rate"] == rate

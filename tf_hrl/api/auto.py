@@ -14,7 +14,7 @@ from tf_hrl.config.presets import AUTO, presets
 from tf_hrl.config.reading import read_config
 from tf_hrl.config.resolving import plan_config
 from tf_hrl.config.statements import Config
-from tf_hrl.core.actions import MixedActions
+from tf_hrl.core.actions import MixedActions, is_continuous
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import is_goal_dict
 from tf_hrl.envs.batch import BatchedEnvironment
@@ -71,7 +71,7 @@ def choose(config: Config) -> tuple[str, str]:
 
 
 def _for_goals(env: BatchedEnvironment, task: EnvironmentParameters) -> tuple[str, str] | None:
-    if not (is_goal_dict(env.observation_space) and _is_continuous(env)):
+    if not (is_goal_dict(env.observation_space) and is_continuous(env.action_space)):
         return None
     can_relabel = env.declared("compute_reward") is not None
     level = AgentParameters(learners=[Relay()])
@@ -95,7 +95,7 @@ def _for_rewards(env: BatchedEnvironment, has_dataset: bool) -> tuple[str, str]:
         return "explore", f"{reward}, so the reward has to be found first."
     if isinstance(env.action_space, MixedActions):
         return "pdqn", f"{reward}, and actions mix choices with numbers."
-    if _is_continuous(env):
+    if is_continuous(env.action_space):
         if is_rare:
             return "qc", f"{reward}, so the dataset has to show the way."
         return "sac", f"{reward}, and actions are continuous."
@@ -104,9 +104,3 @@ def _for_rewards(env: BatchedEnvironment, has_dataset: bool) -> tuple[str, str]:
     if not any(isinstance(leaf.space, spaces.Box) for leaf in env.leaves.values()):
         return "recurrent_ppo", f"{reward}, and a few symbols may not show the whole state."
     return "ppo", f"{reward}, and actions are discrete."
-
-
-def _is_continuous(env: BatchedEnvironment) -> bool:
-    space = env.action_space
-    is_box = isinstance(space, spaces.Box) and not isinstance(space, MixedActions)
-    return is_box and np.issubdtype(space.dtype, np.floating)

@@ -144,3 +144,9 @@ def layout_of(actions: spaces.Space) -> ActionLayout | None:
 def nested_space(actions: spaces.Space) -> spaces.Space:
     """The inverse of `flat_space`."""
     return layout.nested if (layout := layout_of(actions)) else actions
+
+
+def is_continuous(space: spaces.Space) -> bool:
+    """Whether every element of an action is a real number."""
+    is_box = isinstance(space, spaces.Box) and not isinstance(space, MixedActions)
+    return is_box and np.issubdtype(space.dtype, np.floating)

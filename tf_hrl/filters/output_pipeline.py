@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from tf_hrl.core.actions import MixedActions
+from tf_hrl.core.actions import MixedActions, is_continuous
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import bounds, integer_bounds, is_integer_box, leaf_of, useful_bounds
 from tf_hrl.core.tensors import flatten_rows, spec
@@ -66,6 +66,12 @@ class OutputPipeline(Stateful):
             self._append(
                 ActionElements() if math.prod(self.choices) > MAX_CHOICES else ActionTable()
             )
+
+    def weaken(self, strength: float) -> None:
+        """Has the agent's whole range stand for this share of it."""
+        if not is_continuous(self.agent_space) or self.choices:
+            raise UsageError("AgentParameters.strength is for continuous actions. Leave it out.")
+        self._append(ActionRescale(-strength, strength))
 
     def __call__(self, action: tf.Tensor) -> tf.Tensor:
         for fitted in reversed(self.filters):

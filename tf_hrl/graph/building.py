@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from typing import Any
 
@@ -15,6 +15,7 @@ from tf_hrl.envs.factory import make_or_borrow
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.hierarchy.directives import DirectiveSpace, Evidence, Steps
 from tf_hrl.hierarchy.estimates import PLAY_ROWS, play_at_random, stand_in_steps
+from tf_hrl.hierarchy.falls import safe_strength
 from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.level import LevelManager, episode_length
 from tf_hrl.hierarchy.parameters import AgentParameters, check_type, naming_level
@@ -49,11 +50,12 @@ def with_needs(
 
 
 def estimating_parts(agents: Sequence[AgentParameters]) -> dict[str, Any]:
-    """Returns each level's directive space under the level's name, and its learners under more."""
+    """Returns each level's directive space under the level's name, and the rest under more."""
     parts: dict[str, Any] = {}
     for index, parameters in enumerate(agents):
-        parts[level_name(index)] = parameters.in_action_space
-        parts |= {f"{level_name(index)}/{i}": x for i, x in enumerate(parameters.learners)}
+        name = level_name(index)
+        parts |= {name: parameters.in_action_space, f"{name}/actions": parameters}
+        parts |= {f"{name}/{i}": x for i, x in enumerate(parameters.learners)}
     return parts
 
 
@@ -80,17 +82,15 @@ def complete_directives(
         dataset = [recorded()] if recorded else []
         if offline:
             return dataset, []
-        with closing(make_or_borrow(env_params, PLAY_ROWS, env)[0]) as separate:
-            at_random, held = play_at_random(separate, seed)
+        at_random, held = play()
         return [at_random, *dataset], [held]
 
-    def filled(name: str, part: Any, found: dict[str, Any]) -> Any:
-        if found:
-            estimates[name], part = found, copy.copy(part)
-            vars(part).update(found)
-        return part
+    def play(**options: Any) -> list[Steps]:
+        with closing(make_or_borrow(env_params, PLAY_ROWS, env)[0]) as separate:
+            return play_at_random(separate, seed, **options)
 
     completed, estimates = list(agents), Estimates()
+    filled = partial(_filled, estimates)
     for index, parameters in enumerate(agents):
         spans: Any = limits[index:]
         length = None if index == 0 or None in spans else math.prod(spans)
@@ -113,22 +113,39 @@ def complete_directives(
             for place, learner in enumerate(parameters.learners):
                 check_type("Each of learners", learner, Learner)
                 learners.append(filled(f"{name}/{place}", learner, learner.estimate(evidence)))
+        if parameters.strength == "auto":
+            can_play = not (trial or offline) and index == len(agents) - 1
+            # Under filters, the agent's range is not the one that was played.
+            is_plain = not (parameters.output_filter or env.declared("default_output_filter"))
+            strength = safe_strength(evidence, play) if can_play and is_plain else 1.0
+            parameters = filled(f"{name}/actions", parameters, {"strength": strength})
         completed[index] = replace(parameters, in_action_space=goals, learners=learners)
     if env_params.end_goal is not None and len(agents) > 1 and agents[0].in_action_space is None:
         completed[0] = replace(agents[0], in_action_space=completed[1].in_action_space)
     return completed, estimates
 
 
+def _filled(estimates: Estimates, name: str, part: Any, found: dict[str, Any]) -> Any:
+    """Returns a copy of `part` with what was `found`, and notes that in `estimates`."""
+    if found:
+        estimates[name], part = found, copy.copy(part)
+        vars(part).update(found)
+    return part
+
+
 def describe_estimates(estimates: Estimates, levels: Sequence[LevelManager]) -> list[str]:
-    """Returns a sentence for each part that has estimates. Finding no periods is not news."""
-    lines = []
-    for level in levels:
-        learners = {f"{level.name}/{i}": x for i, x in enumerate(level.parameters.learners)}
-        for name, part in ({level.name: level.in_action_space} | learners).items():
-            found = estimates.get(name, {})
-            if found.keys() - {"periods"} or any(found.get("periods", ())):
-                what, values = part.summary()
-                lines.append(f"Estimated the {what} of {level.name}: {values}.")
+    """Returns a sentence for each part with estimates. No periods or full strength is no news."""
+    fitted = [replace(x.parameters, in_action_space=x.in_action_space) for x in levels]
+    parts, lines = estimating_parts(fitted), []
+    for name, found in estimates.items():
+        if found.get("strength", 1) < 1:
+            what = "strength"
+            values = f"{found[what]:.0%} of the actions' range, since more throws it over"
+        elif found.keys() - {"periods", "strength"} or any(found.get("periods", ())):
+            what, values = parts[name].summary()
+        else:
+            continue
+        lines.append(f"Estimated the {what} of {name.partition('/')[0]}: {values}.")
     return lines
 
 

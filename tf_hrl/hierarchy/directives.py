@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -116,6 +116,7 @@ class DirectiveSpace(LevelPart):
             `goal_reward`, so that ending it is no escape from costs.
         is_task_goal: Whether the target is the environment's own goal, which it also scores.
         is_learned: Whether training changes `achieved`. Such a space is also a `Learner`.
+        hidden: The inputs that its level's agent does not see, besides the task's goal.
         level_class: The subclass of `LevelManager` that such a level needs, if any.
     """
 
@@ -123,6 +124,7 @@ class DirectiveSpace(LevelPart):
     size = 0
     has_goal = stop_at_goal = takes_any_point = has_places = absorbs = False
     is_task_goal = is_learned = has_preconditions = False
+    hidden: Sequence[str] = ()
     level_class: type | None = None
 
     @property

@@ -2,12 +2,12 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from tf_hrl.core.spaces import join
+from tf_hrl.core.spaces import bounds, join
 from tf_hrl.core.tensors import Observation, compiled, select
 from tf_hrl.envs.batch import BatchedEnvironment, Command
 from tf_hrl.envs.masks import random_action
@@ -20,18 +20,26 @@ _STAND_INS = 16
 _DIGITS = 5
 
 
-def play_at_random(env: BatchedEnvironment, seed: int) -> tuple[Steps, Steps]:
-    """Plays uniformly random actions, then ones that are held, which go much further."""
+def play_at_random(
+    env: BatchedEnvironment, seed: int, holds: Sequence[bool] = (False, True), strength: float = 1.0
+) -> list[Steps]:
+    """Plays uniformly random actions, and ones that are held, which go much further.
+
+    With less `strength`, they come from that share of a box's range, about its centre.
+    """
     actions = copy.deepcopy(env.action_space)
     actions.seed(seed)
     take_step = compiled(env.step, eager=not env.in_graph, xla=False)
     never, now, played = tf.zeros([env.rows], tf.bool), env.reset(seed), []
-    for count, hold in ((_RANDOM_STEPS, 1), (_HELD_STEPS, 1 if env.mask_name else _HOLD)):
+    for is_held in holds:
+        hold = _HOLD if is_held and not env.mask_name else 1
         before, after, over, taken = [], [], [], []
-        for time in range(max(count // env.rows, _HOLD)):
+        for time in range(max((_HELD_STEPS if is_held else _RANDOM_STEPS) // env.rows, _HOLD)):
             if time % hold == 0:
                 masks = now[env.mask_name].numpy() if env.mask_name else [None] * env.rows
                 drawn = np.array([random_action(actions, mask) for mask in masks])
+                if strength != 1:
+                    drawn = strength * drawn + (1 - strength) * np.mean(bounds(actions), axis=0)
             with env.own_errors():
                 step = take_step(Command(tf.cast(drawn, env.action_spec.dtype), never, never))
             before.append(now)
@@ -43,7 +51,7 @@ def play_at_random(env: BatchedEnvironment, seed: int) -> tuple[Steps, Steps]:
         ends = (tf.nest.map_structure(lambda *x: tf.concat(x, 0), *y) for y in (before, after))
         steps = as_steps(env, next(ends), next(ends), np.cumsum(over, axis=0) - over)
         played.append(steps._replace(action=np.concatenate(taken)))
-    return played[0], played[1]
+    return played
 
 
 def stand_in_steps(env: BatchedEnvironment) -> Steps:

@@ -66,6 +66,8 @@ class GoalSpace(DirectiveSpace):
             other than `achieved_goal`.
         scale_reward: Whether 'distance' and 'progress' are measured in half-widths of the bounds,
             so that they do not depend on the units of any element.
+        hide_achieved: Whether a level with relative goals does not see `achieved_goal` itself, so
+            that what it learns in one place serves in all.
     """
 
     has_goal = takes_any_point = has_places = True
@@ -83,6 +85,7 @@ class GoalSpace(DirectiveSpace):
         stop_at_goal: bool = False,
         periods: Sequence[float] | None = None,
         scale_reward: bool = False,
+        hide_achieved: bool = False,
     ) -> None:
         check_choice("GoalSpace.reward", reward, _REWARDS)
         self.indices, self.key, self.relative, self.periods = indices, key, relative, periods
@@ -90,6 +93,7 @@ class GoalSpace(DirectiveSpace):
         self.high: Any = high
         self.threshold: Any = threshold
         self.reward, self.stop_at_goal, self.scale_reward = reward, stop_at_goal, scale_reward
+        self.hide_achieved = hide_achieved
 
     @property
     def uses_task_reward(self) -> bool:
@@ -99,6 +103,8 @@ class GoalSpace(DirectiveSpace):
         goals = super().fitted(env)
         goals._locate(env)
         goals._set_bounds()
+        if self.hide_achieved and self.relative and goals.is_achieved_goal:
+            goals.hidden = list(goals._leaves)
         goals.absorbs = not goals.uses_task_reward
         return goals
 

@@ -97,7 +97,8 @@ class Learner(LevelPart):
     def gives_up(self, state: Nest) -> tf.Tensor:
         """Returns where training resets the environment after its next step, from `note`'s state.
 
-        The result is bool [B]. Such an episode is cut off, as by a time limit.
+        The result is bool [B]. The episode is cut off as by a time limit. A learner that writes
+        this begins every episode with a state of zeros.
         """
         raise NotImplementedError
 

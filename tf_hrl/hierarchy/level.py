@@ -430,7 +430,9 @@ class LevelManager(Level):
         self.input_filter, self.output_filter = inputs, outputs
         # A level with directives of its own does not see the task's goal.
         goal = desired_leaves(env) if version > 1 else [DESIRED_GOAL]
-        hidden = list(goal) if parameters.in_action_space is not None else []
+        hidden = (
+            [*goal, *self.in_action_space.hidden] if parameters.in_action_space is not None else []
+        )
         # Only at the bottom does one transition move a stack of frames on by one.
         frames = 1 if self.below else env.stacked_frames
         self.input = InputPipeline(
@@ -446,6 +448,8 @@ class LevelManager(Level):
         self.output = OutputPipeline(
             action_space, outputs, version, self.mask_name is not None, is_bottom=self.below is None
         )
+        if not isinstance(parameters.strength, str) and parameters.strength < 1:
+            self.output.weaken(parameters.strength)
         self.output_spec = self.output.spec
         self.carry_spec = self.input.state_spec
 

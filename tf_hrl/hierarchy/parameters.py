@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tf_hrl.agents.agent import Agent
-from tf_hrl.core.checks import check_choice, check_count, check_range
+from tf_hrl.core.checks import check_choice, check_count, check_positive, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.steps import EnvironmentSteps, StepUnit
 from tf_hrl.filters.action import ActionFilter
@@ -42,12 +42,14 @@ class AgentParameters:
             stored in an older format keeps its version.
         learners: What learns from the level's experience besides its agent.
         n_step: An off-policy agent's TD target sums the rewards of up to this many actions.
-        planner: Makes the level plan on a graph. It then uses no `agent` and no filters.
+        planner: Makes the level plan on a graph. It then uses no agent, filters or relabellers.
         discount_by_time: Whether a manager discounts by the steps that each action took, so that
             its agent's `discount` is that of a turn of full length. If not, it discounts once for
             each action however long, as the papers on h-DQN, HAC and HIRO do.
         acting: How evaluation and the export act: 'greedy', 'sampled' from the policy, or in the
             'best' of those ways, as each evaluation finds it. PPO, SAC and flows can sample.
+        strength: The share of the range of continuous actions that the agent uses, about its
+            centre. 'auto' is 1, unless random play throws the robot over.
     """
 
     agent: Callable[..., Agent] | None = None
@@ -68,12 +70,15 @@ class AgentParameters:
     planner: LevelKind | None = None
     discount_by_time: bool = True
     acting: Literal["greedy", "sampled", "best"] = "greedy"
+    strength: float | Literal["auto"] = 1.0
 
     def __post_init__(self) -> None:
         size = check_count("AgentParameters.memory_size", self.memory_size)
         object.__setattr__(self, "memory_size", size)
         object.__setattr__(self, "n_step", check_count("AgentParameters.n_step", self.n_step))
         check_choice("AgentParameters.acting", self.acting, ("greedy", "sampled", "best"))
+        if self.strength != "auto":
+            check_positive("AgentParameters.strength", self.strength, 1.0)
         check_range("AgentParameters.updates_per_step", self.updates_per_step, 0.0, 1e6)
 
 

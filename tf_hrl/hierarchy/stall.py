@@ -1,37 +1,50 @@
-"""Starts a training episode again when the agent has got stuck."""
+"""Ends a training episode in which the agent has got stuck."""
 
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tf_hrl.core.checks import check_count, check_positive
+from tf_hrl.core.errors import UsageError
 from tf_hrl.core.tensors import Nest, clear, select, spec
+from tf_hrl.hierarchy.goals import GoalSpace
 from tf_hrl.hierarchy.learner import Learner, Level
 from tf_hrl.memory.memory import Experience
 
 
 class _Spell(NamedTuple):
     place: tf.Tensor
-    actions: tf.Tensor
+    actions: tf.Tensor  # since the agent came there
 
 
 class Stall(Learner):
-    """x"""
+    """Resets a training environment whose achieved goal has stayed in one place for too long.
 
-    def __init__(self, actions: int | None = None, radius: float | None = None) -> None:
-        self.actions, self.radius = actions, radius
+    A robot on its back teaches nothing for the rest of its episode. The episode is cut off as by a
+    time limit, so stalling neither costs nor pays. Evaluation plays every episode to its end.
+
+    Args:
+        actions: How many of its level's actions are too long.
+        radius: The size of the place, as a share of the half-width of the level's goal bounds.
+    """
+
+    def __init__(self, actions: int = 100, radius: float = 0.5) -> None:
+        self.actions = check_count("Stall.actions", actions)
+        self.radius = check_positive("Stall.radius", radius)
 
     def build(self, level: Level) -> None:
         super().build(level)
-        self.state_spec = _Spell(spec(level.in_action_space.size), spec())
+        goals = level.in_action_space
+        if not (isinstance(goals, GoalSpace) and goals.takes_any_point):
+            raise UsageError("Stall needs a GoalSpace as this level's in_action_space.")
+        self._travel, self._reach = goals.travel, self.radius * float(goals.half_width.max())
+        self.state_spec = _Spell(spec(goals.size), spec())
 
     def note(self, experience: Experience, mask: tf.Tensor, state: Any) -> tuple[tf.Tensor, Nest]:
-        goals = self.level.in_action_space
-        is_away = goals.distance(state.place, experience.next_achieved) > self.radius
-        anew = is_away | (state.actions >= self.actions)
-        state = _Spell(
-            select(anew, experience.next_achieved, state.place), clear(anew, state.actions + 1)
-        )
-        return state.actions, state
+        place = select(state.actions > 0, state.place, experience.achieved)
+        has_left = self._travel(place, experience.next_achieved) > self._reach
+        actions = clear(has_left, state.actions + 1)
+        return actions, _Spell(place, actions)
 
     def gives_up(self, state: Any) -> tf.Tensor:
         return state.actions >= self.actions

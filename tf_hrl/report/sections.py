@@ -157,6 +157,11 @@ def _level(groups: Sequence[Group], level: str) -> Iterator[Section]:
             "manager uses distant goals as directions.",
         ),
         (
+            Panel("Moved", [Curve("train", f"{level}/moved_rate", "training")], is_share=True),
+            "The share of steps that move what its goal is about. For an object, it rises long "
+            "before the success rate does.",
+        ),
+        (
             Panel("Q against the real return", q_curves),
             "What its critic expects in evaluation, and the discounted reward that followed, both "
             "in the level's own scaled rewards. They should stay close.",

@@ -266,6 +266,7 @@ class Collector(Stateful):
                     if learners.observes:
                         self._observe(level.name, experience, stored)
                     learners.take(experience, stored, heatup)
+                    learners.end_episodes(over)
         self.states.write(clear(over, states))
         counts = _Counts(
             counts.kept_steps + as_count(kept),
@@ -358,7 +359,7 @@ class Collector(Stateful):
             is_failure = (end_episode | reset_env) & ~(periodic[0] | periodic[1])
             self.failures.write(first._replace(is_failure=is_failure))
         for rows in (x for each in self.learners.values() for x in each.giving_up()):
-            reset_env |= rows & (counts.episode_length > 0)  # Its state may be the last episode's.
+            reset_env |= rows
         return _PendingStep(Command(action, end_episode, reset_env, choice.order), *keep)
 
 

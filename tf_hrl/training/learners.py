@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tf_hrl.core.random import Stream
 from tf_hrl.core.running_means import RunningMeans
-from tf_hrl.core.tensors import as_count, repeat, select, zeros
+from tf_hrl.core.tensors import as_count, clear, repeat, select, zeros
 from tf_hrl.core.variables import Stateful, counter, row_state
 from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.level import LevelManager
@@ -33,7 +33,8 @@ class LearnerTrainer(Stateful):
         self._streams = {index: Stream(seed, "learner", level.name, index) for index in samplers}
         self.actions = counter() if samplers else None  # completed after heatup
         rows, in_graph = level.real_environment.rows, level.real_environment.in_graph
-        noting = [x for x in level.learners if x.defines("note")]
+        self._enders = [x for x in level.learners if x.defines("gives_up")]
+        noting = [x for x in level.learners if x.defines("note") or x in self._enders]
         self.states = {x.name: row_state(zeros(x.state_spec, rows), in_graph) for x in noting}
         self.memory: Any = None
         if samplers and (trainer is None or trainer.on_policy):
@@ -56,8 +57,12 @@ class LearnerTrainer(Stateful):
 
     def giving_up(self) -> list[tf.Tensor]:
         """Returns, for each learner that ends episodes, the rows in which it does so now."""
-        asked = (x for x in self.level.learners if x.defines("gives_up"))
-        return [x.gives_up(self.states[x.name].read()) for x in asked]
+        return [x.gives_up(self.states[x.name].read()) for x in self._enders]
+
+    def end_episodes(self, over: tf.Tensor) -> None:
+        """Clears the state of those learners in the rows whose episode is over."""
+        for held in (self.states[x.name] for x in self._enders):
+            held.write(clear(over, held.read()))
 
     def take(self, experience: Experience, mask: tf.Tensor, heatup: tf.Tensor) -> None:
         """Takes in the actions that are complete, and then every update that they have earned."""

@@ -8,6 +8,7 @@ from gymnasium.utils.env_checker import check_env
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
+from tf_hrl.envs.tasks.block_maze import BlockMaze, BlockState
 from tf_hrl.envs.tasks.decision_process import DecisionProcess
 from tf_hrl.envs.tasks.four_rooms import FourRooms
 from tf_hrl.envs.tasks.layouts import LAYOUTS
@@ -16,6 +17,7 @@ from tf_hrl.envs.tasks.point_maze import PointMaze, PointState, SparsePointMaze
 NAMES = [
     "PointMaze",
     "SparsePointMaze",
+    "BlockMaze",
     "KeyDoor",
     "DeepSea",
     "ExplorationChain",
@@ -162,3 +164,22 @@ def test_the_pixel_maze_shows_the_body_and_the_nose_where_they_are():
     np.testing.assert_allclose(body, info["xy"], atol=0.05)
     np.testing.assert_allclose(nose - body, [0.9, 0], atol=0.12)
     assert (picture[16, 8, 2], picture[16, 26, 2]) == (255, 0)  # the wall, and the way round it
+
+
+@pytest.mark.parametrize(
+    ("block", "pusher", "action", "ends"),
+    [
+        ([0, 0], [-1.5, 0], [1, 0], [[0, 0], [-1.2, 0]]),
+        ([0, 0], [-0.7, 0], [1, 0], [[0.2, 0], [-0.4, 0]]),
+        ([0, 0], [-0.6, 0], [-1, 0], [[0, 0], [-0.9, 0]]),
+        ([0, 0], [-0.24, -0.48], [0, 1], [[0.24, 0.18], [-0.24, -0.18]]),
+        ([0, 1.3], [0, 0.7], [0, 1], [[0, 1.3], [0, 0.7]]),
+        ([4, 0], [0, 1.9], [1, 1], [[4, 0], [0.3, 1.9]]),
+    ],
+    ids=["apart", "a push", "no pull", "a glance", "held by a wall", "along a wall"],
+)
+def test_the_block_moves_only_out_of_the_pushers_way(block, pusher, action, ends):
+    block, pusher, action = (tf.constant([x], tf.float32) for x in (block, pusher, action))
+    state, reward, _ = BlockMaze().step(BlockState(block, pusher, pusher * 0), action, Rng(0))
+    np.testing.assert_allclose(tf.concat(state[:2], 0), ends, atol=1e-5)
+    assert reward == -(np.hypot(*ends[0]) > 1).astype(float)

@@ -82,8 +82,10 @@ class PlanningAgent(Agent):
             )
         is_avoided = np.arange(REMEMBERED_FAILURES, dtype=np.float32) < state.failures[:, None]
         route = self._graph.route(position, goal, state.failed_edges, is_avoided)
-        has_arrived = _at(route.successor, route.start) == route.start
-        has_arrived |= (_at(route.value, route.start) < _NEAR) | (state.turns_beyond > 0)
+        after, cost = _at(route.successor, route.start), _at(route.value, route.start)
+        is_last_edge = _at(route.successor, after) == after
+        near = _NEAR * tf.where(is_last_edge, self._graph.geometry.most_cramped, 1.0)
+        has_arrived = (after == route.start) | (cost < near) | (state.turns_beyond > 0)
         state = self._watch_progress(state, route, position, is_new | has_arrived)
         state = state._replace(
             has_begun=tf.ones_like(is_new),

@@ -16,9 +16,11 @@ from tf_hrl.memory.memory import Experience
 _EDGES_PER_NODE = 12
 _GROWTH = 1.25  # of the spacing, when the graph is full
 _TURNS_PER_REFRESH = 64
+_ROOM = 3.0  # in spacings: how far around a node its neighbours are counted
 _BYTES_PER_PAIR = 64  # two counts, and what a refresh makes of them
 # Costs are in spacings. Each of these outweighs the ones before it.
 _PER_FAILURE = 4.0
+MOST_CRAMPED = 8.0
 _UNTRAVELLED = 50.0
 _JUST_FAILED = 300.0
 _OFF_GRAPH = 1000.0
@@ -34,10 +36,11 @@ class Route(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """How the elements of a goal make a distance. Both are [size]."""
+    """How the elements of a goal make a distance and a cost. The arrays are [size]."""
 
     periods: np.ndarray  # 0 where an element does not wrap
     units: np.ndarray  # as shares of the widest element's
+    most_cramped: float = 1.0  # the largest factor on the cost of going near a wall
 
 
 class GoalGraph(Learner):
@@ -201,7 +204,8 @@ class GoalGraph(Learner):
         successes, failures = as_float(self.successes), as_float(self.failures)
         # The way back is trusted until it has failed twice.
         is_travelled = (successes > 0) | ((tf.transpose(successes) > 0) & (failures < 2))
-        costs = tf.maximum(self.distances(tf.convert_to_tensor(self.nodes)), 0.1)
+        distances = self.distances(tf.convert_to_tensor(self.nodes))
+        costs = tf.maximum(distances, 0.1) * self._cramping(distances)
         costs *= tf.where(is_travelled, 1.0, _UNTRAVELLED)
         costs *= 1 + _PER_FAILURE * failures / (successes + 1)
         is_edge = (self.visits > 0)[:, None] & ~tf.eye(self.max_nodes, dtype=tf.bool)
@@ -209,6 +213,16 @@ class GoalGraph(Learner):
         self.neighbours.assign(as_count(cheapest.indices))
         self.costs.assign(-cheapest.values)
         self.turns_since_refresh.assign(0)
+
+    def _cramping(self, distances: tf.Tensor) -> tf.Tensor:
+        """A factor for each node with fewer others around it than one nearby has.
+
+        Legs catch on walls. The middle of a narrow way costs no more than that of a wide one.
+        """
+        is_near = as_float(distances < _ROOM)
+        around = tf.maximum(tf.reduce_sum(is_near, axis=1), 1)
+        roomiest = tf.reduce_max(is_near * around, axis=1)
+        return tf.clip_by_value((roomiest / around) ** 3, 1.0, self.geometry.most_cramped)
 
     def _add_nodes(self, points: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
         """Covers the points in `mask`, and says whether that took a new node."""

@@ -18,7 +18,7 @@ from tf_hrl.hierarchy.goals import GoalSpace
 from tf_hrl.hierarchy.level import Carry, Choice, Chooser, LevelManager, Situation
 from tf_hrl.hierarchy.parameters import check_type
 from tf_hrl.hierarchy.planning.agent import PlanningAgent
-from tf_hrl.hierarchy.planning.graph import Geometry, GoalGraph
+from tf_hrl.hierarchy.planning.graph import MOST_CRAMPED, Geometry, GoalGraph
 from tf_hrl.hierarchy.planning.nodes import Landmarks, Lattice
 
 TURNS_TO_WAYPOINT = 3  # so that the level below never slows down for one
@@ -150,8 +150,6 @@ class PlannerLevel(LevelManager):
     def build(self, action_space: Any) -> None:
         env, goals = self.real_environment, self.environment.in_action_space
         planner: Any = self.parameters.planner
-        if self.parameters.relabellers:
-            raise UsageError("A Planner has no batches to relabel. Set its relabellers to [].")
         self.input = InputPipeline(env.observation_space, [], hidden=list(env.leaves))
         self.output = OutputPipeline(action_space, [])
         self.output_spec = self.output.spec
@@ -169,7 +167,7 @@ class PlannerLevel(LevelManager):
     def _new_graph(self, planner: Planner, goals: GoalSpace, reach: float) -> GoalGraph:
         size, is_today = goals.size, self.parameters.reading_version > 2
         plain = Geometry(np.zeros(size, np.float32), np.ones(size, np.float32))
-        shared = (Geometry(goals.wraps, goals.units) if is_today else plain), is_today
+        shared = (Geometry(goals.wraps, goals.units, MOST_CRAMPED) if is_today else plain), is_today
         if planner.graph == "lattice" and size > _LARGEST_LATTICE:
             raise UsageError(
                 f"A lattice is for goals of up to {_LARGEST_LATTICE} numbers, not {size}. Set "

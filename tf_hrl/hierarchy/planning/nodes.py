@@ -29,7 +29,7 @@ class Lattice(GoalGraph):
         # A column at a time: XLA is slow to reduce over a short last axis.
         return sum(
             tf.square(wrapped(points[:, i, None] - self.nodes[:, i], period) / unit)
-            for i, (period, unit) in enumerate(zip(*self.geometry, strict=True))
+            for i, (period, unit) in enumerate(zip(*self.geometry[:2], strict=True))
         )
 
     def covers(self, points: tf.Tensor, distances: tf.Tensor) -> tf.Tensor:
@@ -42,7 +42,7 @@ class Lattice(GoalGraph):
         self.nodes.scatter_nd_add(owner[:, None], share[:, None] * gaps)
 
     def _cells(self, points: tf.Tensor) -> tf.Tensor:
-        periods, units = self.geometry
+        periods, units, _ = self.geometry
         return tf.floor(wrapped(points, periods) / units / self.spacing)
 
 
@@ -111,7 +111,7 @@ class Landmarks(GoalGraph):
 
     def _unrolled(self, points: tf.Tensor) -> tf.Tensor:
         """The points in one unit, with each element that wraps as two: a point on its circle."""
-        periods, units = self.geometry
+        periods, units, _ = self.geometry
         if not periods.any():
             return points / units
         straight, circular = np.flatnonzero(periods == 0), np.flatnonzero(periods)

@@ -1,0 +1,103 @@
+"""Finds how hard a robot can act without throwing itself over."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tf_hrl.core.actions import is_continuous
+from tf_hrl.core.spaces import goal_leaves, is_image
+from tf_hrl.envs.batch import BatchedEnvironment
+from tf_hrl.hierarchy.directives import Evidence, Steps, joined
+from tf_hrl.hierarchy.estimates import rounded
+
+_SPAN, _LAG = 25, 5  # in steps: a stretch of play, and the moves that measure its mobility
+_FEWEST_SPANS, _FEWEST_ROWS = 6, 2  # that make a fall more than chance
+_LASTING = 0.8  # the chance of still being down one span later
+_EXTREME = 0.95  # the quantile of readings that stands for being down
+_SLOWER = 0.7
+_GENTLER, _TRIALS = 0.6, 4
+_PLAYS = 3  # in each trial, since falls grow rare before they stop
+
+
+class _Spans(NamedTuple):
+    """Play cut into stretches, [spans, rows], of which only those within one episode count."""
+
+    readings: np.ndarray  # the median of each element of the observation
+    mobility: np.ndarray
+    counts: np.ndarray
+    goes_on: np.ndarray  # the episode is that of the span before
+
+
+class _Fall(NamedTuple):
+    """The robot is down while `sign` times this element of the observation exceeds `limit`."""
+
+    element: int
+    sign: int
+    limit: float
+
+    def holds(self, spans: _Spans) -> np.ndarray:
+        """Where it is down: bool [spans, rows]."""
+        return spans.counts & (self.sign * spans.readings[..., self.element] > self.limit)
+
+
+def safe_strength(evidence: Evidence, play: Callable[..., list[Steps]]) -> float:
+    """Returns 1, unless the robot falls in random play. `play` is `play_at_random` on its task.
+
+    It then plays more and more gently until it stays up, and returns a strength a step below that,
+    since a gait is bolder than random play.
+    """
+    env = evidence.env
+    if not (is_continuous(env.action_space) and (fall := _find_fall(evidence.steps()[0], env))):
+        return 1.0
+    for trial in range(1, _TRIALS + 1):
+        played = play(holds=[False] * _PLAYS, strength=_GENTLER**trial)
+        if not any(fall.holds(_spans(each, env)).any() for each in played):
+            return rounded(_GENTLER ** (trial + 1), 0, 2)
+    return 1.0  # It falls however it acts, so balance has to be learnt.
+
+
+def _find_fall(played: Steps, env: BatchedEnvironment) -> _Fall | None:
+    """Looks for an element that leaves its first range for good, and slows the achieved goal."""
+    if not goal_leaves(env.observation_space, "achieved_goal") or len(played.episode) < 3 * _SPAN:
+        return None
+    spans, best, found = _spans(played, env), 0.0, None
+    first = spans.readings[spans.counts & ~spans.goes_on]
+    if not len(first):
+        return None
+    usual, seen = np.median(first, axis=0), spans.readings[spans.counts]
+    for sign in (-1, 1):
+        limits = (sign * usual + np.quantile(sign * seen, _EXTREME, axis=0)) / 2
+        for fall in (_Fall(element, sign, limit) for element, limit in enumerate(limits)):
+            if (evidence := _evidence(fall.holds(spans), spans)) > best:
+                best, found = evidence, fall
+    return found
+
+
+def _evidence(down: np.ndarray, spans: _Spans) -> float:
+    """Grows with the time spent down and with the loss of speed. It is 0 if that is no fall."""
+    later = down[1:][down[:-1] & spans.goes_on[1:]]
+    is_rare = len(later) < _FEWEST_SPANS or down.any(axis=0).sum() < _FEWEST_ROWS
+    if is_rare or later.mean() < _LASTING:
+        return 0.0
+    slow, usual = (np.mean(spans.mobility[x]) for x in (down, spans.counts & ~down))
+    return down.sum() * (1 - slow / usual) if slow < _SLOWER * usual else 0.0
+
+
+def _spans(played: Steps, env: BatchedEnvironment) -> _Spans:
+    count, rows = len(played.episode) // _SPAN, played.episode.shape[1]
+
+    def cut(x: np.ndarray) -> np.ndarray:
+        return np.reshape(x, [len(played.episode), rows, -1])[: count * _SPAN].reshape(
+            count, _SPAN, rows, -1
+        )
+
+    space, episode = env.observation_space, cut(played.episode)[..., 0]
+    own = cut(joined(played.before, [x for x in env.leaves.values() if not is_image(x.space)]))
+    point = cut(joined(played.before, goal_leaves(space, "achieved_goal").values()))
+    # A copy of the goal would show a corner of a maze as a fall.
+    is_copy = (own[..., None] == point[..., None, :]).all(axis=(0, 1, 2)).any(axis=1)
+    moves = np.linalg.norm(point[:, _LAG:] - point[:, :-_LAG], axis=3)
+    counts = episode[:, 0] == episode[:, -1]
+    goes_on = counts & np.pad(counts[:-1] & (episode[1:, 0] == episode[:-1, 0]), [(1, 0), (0, 0)])
+    return _Spans(np.median(np.where(is_copy, 0, own), axis=1), moves.mean(axis=1), counts, goes_on)
