@@ -3,9 +3,11 @@
 from contextlib import closing
 from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
 
 import tf_hrl
 from tests import toys
@@ -46,6 +48,7 @@ def chosen(env, settings):
         (partial(Lottery, BOX, BOX, 0), DATASET, "qc"),
         (partial(Lottery, BOX, FEW), DATASET, "dqn"),
         (Magnet, {"EnvironmentParameters.max_frames": 30}, "relay"),
+        ("tf_hrl/BlockMaze-v0", {"EnvironmentParameters.max_frames": None}, "planner_relay"),
         (partial(Magnet, is_own=True), {}, "planner"),
         (Magnet, {"Skills.skills": [np.zeros(3).tolist()]}, "options"),
         (Magnet, {"Subtasks.events": ["is_success"]}, "subtasks"),
@@ -53,6 +56,25 @@ def chosen(env, settings):
 )
 def test_the_choice_follows_from_what_the_task_is_like(env, settings, name):
     assert chosen(env, settings) == name
+
+
+def showing(name, kept, unit):
+    space = spaces.Box(-np.inf, np.inf, (len(kept),))
+    return TransformObservation(gymnasium.make(name), lambda x: np.float32(unit * x[kept]), space)
+
+
+@pytest.mark.parametrize(
+    ("name", "kept", "unit", "preset"),
+    [
+        ("CartPole-v1", [0, 1, 2, 3], 1.0, "ppo"),
+        ("CartPole-v1", [2, 0], 1e-6, "recurrent_ppo"),
+        ("Pendulum-v1", [0, 1, 2], 1e3, "sac"),
+        ("Pendulum-v1", [0, 1], 1.0, "recurrent_ppo"),
+    ],
+)
+def test_a_missing_velocity_calls_for_memory_and_curved_dynamics_do_not(name, kept, unit, preset):
+    env = partial(showing, name, kept, unit)
+    assert chosen(env, {"EnvironmentParameters.max_frames": 100}) == preset
 
 
 def test_it_does_not_guess_what_a_dataset_alone_is_for():

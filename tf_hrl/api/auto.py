@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tf_hrl.api.check import holding_notes
+from tf_hrl.api.hidden_state import hides_state
 from tf_hrl.api.random_play import RandomPlayer
 from tf_hrl.config.building import Builder
 from tf_hrl.config.presets import AUTO, presets
@@ -22,12 +23,14 @@ from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.graph.building import complete_directives
 from tf_hrl.hierarchy.directives import desired_leaves, size_of
+from tf_hrl.hierarchy.level import episode_length
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.hierarchy.relay import Relay
 
 _EPISODES = 20
 _MOSTLY = 0.8  # of random episodes, which all have one return where the reward is rare
 _MOST_PLANNED = 3  # numbers in a goal
+_LONGEST_FLAT = 200  # steps in an episode; further goals are beyond the discount of `relay`
 _ENV = "EnvironmentParameters.env"
 
 
@@ -76,10 +79,13 @@ def _for_goals(env: BatchedEnvironment, task: EnvironmentParameters) -> tuple[st
     can_relabel = env.declared("compute_reward") is not None
     level = AgentParameters(learners=[Relay()])
     found = complete_directives([level], [1], env, task, seed=0)[1]["level_0/0"]
+    can_plan = size_of(desired_leaves(env).values()) <= _MOST_PLANNED
     if found["effector"]:
-        reason = "The goal is about an object, which moves when something else comes near it."
-        return ("relay", reason) if can_relabel else None
-    if size_of(desired_leaves(env).values()) <= _MOST_PLANNED:
+        reason = "The goal is about an object, which moves when something else comes near it"
+        if can_plan and (episode_length(env) > _LONGEST_FLAT or not can_relabel):
+            return "planner_relay", f"{reason}, and a graph can cover its places."
+        return ("relay", f"{reason}.") if can_relabel else None
+    if can_plan:
         return "planner", "The goal is a place of few numbers, so a graph can cover it."
     return ("her", "The goal has too many numbers to plan over.") if can_relabel else None
 
@@ -95,6 +101,8 @@ def _for_rewards(env: BatchedEnvironment, has_dataset: bool) -> tuple[str, str]:
         return "explore", f"{reward}, so the reward has to be found first."
     if isinstance(env.action_space, MixedActions):
         return "pdqn", f"{reward}, and actions mix choices with numbers."
+    if not has_dataset and hides_state(env):
+        return "recurrent_ppo", "The step before says much of what comes next, so state is hidden."
     if is_continuous(env.action_space):
         if is_rare:
             return "qc", f"{reward}, so the dataset has to show the way."
