@@ -12,7 +12,7 @@ from tf_hrl.core.spaces import find_leaf
 from tf_hrl.core.tensors import as_count, as_float
 from tf_hrl.core.variables import counter
 from tf_hrl.filters.observation import check_indices
-from tf_hrl.filters.pipelines import InputPipeline
+from tf_hrl.hierarchy.directives import size_of
 from tf_hrl.hierarchy.learner import Learner, Level
 from tf_hrl.memory.memory import Experience
 from tf_hrl.memory.windows import Window
@@ -93,6 +93,8 @@ class StateCost(Learner):
         key: The entry of a nested observation ('a/b' when deeper). By default the main entry.
     """
 
+    name = "state_cost"
+
     def __init__(
         self, indices: Sequence[int], weight: float | Sequence[float] = 1.0, key: str | None = None
     ) -> None:
@@ -106,9 +108,8 @@ class StateCost(Learner):
         super().build(level)
         env = level.real_environment
         self._entry = find_leaf(env.observation_space, self.key, "StateCost.key")
-        unfiltered = InputPipeline(env.observation_space, [], env.leaves.keys() - {self._entry})
-        self._held = level.input.hold_for(unfiltered, "state_cost")
-        size = unfiltered.view_spec[self._entry].shape.num_elements()
+        self._held = self.hold_unfiltered({self._entry})
+        size = size_of([env.leaves[self._entry]])
         check_indices("StateCost.indices", self.indices, size)
         self._elements = np.array(self.indices) % size
 

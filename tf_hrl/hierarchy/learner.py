@@ -1,6 +1,7 @@
 """What a level's parts see of it, and the interface for whatever learns beside its agent."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Set
 from typing import Any
 
 import tensorflow as tf
@@ -86,6 +87,12 @@ class Learner(LevelPart):
     def build(self, level: Level) -> None:
         """Takes the finished level and makes variables. Raises UsageError if it does not fit."""
         self.level = level
+
+    def hold_unfiltered(self, names: Set[str]) -> Callable[[Observation], Observation]:
+        """For `build`: has replay keep these inputs as they came, and returns their reader."""
+        env = self.level.real_environment
+        unfiltered = InputPipeline(env.observation_space, [], env.leaves.keys() - names)
+        return self.level.input.hold_for(unfiltered, self.name)
 
     def note(self, experience: Experience, mask: tf.Tensor, state: Nest) -> tuple[tf.Tensor, Nest]:
         """Returns a number to store with each action, [B], and each environment's next state.

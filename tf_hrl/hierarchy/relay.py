@@ -14,7 +14,6 @@ from tf_hrl.core.spaces import Leaf, find_leaf, goal_leaves
 from tf_hrl.core.tensors import Observation, flatten_rows, select
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.filters.observation import check_indices
-from tf_hrl.filters.pipelines import InputPipeline
 from tf_hrl.hierarchy.directives import Evidence, joined, origins_of, size_of
 from tf_hrl.hierarchy.estimates import rounded
 from tf_hrl.hierarchy.learner import Learner, Level
@@ -113,8 +112,7 @@ class Relay(Learner):
         if not self._pairs.size:
             self.updates_per_step = 0
             return
-        unfiltered = InputPipeline(env.observation_space, [], env.leaves.keys() - entry - {*goal})
-        self._held = level.input.hold_for(unfiltered, "relay")
+        self._held = self.hold_unfiltered({*entry, *goal})
         own, point = (origins_of(x, env) for x in (entry, goal))
         self._offset = (point[self._pairs[0]] - own[self._pairs[1]]).astype(np.float32)
         example, outputs = spaces.example(), self._pairs.shape[1] * (spaces.action_size + 1)
