@@ -16,6 +16,7 @@ _FEWEST_SPANS, _FEWEST_ROWS = 6, 2  # that make a fall more than chance
 _LASTING = 0.8  # the chance of still being down one span later
 _EXTREME = 0.95  # the quantile of readings that stands for being down
 _SLOWER = 0.7
+_AS_CLEAR = 0.7  # of the evidence for the clearest sign
 _GENTLER, _TRIALS = 0.6, 4
 _PLAYS = 3  # in each trial, since falls grow rare before they stop
 
@@ -40,6 +41,11 @@ class _Fall(NamedTuple):
         """Where it is down: bool [spans, rows]."""
         return spans.counts & (self.sign * spans.readings[..., self.element] > self.limit)
 
+    def lasts(self, spans: _Spans) -> bool:
+        """Whether it is ever down for three spans on end, which no stumble takes."""
+        stays = (down := self.holds(spans)) & spans.goes_on
+        return bool((down[:-2] & stays[1:-1] & stays[2:]).any())
+
 
 def safe_strength(evidence: Evidence, play: Callable[..., list[Steps]]) -> float:
     """Returns 1, unless the robot falls in random play. `play` is `play_at_random` on its task.
@@ -48,30 +54,30 @@ def safe_strength(evidence: Evidence, play: Callable[..., list[Steps]]) -> float
     since a gait is bolder than random play.
     """
     env = evidence.env
-    if not (is_continuous(env.action_space) and (fall := _find_fall(evidence.steps()[0], env))):
+    if not (is_continuous(env.action_space) and (signs := _find_falls(evidence.steps()[0], env))):
         return 1.0
     for trial in range(1, _TRIALS + 1):
-        played = play(holds=[False] * _PLAYS, strength=_GENTLER**trial)
-        if not any(fall.holds(_spans(each, env)).any() for each in played):
+        played = [_spans(x, env) for x in play(holds=[False] * _PLAYS, strength=_GENTLER**trial)]
+        # A fall shows in every sign, while a slow turn may show in one.
+        if not all(any(map(sign.lasts, played)) for sign in signs):
             return rounded(_GENTLER ** (trial + 1), 0, 2)
     return 1.0  # It falls however it acts, so balance has to be learnt.
 
 
-def _find_fall(played: Steps, env: BatchedEnvironment) -> _Fall | None:
-    """Looks for an element that leaves its first range for good, and slows the achieved goal."""
+def _find_falls(played: Steps, env: BatchedEnvironment) -> list[_Fall]:
+    """The elements that most clearly leave their first range for good, and slow the robot."""
     if not goal_leaves(env.observation_space, "achieved_goal") or len(played.episode) < 3 * _SPAN:
-        return None
-    spans, best, found = _spans(played, env), 0.0, None
-    first = spans.readings[spans.counts & ~spans.goes_on]
-    if not len(first):
-        return None
+        return []
+    spans, found = _spans(played, env), {}
+    if not len(first := spans.readings[spans.counts & ~spans.goes_on]):
+        return []
     usual, seen = np.median(first, axis=0), spans.readings[spans.counts]
     for sign in (-1, 1):
-        limits = (sign * usual + np.quantile(sign * seen, _EXTREME, axis=0)) / 2
+        # Near the extreme, since a robot that acts gently also stands lower.
+        limits = 0.25 * sign * usual + 0.75 * np.quantile(sign * seen, _EXTREME, axis=0)
         for fall in (_Fall(element, sign, limit) for element, limit in enumerate(limits)):
-            if (evidence := _evidence(fall.holds(spans), spans)) > best:
-                best, found = evidence, fall
-    return found
+            found[fall] = _evidence(fall.holds(spans), spans)
+    return [fall for fall, x in found.items() if x > _AS_CLEAR * max(found.values())]
 
 
 def _evidence(down: np.ndarray, spans: _Spans) -> float:
