@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 import tf_hrl
 from tests import toys
+from tests.commands import command
 from tf_hrl.core.errors import UsageError
 from tf_hrl.filters import ActionRescale
 from tf_hrl.graph.building import describe_estimates
@@ -18,7 +19,7 @@ from tf_hrl.hierarchy import GoalSpace, RandomGoals, Stall
 from tf_hrl.serving import load_policy
 
 
-class Hopper(gymnasium.Env):
+class Tippy(gymnasium.Env):
     """A push beyond `tips_at` may throw it over for good, after which it only shuffles."""
 
     action_space = spaces.Box(0, 20, (2,))
@@ -50,14 +51,17 @@ class Hopper(gymnasium.Env):
         }
 
 
-def hopping(strength="auto", output_filter=None, **options):
+gymnasium.register("Tippy-v0", Tippy, disable_env_checker=True)
+
+
+def tipping(strength="auto", output_filter=None, **options):
     level = toys.level("td3", strength=strength, output_filter=output_filter)
-    return toys.build([level], partial(Hopper, **options), eager=False, max_frames=300)
+    return toys.build([level], partial(Tippy, **options), eager=False, max_frames=300)
 
 
 @pytest.mark.parametrize("unit", [1.0, -1e-4])
 def test_the_strength_is_one_step_below_the_first_that_keeps_it_up(unit):
-    graph = hopping(unit=unit)
+    graph = tipping(unit=unit)
     assert graph.estimates == {"level_0/actions": {"strength": 0.22}}  # It stays up at 0.6 * 0.6.
     output = graph.levels[0].output
     np.testing.assert_allclose(output(tf.constant([[-1.0, 1.0]])), [[7.8, 12.2]], 1e-6)
@@ -72,7 +76,7 @@ def test_the_strength_is_one_step_below_the_first_that_keeps_it_up(unit):
     ids=["never falls", "always falls", "scaled by hand"],
 )
 def test_where_acting_gently_is_no_help_it_keeps_its_strength(options):
-    graph = hopping(**options)
+    graph = tipping(**options)
     assert graph.levels[0].parameters.strength == 1
     assert describe_estimates(graph.estimates, graph.levels) == []
 
@@ -84,16 +88,20 @@ def test_a_strength_is_refused_for_choices_and_beyond_one():
         toys.level("td3", strength=2)
 
 
-def test_the_planner_stores_its_strength_and_the_export_keeps_to_it(tmp_path):
+def test_the_strength_is_kept_by_the_export_a_resumed_run_and_one_that_starts_from_it(tmp_path):
     settings = {"EnvironmentParameters.max_frames": 300, "ScheduleParameters.evaluation_steps": 0}
     settings |= {"ScheduleParameters.heatup_steps": 80, "train.report": False}
-    with closing(tf_hrl.Model("planner", Hopper, 100, settings)) as model:
-        model.train(400, progress_bar=False)
-        model.save(tmp_path)
+    flags = [f"--gin_param={name} = {x}" for name, x in settings.items()]
+    flags += ["--gin_file=planner", f"--env={__name__}:Tippy-v0", f"--root_dir={tmp_path}"]
+    assert command("train", *flags, "--max_steps=400") == 0
     assert "level_1/AgentParameters.strength = 0.22" in (tmp_path / "config.gin").read_text()
-    policy, seen = load_policy(tmp_path), Hopper().reset(seed=0)[0]
+    assert command("train", *flags, "--max_steps=400") == 0
+    policy, seen = load_policy(tmp_path), Tippy().reset(seed=0)[0]
     action = policy.act({key: x[None] for key, x in seen.items()}, is_first=True)
     assert np.abs(np.asarray(action) - 10).max() <= 2.2001
+    settings |= {"train.init_from": str(tmp_path)}
+    with closing(tf_hrl.Model("planner", partial(Tippy, tips_at=1.0), 1, settings)) as model:
+        assert model.graph.levels[1].parameters.strength == 0.22
 
 
 def worker(**options):
@@ -139,5 +147,5 @@ def test_random_goals_fill_the_bounds_about_the_start_and_are_scored_anew():
 @pytest.mark.parametrize(("relative", "width"), [(True, 4 + 2), (False, 4 + 2 + 2)])
 def test_only_a_relative_goal_can_hide_the_position(relative, width):
     goals = GoalSpace(low=-1, high=1, relative=relative, periods=[0, 0], hide_achieved=True)
-    graph = toys.build([toys.level("td3"), toys.level("td3", in_action_space=goals)], Hopper, 3)
+    graph = toys.build([toys.level("td3"), toys.level("td3", in_action_space=goals)], Tippy, 3)
     assert graph.levels[1].agent.spaces.observation.vector.shape == (width,)

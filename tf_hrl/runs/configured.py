@@ -157,7 +157,8 @@ def _estimates_to_start_from(config: Config) -> list[Binding]:
     """Returns what the run of `init_from` worked out, since its weights are in those units."""
     if not isinstance(root_dir := config.value("train.init_from"), str):
         return []
-    folder, bound = RunFolder(root_dir), {each.setting for each in config.in_force()}
+    given = (x for x in config.in_force() if not (isinstance(x.value, str) and x.value == "auto"))
+    folder, bound = RunFolder(root_dir), {each.setting for each in given}
     estimated = folder.read_record().get("estimated", ())
     return [
         dataclasses.replace(each, location=ADDED)

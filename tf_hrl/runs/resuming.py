@@ -48,7 +48,7 @@ def resumed_plan(stored: Plan, wanted: Plan, folder: RunFolder, estimated: Colle
         is_worked_out = (then.binding and then.binding.target in estimated) or any(
             call.scope.startswith(f"{IMPLICIT_SCOPE}/") for call in calls_in(then.value)
         )
-        is_open = now.binding is None or now.value is None
+        is_open = now.binding is None or _outline(now.value) in (None, "auto")
         if is_open and (is_worked_out or setting in _KEPT_UNLESS_GIVEN):
             continue
         has_moved = setting in _SAME_EPISODES and then.value and now.value
