@@ -20,6 +20,7 @@ from tf_hrl.hierarchy import (
     HindsightGoals,
     LearnedGoalSpace,
     OffPolicyCorrection,
+    SampledGoals,
     Skills,
 )
 from tf_hrl.memory.memory import Position
@@ -212,3 +213,50 @@ def test_steps_in_no_order_serve_a_flat_agent_and_no_hierarchy(tmp_path):
     assert len(recorded(build([toys.level("td3")], path)).reward) == 20
     with pytest.raises(UsageError, match="their order cannot be found again"):
         build([toys.level("td3"), toys.level("td3", in_action_space=GOALS)], path)
+
+
+@pytest.mark.parametrize(("last_reward", "is_lost"), [(4, False), (3, True)])
+def test_only_a_termination_that_is_no_success_ends_short_of_other_goals(
+    tmp_path, last_reward, is_lost
+):
+    goals = SampledGoals()
+    worker = toys.level("td3", in_action_space=GOALS, relabellers=[goals])
+    graph = build([toys.level("td3"), worker], saved(tmp_path, rewards=[1.0, 2, 3, last_reward]))
+    rows, level = recorded(graph, 1), graph.levels[1]
+    assert rows.terminal.numpy().tolist() == [False, False, False, is_lost]
+    level.agent.discount = 0.9
+    for goal, cost in ((0.0, 10 if is_lost else 1), (9.0, 1), (10.0, 0)):
+        scored = level.relabellers[0].rescore(rows._replace(target=0 * rows.target + goal), rows, 0)
+        assert scored.reward[-1].numpy() == pytest.approx(-cost)
+        assert scored.terminal[-1].numpy() == (is_lost or not cost)
+
+
+def test_a_success_without_its_result_is_not_paid_again_under_another_goal(tmp_path):
+    places = np.float32([[0], [1]])
+    arrays = {
+        "actions": [[1.0], [1]],
+        "rewards": [-1.0, 0],
+        "terminals": [0, 1],
+        "timeouts": [0, 0],
+    }
+    arrays |= {f"observations/{key}": places for key in ("observation", "achieved_goal")}
+    arrays["observations/desired_goal"] = np.float32([[3], [3]])
+    graph = build(
+        [toys.level("td3", relabellers=[HindsightGoals()])], saved(tmp_path, arrays), env=Corridor
+    )
+    rows = recorded(graph)
+    relabelled = graph.levels[0].with_target(rows, rows.target - 9, tf.constant([True, True]))
+    scored = graph.collector.trainers["level_0"].score(relabelled, rows)
+    assert listed(scored.reward, scored.terminal) == [[-1, False], [-1, False]]
+
+
+def test_with_a_dataset_the_actions_keep_their_whole_range(tmp_path, monkeypatch):
+    monkeypatch.setattr("tf_hrl.graph.building.safe_strength", lambda *_: 0.25)
+    level = toys.level("td3", strength="auto")
+    assert toys.build([level], Line).levels[0].parameters.strength == 0.25
+    assert recorded(build([level], saved(tmp_path))).action[:, 0].numpy().tolist() == [
+        1,
+        0.5,
+        0.5,
+        -1,
+    ]

@@ -166,9 +166,18 @@ def test_every_format_gives_the_same_rows_in_memory(tmp_path, write):
         read(path, episodes=[0, 2])
 
 
+def test_an_unfinished_recording_does_not_make_time_limits_terminal(tmp_path):
+    for number, dones in enumerate([[0, 0, 1], [0, 0, 1], [0, 0]]):
+        steps = dict.fromkeys(("observations", "actions"), column(np.zeros(len(dones))))
+        np.savez(tmp_path / f"episode_{number}.npz", **steps, rewards=dones, dones=dones)
+    assert "its longest episodes" in read(tmp_path).doubt
+
+
 def test_done_at_every_end_needs_the_setting_only_to_learn_from_rewards(tmp_path):
     path = robomimic(tmp_path, all_done=True)
-    with pytest.raises(UsageError, match="flags the last row of every episode.*'terminations'"):
+    with pytest.raises(
+        UsageError, match="flags the last row of its longest episodes.*'terminations'"
+    ):
         build([toys.level("td3")], path)
     rows = recorded(build([toys.level("td3")], path, terminals="terminations"))
     assert rows.terminal.numpy().tolist() == [0, 0, 1, 0, 1]
@@ -277,6 +286,12 @@ def test_raw_robomimic_demonstrations_are_told_what_they_lack(tmp_path):
         ({"a": [1], "b": [2]}, {"x": 1, "y": 1}, ["b", "a"], [[2], [1]]),
         ({"a": [1, 2], "b": [3]}, {"x": 3}, None, None),
         ({"a": [1, 2], "b": [3], "c": [4]}, {"x": 3}, ["b", "a"], [[3, 1, 2]]),
+        (
+            {"ag": [1], "g": [2], "obs": [3]},
+            {"achieved_goal": 1, "desired_goal": 1, "observation": 1},
+            ["ag", "g", "obs"],
+            [[1], [2], [3]],
+        ),
     ],
 )
 def test_observations_match_by_key_or_where_no_guess_is_needed(

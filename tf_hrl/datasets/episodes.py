@@ -86,6 +86,17 @@ class Episodes:
         return np.cumsum(self.lengths + 1) - 1
 
     @property
+    def succeeded(self) -> np.ndarray:
+        """[episodes]: it terminated on a reward above every one after which an episode went on."""
+        if self.rewards is None:
+            return np.zeros_like(self.terminated)
+        lasts = np.cumsum(self.lengths) - 1
+        goes_on = np.ones(self.steps, bool)
+        goes_on[lasts[self.terminated]] = False
+        best = np.max(self.rewards, where=goes_on, initial=-np.inf)
+        return self.terminated & (self.rewards[lasts] > best) & goes_on.any()
+
+    @property
     def goal_entry(self) -> str | None:
         """The entry whose values can be goals, if it is clear which."""
         only = list(self.observations) if len(self.observations) == 1 else []

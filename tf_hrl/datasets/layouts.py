@@ -108,14 +108,17 @@ def read_groups(
     stops = np.cumsum(counts)
     lasts = stops[np.flatnonzero(counts)] - 1
     terminals, _, is_clear = _flags(arrays, len(lasts))
-    is_clear |= not terminals.all()  # Flags that some episodes lack are no mere boundaries.
+    # Flags that some episodes lack are no mere boundaries, but a short one may be unfinished.
+    lengths = np.diff(lasts, prepend=-1)
+    may_tell = (lengths == lengths.max()) | ("terminals" in arrays)
+    is_clear |= (may_tell & ~terminals).any()
     terminated = _terminated(arrays, terminals, is_clear, parameters)
     has_result = np.full(len(lasts), bool(under("next_observations", arrays)))
     doubt = None
     if parameters.terminals == "auto" and not is_clear and "masks" not in arrays:
         doubt = (
-            f"{name} flags the last row of every episode, so the task may have ended there, or "
-            f"just the recording. {_SAY_WHICH}"
+            f"{name} flags the last row of its longest episodes, so the task may have ended there, "
+            f"or just the recording. {_SAY_WHICH}"
         )
 
     def place(row: int) -> str:

@@ -112,6 +112,8 @@ def _matched(episodes: Episodes, env: BatchedEnvironment) -> Episodes:
     wanted = {entry_name(x.path): x for x in env.leaves.values()}
     own = [x for x in wanted if x not in ("desired_goal", ACTION_MASK)]
     joins = episodes.is_ordered and len(own) == 1
+    if episodes.is_ordered and len(recorded.keys() - {ACTION_MASK}) > len(own) > 1:
+        own = [x for x in wanted if x != ACTION_MASK]  # The further key is the goal's.
     missing = [x for x in own if joins or x not in recorded]
     spare = [x for x in recorded if (x in missing or x not in wanted) and x != ACTION_MASK]
     if not (missing and spare) or missing == spare:

@@ -49,6 +49,7 @@ class _Table(NamedTuple):
     following: tf.Tensor  # the next episode of the same row, or -1
     first: tf.Tensor  # its first observation. One more entry closes the last episode.
     terminated: tf.Tensor
+    succeeded: tf.Tensor
     actions: tf.Tensor
     rewards: Nest
     goal_terms: Nest
@@ -162,7 +163,9 @@ class _Playback:
         episodes = self._episodes
         by_episode = self._following, np.append(0, episodes.ends + 1), episodes.terminated
         rewards = () if episodes.rewards is None else episodes.rewards
-        table = _Table(*by_episode, episodes.actions, rewards, self._goal_terms())
+        table = _Table(
+            *by_episode, episodes.succeeded, episodes.actions, rewards, self._goal_terms()
+        )
 
         def play(table: _Table) -> None:
             count = tf.constant(self._by_row(episodes.lengths).max())
@@ -191,7 +194,8 @@ class _Playback:
         is_paid = tf.is_tensor(table.rewards)
         reward = tf.gather(table.rewards, number) if is_paid else tf.zeros(number.shape)
         terminated = over & tf.gather(table.terminated, episode)
-        step = EnvStep(reached, reward, terminated, over & ~terminated, -1.0, {}, reached, terms)
+        success = tf.where(over & tf.gather(table.succeeded, episode), 1.0, -1.0)
+        step = EnvStep(reached, reward, terminated, over & ~terminated, success, {}, reached, terms)
         following, outcomes = stack.advance(states, reached, over)
         lower = [*zip(states[1:], decisions[1:], strict=True), None]
         begun = dict(at.begun)
@@ -241,6 +245,13 @@ class _Playback:
                 )
             terms.reward[part] = episodes.rewards[part] - reward
             terms.terminal[part] &= True if ends is None else ~ends.numpy()
+        # Without its result, a success would seem to be paid and ended for some other reason.
+        is_blind = episodes.succeeded
+        for x in episodes.observations.values():
+            same = x[episodes.ends] == x[episodes.ends - 1]
+            is_blind &= same.reshape(len(same), -1).all(axis=1)
+        steps = np.cumsum(episodes.lengths)[is_blind] - 1
+        terms.reward[steps], terms.terminal[steps] = 0.0, False
         return terms
 
     def _span(self, level: LevelManager | None) -> int:

@@ -17,6 +17,7 @@ from tf_hrl.hierarchy import rewards
 from tf_hrl.hierarchy.directives import DirectiveSpace, Move
 from tf_hrl.hierarchy.learner import Level
 from tf_hrl.hierarchy.relabellers.base import Relabeller, SampleContext
+from tf_hrl.hierarchy.rewards import effective_horizon
 from tf_hrl.memory.memory import Experience
 
 
@@ -189,6 +190,8 @@ class SampledGoals(Relabeller):
         goals = level.in_action_space
         if goals.is_task_goal or not goals.takes_any_point:
             raise UsageError("SampledGoals needs a GoalSpace as its level's in_action_space.")
+        if self.subgoal_steps and level.parameters.n_step > 1:
+            raise UsageError("HIQL's subgoals need single steps. Set AgentParameters.n_step to 1.")
 
     def relabel(self, experience: Experience, draw: SampleContext) -> Experience:
         rng, shape = draw.rng, draw.position.number.shape
@@ -206,7 +209,11 @@ class SampledGoals(Relabeller):
 
     def rescore(self, experience: Experience, stored: Experience, rng: Rng) -> Experience:
         is_there = tf.reduce_all(experience.target == experience.achieved, axis=1)
-        return experience._replace(reward=as_float(is_there) - 1, terminal=is_there)
+        # An episode that ends short of the goal goes on paying, as it does in any GoalSpace.
+        is_lost = stored.terminal & tf.reduce_any(experience.target != experience.next_achieved, 1)
+        cost = tf.where(is_lost, effective_horizon(self.level), 1.0)
+        reward = tf.where(is_there, 0.0, -cost)
+        return experience._replace(reward=reward, terminal=is_there | stored.terminal)
 
     def _subgoals(self, now: Experience, draw: SampleContext, horizon: int) -> Subgoals:
         rng, number, features = draw.rng, draw.position.number, self.level.features
