@@ -17,7 +17,8 @@ from tests import toys
 from tests.commands import command, metrics
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.steps import EnvironmentEpisodes
-from tf_hrl.hierarchy import Skills
+from tf_hrl.envs.vector import Vector
+from tf_hrl.hierarchy import GoalSpace, Skills, Stall
 
 MODES = pytest.mark.parametrize("mode", AutoresetMode, ids=lambda x: x.value)
 
@@ -153,3 +154,18 @@ def test_a_batched_simulator_is_learnt_and_a_resume_says_what_is_new(flags, tmp_
     assert all(x["return_mean"] == pytest.approx(x["episode_length"]) for x in lines)
     assert max(x["return_mean"] for x in lines if x["phase"] == "eval") > 90  # Chance gives 22.
     assert (tmp_path / "report/index.html").exists()
+
+
+@pytest.mark.parametrize("limit", [20, 1000])
+def test_the_time_limit_is_that_of_the_copies_and_not_the_registrys(limit):
+    env = gymnasium.make_vec("CartPole-v1", 2, "sync", max_episode_steps=limit)
+    assert Vector(env).max_frames == limit
+
+
+def test_a_stall_leaves_an_environment_alone_that_resets_only_by_itself():
+    goals = GoalSpace([0], -100, 100, relative=True)
+    levels = [toys.level("td3"), toys.level("dqn", in_action_space=goals, learners=[Stall(2)])]
+    env = gymnasium.make_vec("CartPole-v1", 2, "vector_entry_point")
+    graph = toys.build(levels, lambda: env, 3, num_envs=2)
+    graph.heatup(200)
+    assert graph.collector.figures()["episode_length"] >= 8  # The pole takes that long to fall.

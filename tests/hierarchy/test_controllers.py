@@ -125,8 +125,20 @@ def counting():
     return act
 
 
+def in_a_default():
+    def act(observation, seen=[]):  # noqa: B006
+        seen.append(observation)
+        return [-len(seen)]
+
+    return act
+
+
 @pytest.mark.parametrize(
-    ("make", "expected"), [(Tally, [11, 12, 21, 22]), (counting, [-1, -2, -3, -4])]
+    ("make", "expected"),
+    [
+        (Tally, [11, 12, 21, 22]),
+        *((x, [-1, -2, -3, -4]) for x in (counting, in_a_default, lambda: partial(counting()))),
+    ],
 )
 def test_each_environment_has_its_own_state_of_a_controller(make, expected):
     graph = build([Controller(make(), max_steps=2)], "dqn", num_envs=2)

@@ -85,6 +85,7 @@ def test_the_levels_see_which_events_hold_have_happened_and_in_what_order(tmp_pa
         ({"order": "abc"}, [], "a"),
         ({"order": "abc"}, [{0}, ()], "b"),
         ({"order": "abc"}, [{1}, {0}, ()], "bc"),  # b came too early, so it is still to do.
+        ({"order": "abc"}, [{1}, ()], "a"),
         ({"order": "ab"}, [{0}, {1}, ()], "c"),
         ({"prerequisites": {"c": "ab"}}, [{0}, ()], "ab"),
         ({"prerequisites": {"c": "ab"}}, [{0}, {1}, ()], "abc"),

@@ -93,6 +93,7 @@ class BatchedEnvironment(Stateful, ABC):
         needs_python_loop: Whether a graph must not call its step, which may be tied to the caller's
             thread or call TensorFlow itself. An XLA program may, under `drive`.
         has_idle_steps: Whether a row takes the step after its episode's end to reset.
+        resets_rows: Whether a command can reset one row.
         max_frames: The time limit as the environment states it.
         step_limit: The number of steps after which an episode is sure to be over.
         mask_name: The key of a flat observation that says which actions are allowed, if any.
@@ -105,6 +106,7 @@ class BatchedEnvironment(Stateful, ABC):
     in_graph: bool  # whether XLA can compile `step` and `compute_reward`
 
     needs_python_loop = wants_normalization = has_idle_steps = False
+    resets_rows = True
 
     def __init__(
         self,

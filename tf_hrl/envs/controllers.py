@@ -3,6 +3,7 @@
 import copy
 import types
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -110,7 +111,8 @@ class RunningControllers:
         templates = filter(None, self._templates)
         functions = (x for each in templates for x in (each.act, each.until, each.can_start))
         return any(
-            x and (not isinstance(x, types.FunctionType) or x.__closure__) for x in functions
+            not isinstance(x, types.FunctionType) or _is_function_with_state(x)
+            for x in filter(None, functions)
         )
 
     def can_start(self, row: int, observation: Any) -> list[bool]:
@@ -201,10 +203,9 @@ def name_of(function: Any) -> str | None:
 
 
 def _own_copy(controller: Controller, memo: dict[int, Any]) -> Controller:
-    own = copy.copy(controller)
+    memo[id(controller)] = own = copy.copy(controller)  # for the methods of a subclass
     try:
-        for name in vars(own).keys() & {"act", "until", "can_start"}:
-            setattr(own, name, _with_own_state(getattr(own, name), memo))
+        vars(own).update({name: _with_own_state(x, memo) for name, x in vars(controller).items()})
     except Exception as error:
         raise UsageError(
             f"Each environment needs its own copy of the controller {controller.name!r}, and "
@@ -214,17 +215,28 @@ def _own_copy(controller: Controller, memo: dict[int, Any]) -> Controller:
 
 
 def _with_own_state(value: Any, memo: dict[int, Any]) -> Any:
-    """`copy.deepcopy`, which by itself would leave a closure's variables shared."""
-    if not (isinstance(value, types.FunctionType) and value.__closure__):
+    """`copy.deepcopy`, which by itself would leave a function's closure and defaults shared."""
+    if type(value) is partial:
+        arguments, keywords = copy.deepcopy((value.args, value.keywords), memo)
+        return partial(_with_own_state(value.func, memo), *arguments, **keywords)
+    if not _is_function_with_state(value):
         return value if isinstance(value, types.ModuleType) else copy.deepcopy(value, memo)
-    for cell in value.__closure__:
+    for cell in value.__closure__ or ():
         if id(cell) not in memo:
             memo[id(cell)] = own_cell = types.CellType()
             own_cell.cell_contents = _with_own_state(cell.cell_contents, memo)
-    cells = tuple(memo[id(cell)] for cell in value.__closure__)
-    own = types.FunctionType(value.__code__, value.__globals__, None, value.__defaults__, cells)
-    own.__kwdefaults__ = value.__kwdefaults__
+    cells = tuple(memo[id(cell)] for cell in value.__closure__ or ())
+    defaults = tuple(_with_own_state(x, memo) for x in value.__defaults__ or ())
+    own = types.FunctionType(value.__code__, value.__globals__, None, defaults, cells)
+    own.__kwdefaults__ = copy.deepcopy(value.__kwdefaults__, memo)
     return own
+
+
+def _is_function_with_state(value: Any) -> bool:
+    if not isinstance(value, types.FunctionType):
+        return False
+    defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+    return bool(value.__closure__) or not all(x is None or np.isscalar(x) for x in defaults)
 
 
 def _as_box(setting: str, given: Any) -> spaces.Box:

@@ -19,6 +19,7 @@ from tf_hrl.envs.making import Recipe, call_factory, registration_of
 from tf_hrl.envs.masks import choice_counts, random_action
 
 ENVPOOL = "envpool:"
+_LIMIT = "_max_episode_steps"  # of gymnasium's TimeLimit
 _GOAL_FUNCTIONS = ("compute_reward", "compute_terminated")
 _OF_THE_WHOLE = (*_GOAL_FUNCTIONS, "get_checkpoint", "set_checkpoint", "default_eval_kwargs")
 
@@ -107,6 +108,9 @@ class Vector:
         self.max_frames = self.declared("max_episode_steps") or getattr(
             spec, "max_episode_steps", None
         )
+        if self.has_copies:  # Its spec is the registry's, whatever limit the copies were given.
+            has_limits = all(inner.call("has_wrapper_attr", _LIMIT))
+            self.max_frames = max(inner.call("get_wrapper_attr", _LIMIT)) if has_limits else None
         self._space = batch_space(env.single_observation_space, self.rows)
 
     def declared(self, name: str) -> Any:

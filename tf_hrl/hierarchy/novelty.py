@@ -71,7 +71,9 @@ class Novelty(Learner):
     def build(self, level: Level) -> None:
         super().build(level)
         spaces = level.agent.spaces
-        horizon = spaces.horizon if level.real_environment.max_frames else _MOST_REMEMBERED
+        # A manager's turns may be as short as a step.
+        frames = level.real_environment.max_frames or _MOST_REMEMBERED
+        horizon = frames if level.is_top else level.steps_limit or frames
         visited = spec(min(horizon + 1, _MOST_REMEMBERED), dtype=tf.int64)
         inverse = spec(_EMBEDDING, _EMBEDDING, dtype=tf.float64)
         self.state_spec = _Episode(

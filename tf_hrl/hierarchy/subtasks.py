@@ -2,7 +2,7 @@
 
 import graphlib
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -49,7 +49,7 @@ class Subtasks(OneHotDirectives):
         self.space = spaces.Discrete(self.size)
         self.task_reward = TaskReward()
         pairs = [(x, name) for name, needs in self.prerequisites.items() for x in needs]
-        pairs += pairwise(self.order)
+        pairs += combinations(self.order, 2)
         self._check_names([*self.order, *self.prerequisites, *(x for x, _ in pairs)], pairs)
         self._needs = self._matrix(pairs)
         self._follows = self._matrix(list(pairwise(self.order)))

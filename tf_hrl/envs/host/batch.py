@@ -305,6 +305,7 @@ class HostBatch(BatchedEnvironment):
         group, is_vector = self.simulators, False
         if isinstance(group, VectorGroup) and self.rows > 1:
             is_vector, self.has_idle_steps = True, group.vector.mode == AutoresetMode.NEXT_STEP
+            self.resets_rows = group.vector.resets_rows
         self._episodes: Any = (VectorRunner if is_vector else EpisodeRunner)(
             group, self.step_limit, self.rows, self._mask, self.parameters.seed_once
         )
@@ -367,7 +368,8 @@ class HostBatch(BatchedEnvironment):
             companions.begin(following, is_over | idle)
             following = following | companions.inputs
         arrays = [*(reached[x] for x in self._names), results, *(following[x] for x in self._names)]
-        return self._bundle.pack(arrays + [action] * len(order) + [idle] * self.has_idle_steps)
+        played = [action] * bool(self.parameters.controllers)
+        return self._bundle.pack(arrays + played + [idle] * self.has_idle_steps)
 
     def _submit(self, *command: np.ndarray) -> bool:
         self._submitted = self._thread.helper.submit(self._step, *map(np.array, command))

@@ -49,7 +49,8 @@ class VectorGroup(WrapperGroup):
             return self._checked({name: self._array(name, observations) for name in self.leaves})
         batch = {name: np.zeros_like(x) for name, x in self._empty(len(rows)).items()}
         each, asks = self.vector.split(observations), ACTION_MASK in batch and self._masks_method
-        masks = self._masks_method() if asks else [None] * len(rows)
+        # For a final observation alone, the method would speak of the episode that has begun.
+        masks = self._masks_method() if asks and is_last is not True else [None] * len(rows)
         for row in np.flatnonzero(rows).tolist():
             member: Any = SimpleNamespace(info=row_of(infos, row), clock=0)
             member.action_masks = lambda row=row: masks[row]
