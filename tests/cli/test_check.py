@@ -142,6 +142,7 @@ def test_a_goal_environment_shows_its_contract_and_fits_the_hierarchies(run):
         "metra",
         "pdqn",
         "planner",
+        "planner_relay",
         "ppo",
         "qc",
         "recurrent_ppo",

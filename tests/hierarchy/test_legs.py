@@ -149,3 +149,9 @@ def test_only_a_relative_goal_can_hide_the_position(relative, width):
     goals = GoalSpace(low=-1, high=1, relative=relative, periods=[0, 0], hide_achieved=True)
     graph = toys.build([toys.level("td3"), toys.level("td3", in_action_space=goals)], Tippy, 3)
     assert graph.levels[1].agent.spaces.observation.vector.shape == (width,)
+
+
+@pytest.mark.parametrize("env", ["tf_hrl/BlockMaze-v0", "gymnasium_robotics:FetchPush-v4"])
+def test_an_object_that_lies_still_has_not_fallen(env):
+    graph = toys.build([toys.level("td3", strength="auto")], env, eager=False, seed=100)
+    assert graph.levels[0].parameters.strength == 1

@@ -23,7 +23,6 @@ from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.graph.building import complete_directives
 from tf_hrl.hierarchy.directives import desired_leaves, size_of
-from tf_hrl.hierarchy.level import episode_length
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.hierarchy.relay import Relay
 
@@ -82,7 +81,7 @@ def _for_goals(env: BatchedEnvironment, task: EnvironmentParameters) -> tuple[st
     can_plan = size_of(desired_leaves(env).values()) <= _MOST_PLANNED
     if found["effector"]:
         reason = "The goal is about an object, which moves when something else comes near it"
-        if can_plan and (episode_length(env) > _LONGEST_FLAT or not can_relabel):
+        if can_plan and ((env.max_frames or 0) > _LONGEST_FLAT or not can_relabel):
             return "planner_relay", f"{reason}, and a graph can cover its places."
         return ("relay", f"{reason}.") if can_relabel else None
     if can_plan:

@@ -114,7 +114,8 @@ def complete_directives(
                 check_type("Each of learners", learner, Learner)
                 learners.append(filled(f"{name}/{place}", learner, learner.estimate(evidence)))
         if parameters.strength == "auto":
-            can_play = not (trial or offline) and index == len(agents) - 1
+            # A dataset's actions must stay within the agent's range.
+            can_play = not (trial or offline or recorded) and index == len(agents) - 1
             # Under filters, the agent's range is not the one that was played.
             is_plain = not (parameters.output_filter or env.declared("default_output_filter"))
             strength = safe_strength(evidence, play) if can_play and is_plain else 1.0

@@ -6,15 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_hrl.core.actions import is_continuous
-from tf_hrl.core.spaces import goal_leaves, is_image
+from tf_hrl.core.spaces import Leaf, goal_leaves, is_image
 from tf_hrl.envs.batch import BatchedEnvironment
-from tf_hrl.hierarchy.directives import Evidence, Steps, joined
+from tf_hrl.hierarchy.directives import Evidence, Steps, desired_leaves, joined, size_of
 from tf_hrl.hierarchy.estimates import rounded
 
 _SPAN, _LAG = 25, 5  # in steps: a stretch of play, and the moves that measure its mobility
 _FEWEST_SPANS, _FEWEST_ROWS = 6, 2  # that make a fall more than chance
 _LASTING = 0.8  # the chance of still being down one span later
 _EXTREME = 0.95  # the quantile of readings that stands for being down
+_LARGEST_PLACE = 7  # numbers in a goal: a position and an orientation
+_STILL = 0.05  # of the greatest mobility
 _SLOWER = 0.7
 _AS_CLEAR = 0.7  # of the evidence for the clearest sign
 _GENTLER, _TRIALS = 0.6, 4
@@ -66,17 +68,20 @@ def safe_strength(evidence: Evidence, play: Callable[..., list[Steps]]) -> float
 
 def _find_falls(played: Steps, env: BatchedEnvironment) -> list[_Fall]:
     """The elements that most clearly leave their first range for good, and slow the robot."""
-    if not goal_leaves(env.observation_space, "achieved_goal") or len(played.episode) < 3 * _SPAN:
+    own, goal = _leaves(env)
+    if not (own and 0 < size_of(goal) <= _LARGEST_PLACE) or len(played.episode) < 3 * _SPAN:
         return []
     spans, found = _spans(played, env), {}
-    if not len(first := spans.readings[spans.counts & ~spans.goes_on]):
+    first = spans.readings[spans.counts & ~spans.goes_on]
+    # An object lies still for most of the time, and is no robot.
+    if not len(first) or np.median(spans.mobility) <= _STILL * spans.mobility.max():
         return []
     usual, seen = np.median(first, axis=0), spans.readings[spans.counts]
     for sign in (-1, 1):
         # Near the extreme, since a robot that acts gently also stands lower.
         limits = 0.25 * sign * usual + 0.75 * np.quantile(sign * seen, _EXTREME, axis=0)
         for fall in (_Fall(element, sign, limit) for element, limit in enumerate(limits)):
-            found[fall] = _evidence(fall.holds(spans), spans)
+            found[fall] = _evidence(fall.holds(spans), spans) if fall.lasts(spans) else 0.0
     return [fall for fall, x in found.items() if x > _AS_CLEAR * max(found.values())]
 
 
@@ -90,6 +95,13 @@ def _evidence(down: np.ndarray, spans: _Spans) -> float:
     return down.sum() * (1 - slow / usual) if slow < _SLOWER * usual else 0.0
 
 
+def _leaves(env: BatchedEnvironment) -> tuple[list[Leaf], list[Leaf]]:
+    """The arrays that may show a fall, and those of the achieved goal."""
+    goal = goal_leaves(env.observation_space, "achieved_goal")
+    others = (x for name, x in env.leaves.items() if name not in goal | desired_leaves(env))
+    return [x for x in others if not is_image(x.space)], list(goal.values())
+
+
 def _spans(played: Steps, env: BatchedEnvironment) -> _Spans:
     count, rows = len(played.episode) // _SPAN, played.episode.shape[1]
 
@@ -98,9 +110,8 @@ def _spans(played: Steps, env: BatchedEnvironment) -> _Spans:
             count, _SPAN, rows, -1
         )
 
-    space, episode = env.observation_space, cut(played.episode)[..., 0]
-    own = cut(joined(played.before, [x for x in env.leaves.values() if not is_image(x.space)]))
-    point = cut(joined(played.before, goal_leaves(space, "achieved_goal").values()))
+    episode = cut(played.episode)[..., 0]
+    own, point = (cut(joined(played.before, leaves)) for leaves in _leaves(env))
     # A copy of the goal would show a corner of a maze as a fall.
     is_copy = (own[..., None] == point[..., None, :]).all(axis=(0, 1, 2)).any(axis=1)
     moves = np.linalg.norm(point[:, _LAG:] - point[:, :-_LAG], axis=3)

@@ -99,6 +99,11 @@ class GoalSpace(DirectiveSpace):
     def uses_task_reward(self) -> bool:
         return self.reward == "environment"
 
+    @property
+    def reach(self) -> float:
+        """How far a goal may be. The bounds of absolute ones span the whole task."""
+        return float(self.half_width.max()) / (1 if self.relative else 4)
+
     def fitted(self, env: BatchedEnvironment) -> Self:
         goals = super().fitted(env)
         goals._locate(env)

@@ -22,6 +22,7 @@ class Level(ABC):
 
     Attributes:
         name: How messages, logs and gin scopes name it.
+        parameters: Its `AgentParameters`.
         is_top: Whether no level stands above it.
         below: The level below, or None at the bottom.
         real_environment: The batch of environments.
@@ -33,6 +34,7 @@ class Level(ABC):
     """
 
     name: str
+    parameters: Any
     is_top: bool
     below: "Level | None"
     real_environment: BatchedEnvironment
@@ -105,7 +107,8 @@ class Learner(LevelPart):
         """Returns where training resets the environment after its next step, from `note`'s state.
 
         The result is bool [B]. The episode is cut off as by a time limit. A learner that writes
-        this begins every episode with a state of zeros.
+        this begins every episode with a state of zeros. It is not asked on a vector environment
+        that resets only by itself.
         """
         raise NotImplementedError
 

@@ -103,6 +103,7 @@ class LevelManager(Level):
         name: How messages, logs and gin scopes name the level.
     """
 
+    parameters: AgentParameters
     below: "LevelManager | None"
     carry_spec: Nest
     output_spec: tf.TensorSpec
@@ -371,7 +372,7 @@ class LevelManager(Level):
         if (acting := self.parameters.acting) != "greedy":
             if "sampling" in self.agent.supports:
                 self.samples, seed = counter(), spec(dtype=tf.int64)
-                self.samples.assign(int(acting == "sampled"))
+                self.samples.assign(1)
             elif acting == "sampled":
                 raise UsageError(
                     f"{type(self.agent).__name__} has no policy to sample. Use PPOAgent or "

@@ -25,7 +25,7 @@ class Stall(Learner):
 
     Args:
         actions: How many of its level's actions are too long.
-        radius: The size of the place, as a share of the half-width of the level's goal bounds.
+        radius: The size of the place, as a share of how far the level's goals reach.
     """
 
     def __init__(self, actions: int = 100, radius: float = 0.5) -> None:
@@ -37,7 +37,7 @@ class Stall(Learner):
         goals = level.in_action_space
         if not (isinstance(goals, GoalSpace) and goals.takes_any_point):
             raise UsageError("Stall needs a GoalSpace as this level's in_action_space.")
-        self._travel, self._reach = goals.travel, self.radius * float(goals.half_width.max())
+        self._travel, self._reach = goals.travel, self.radius * goals.reach
         self.state_spec = _Spell(spec(goals.size), spec())
 
     def note(self, experience: Experience, mask: tf.Tensor, state: Any) -> tuple[tf.Tensor, Nest]:

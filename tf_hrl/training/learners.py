@@ -33,7 +33,8 @@ class LearnerTrainer(Stateful):
         self._streams = {index: Stream(seed, "learner", level.name, index) for index in samplers}
         self.actions = counter() if samplers else None  # completed after heatup
         rows, in_graph = level.real_environment.rows, level.real_environment.in_graph
-        self._enders = [x for x in level.learners if x.defines("gives_up")]
+        can_reset = level.real_environment.resets_rows
+        self._enders = [x for x in level.learners if x.defines("gives_up") and can_reset]
         noting = [x for x in level.learners if x.defines("note") or x in self._enders]
         self.states = {x.name: row_state(zeros(x.state_spec, rows), in_graph) for x in noting}
         self.memory: Any = None

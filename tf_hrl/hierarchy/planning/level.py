@@ -153,8 +153,7 @@ class PlannerLevel(LevelManager):
         self.input = InputPipeline(env.observation_space, [], hidden=list(env.leaves))
         self.output = OutputPipeline(action_space, [])
         self.output_spec = self.output.spec
-        # The bounds of an absolute goal span the whole task, and say little of one turn.
-        reach = float(goals.half_width.max()) / (1 if goals.relative else 4)
+        reach = goals.reach
         self.graph = self._new_graph(planner, goals, reach)
         self.add_learner(self.graph)
         spaces = AgentSpaces(Features(spec(2 * goals.size), ()), self.output.agent_space)
