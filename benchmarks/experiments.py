@@ -289,10 +289,9 @@ def offline(root: Path) -> Iterator[Experiment]:
     def rows(path: Path, env: str, names: str, prepare: Callable[[], object]) -> list[Experiment]:
         settings = LAST_WEIGHTS | {
             "DatasetParameters.path": str(path),
-            ENV: "ogbench_mazes:TasksInTurn-v0",
-            KWARGS: {"name": env},
+            ENV: f"ogbench:{env}-v0",
             "PresetValidationParameters.metric": "success_rate",
-            "PresetValidationParameters.episodes": 250,  # 25 copies play each task twice
+            "PresetValidationParameters.episodes": 250,  # 50 for each of its five tasks
         }
         return [preset(path.stem, x, 3, settings)._replace(prepare=prepare) for x in names.split()]
 

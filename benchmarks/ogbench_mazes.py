@@ -1,10 +1,9 @@
-"""OGBench's point mazes: its evaluation's tasks in turn, and its datasets, made by its recipe.
+"""OGBench's point mazes: their datasets, made by its recipe.
 
 The datasets have the distribution of the published files, and not their rows.
 """
 
 import functools
-import itertools
 from pathlib import Path
 
 import gymnasium
@@ -15,21 +14,6 @@ from tf_hrl.runs.files import replacing
 TRANSITIONS = 1_000_000
 NOISE = 0.5
 STITCH_MOVES = 4
-TASKS = 5
-
-
-class TasksInTurn(gymnasium.Wrapper):
-    """Each reset poses the next of the five tasks."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(gymnasium.make(f"ogbench:{name}-v0", disable_env_checker=True))
-        self._tasks = itertools.cycle(range(1, TASKS + 1))
-
-    def reset(self, *, seed=None, options=None):
-        return self.env.reset(seed=seed, options={"task_id": next(self._tasks)})
-
-
-gymnasium.register("TasksInTurn-v0", lambda name: TasksInTurn(name))
 
 
 def rows_per_episode(maze: str, kind: str) -> int:

@@ -82,14 +82,16 @@ def test_it_does_not_guess_what_a_dataset_alone_is_for():
         chosen(Magnet, DATASET | {"DatasetParameters.offline": True})
 
 
-def test_it_is_the_default_and_its_run_is_one_of_the_chosen_preset(tmp_path, capsys):
+def test_it_is_the_default_and_its_run_is_one_of_the_chosen_preset(tmp_path, capsys, monkeypatch):
     flags = ["--env=Pendulum-v1", f"--root_dir={tmp_path}", "--eager"]
     own = ["SACAgent.hidden_sizes = [4]", "ScheduleParameters.evaluation_steps = 0"]
     own += ["train.report = False", "EnvironmentParameters.max_frames = 2"]
     flags += [f"--gin_param={x}" for x in own]
     assert command("train", *flags, "--max_steps=2") == 0
     assert "auto takes the preset sac.\nRandom episodes differ" in capsys.readouterr().out
-    assert command("train", *flags, "--max_steps=4") == 0
+    with monkeypatch.context() as later:
+        later.setattr("tf_hrl.api.auto.choose", lambda _: ("ppo", "Play went otherwise."))
+        assert command("train", *flags, "--max_steps=4") == 0
     with closing(tf_hrl.load(tmp_path)) as model:
         assert (model.env_steps, model.graph.levels[0].agent.hidden_sizes) == (4, (4,))
     with closing(tf_hrl.Model(env="CartPole-v1")) as model:

@@ -5,6 +5,7 @@ import logging
 import os
 import pickle
 import random
+import shutil
 import signal
 import statistics
 import subprocess
@@ -255,3 +256,13 @@ def test_importing_the_package_loads_nothing_heavy():
     code = "import sys, tf_hrl; print('Model' in dir(tf_hrl), {'numpy', 'gin'} & set(sys.modules))"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stdout == "True set()\n"
+
+
+def test_a_fine_tuned_model_outlives_its_source_and_its_run_repeats_without_it(trained, tmp_path):
+    source, tuned = shutil.copytree(trained[1], tmp_path / "source"), tmp_path / "tuned"
+    model = tf_hrl.Model(init_from=source, settings=NO_UPDATES)
+    shutil.rmtree(source)
+    model.train(2)
+    model.save(tuned)
+    again = f"--gin_file={tuned / 'config.gin'}", f"--root_dir={tmp_path / 'again'}"
+    assert command("train", *again, "--eager") == 0

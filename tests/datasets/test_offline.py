@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import closing
 
 import gymnasium
 import numpy as np
@@ -15,8 +16,10 @@ from tests.datasets.files import Line, saved, walks
 from tf_hrl.core.errors import UsageError
 from tf_hrl.datasets.npz import read_npz
 from tf_hrl.graph import EnvironmentParameters
+from tf_hrl.runs.folder import RunFolder
 from tf_hrl.serving import load_policy
 from tf_hrl.serving.evaluation import evaluate_export
+from tf_hrl.sweep.verdict import judge_run
 
 AGENTS = {"gcbc": "BC", "gciql": "IQL", "hiql": "HIQL", "planner_offline": "BC"}
 BRIEF = {
@@ -203,3 +206,10 @@ def test_evaluate_goes_through_numbered_tasks_and_reports_each(tmp_path, capsys)
     first, second, *_, last = capsys.readouterr().out.splitlines()
     assert (first[:16], second[:16]) == ("Task 1: return 1", "Task 2: return 0")
     assert {"episodes": 4, "success_rate": 0.5}.items() <= json.loads(last).items()
+    assert judge_run(RunFolder(tmp_path / "run"))["figures"]["success_rate"] == 0.5
+    with closing(tf_hrl.load(tmp_path / "run")) as model:
+        assert model.evaluate(4).metrics["success_rate"] == 0.5
+
+    assert command("export", root, "--checkpoint=last") == 0
+    assert command("evaluate", root, "--trace") == 2
+    assert "Name its weights with --checkpoint" in capsys.readouterr().err

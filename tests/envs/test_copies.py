@@ -200,3 +200,5 @@ def test_seeding_once_seeds_each_copy_once_and_resumes_with_new_episodes():
     copies = [x.internal_env for each in (env, resumed) for x in each.simulators.members]
     seeds = [[seed for seed in copy.seeds if seed is not None] for copy in copies]
     assert np.shape(seeds) == np.unique(seeds, axis=0).shape == (4, 1)
+    env.reset(0)  # as each evaluation does, which has to play the same episodes
+    assert [copy.seeds[-1] for copy in copies[:2]] == [each[0] for each in seeds[:2]]

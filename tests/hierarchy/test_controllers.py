@@ -178,6 +178,8 @@ def test_a_dead_end_names_its_step(kind, tmp_path):
     graph = build(skills, "dqn")
     with pytest.raises(UsageError, match="No skill may start at step 4 of an episode of eval"):
         graph.evaluate(1)
+    with pytest.raises(UsageError, match="No skill may start at step 4 of an episode of eval"):
+        evaluate_graph(graph, 1, recording=Recording(with_observations=False))
     with pytest.raises(UsageError, match="No skill may start at step 4 of an episode of train"):
         graph.heatup(8)
     assert len(toys.simulator(graph).received) == 4

@@ -33,22 +33,26 @@ _LONGEST_FLAT = 200  # steps in an episode; further goals are beyond the discoun
 _ENV = "EnvironmentParameters.env"
 
 
-def with_choice_made(config: Config) -> Config:
-    """Returns the config with the chosen preset in the place of `auto`, if it has that."""
+def with_choice_made(config: Config, earlier: str | None = None) -> tuple[Config, str | None]:
+    """Returns the config with a preset in the place of any `auto`, and that preset's name.
+
+    A resumed run keeps its `earlier` choice, since random play might now lead to another.
+    """
     own = presets()[AUTO].resolve()
     if own not in config.files:
-        return config
-    name, reason = choose(config)
+        return config, None
+    name, reason = (earlier, "The run began with it.") if earlier else choose(config)
     print(f"auto takes the preset {name}.\n{reason}", flush=True)
     chosen = read_config([name])
     is_kept = [x.location.path != own or x.setting == _ENV for x in config.bindings]
     ends = [len(chosen.bindings) + sum(is_kept[:end]) for end in config.file_ends]
-    return dataclasses.replace(
+    made = dataclasses.replace(
         config,
         bindings=chosen.bindings + [x for x, y in zip(config.bindings, is_kept, strict=True) if y],
         files=[x for x in config.files if x != own] + chosen.files,
         file_ends=chosen.file_ends + ends,
     )
+    return made, name
 
 
 def choose(config: Config) -> tuple[str, str]:

@@ -6,6 +6,7 @@ import json
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ from tf_hrl.runs.contents import (
 )
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.stored_config import read_stored
-from tf_hrl.serving.evaluation import Recording, changed_task, evaluate_graph
+from tf_hrl.serving.evaluation import Recording, changed_task, evaluate_graph, over_tasks
 from tf_hrl.serving.live import LivePolicy
 from tf_hrl.serving.versions import MODEL_FILE, latest_version
 from tf_hrl.training.evaluation import Evaluation
@@ -178,8 +179,15 @@ class Model:
         episodes, seed = check_count("episodes", episodes), check_count("seed", seed, minimum=0)
         (weights, which), task = self._weights(checkpoint), self._task(env, env_kwargs)
         recording = Recording(with_observations=False, with_decisions=True) if trace else None
+        own, env = self.graph.env_params, None if task else self.graph.collector.env
+
+        def play(each: Any, count: int) -> Evaluation:
+            other = None if each is own else each
+            return evaluate_graph(self.graph, count, seed, weights, other, recording)
+
         with self._working(seed):
-            played = evaluate_graph(self.graph, episodes, seed, weights, task, recording)
+            whole = play if trace else partial(over_tasks, play, env=env)
+            played = whole(task or own, episodes)
         return dataclasses.replace(played, weights=which)
 
     def act(
@@ -274,13 +282,14 @@ class Model:
         self._claimed: set[Path] = set()
         self._own_folders: dict[Path, Fingerprint] = {}
         with self._isolation.entered():
-            config = with_choice_made(config)
+            config, preset = with_choice_made(config, stored and stored.record.get("preset"))
             resumed = (stored.folder, stored.record, accept_changes) if stored else ()
             run = Run(RunConfig(config, *resumed), started)
             with run.config.in_force(), ExitStack() as on_failure:
                 on_failure.callback(run.graph.close)
                 run.build(stored, device, eager, ray)
                 on_failure.pop_all()
+        run.record |= {"preset": preset} if preset else {}
         self._run = run
         if stored:
             self._remember(stored.folder, stored.fingerprint)

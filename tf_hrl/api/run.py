@@ -97,6 +97,7 @@ class Run(Callback):
             "device": self.graph.device,
             "eager": task.eager,
             "threads": process.threads_in_force(),
+            "rows": self.graph.collector.total_rows,
             "workers": self.settings.workers,
             "processor": process.processor(),
             "versions": process.library_versions(),
@@ -256,6 +257,9 @@ class Run(Callback):
             lines += map(json.dumps, read_metrics(folder.metrics)[len(lines) :])
             best_weights = migrated_weights(self.graph, final.best_weights)
             self.results = Results(lines, final.best_line, best_weights)
+            for level in self.graph.levels:  # The closing evaluation chose how they act.
+                if level.samples is not None and f"{level.name}/samples" in final.weights:
+                    level.samples.assign(final.weights[f"{level.name}/samples"])
         self.is_finished = True
 
     def _start_writing(self, folder: RunFolder) -> list[MetricsLog | TensorBoardLog]:

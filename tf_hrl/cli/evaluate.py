@@ -13,7 +13,7 @@ from tf_hrl.cli.export import checkpoint
 from tf_hrl.cli.train import add_trust_arguments
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.process import DEFAULT_THREADS, hide_gpus, import_tensorflow, use_threads
-from tf_hrl.serving.versions import find_version
+from tf_hrl.serving.versions import find_version, latest_version
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -78,6 +78,8 @@ def run(args: argparse.Namespace) -> int:
     _check_flags(args)
     source = args.model_dir if args.root_dir is None else args.root_dir
     version = find_version(source) if args.checkpoint is None and not args.trace else None
+    if args.trace and args.checkpoint is None:
+        _check_exported_by_training(source)
     import_tensorflow()
     hide_gpus()
     use_threads(DEFAULT_THREADS)
@@ -90,8 +92,7 @@ def run(args: argparse.Namespace) -> int:
         evaluate_export,
         evaluate_graph,
         load_for,
-        numbered_tasks,
-        pooled,
+        over_tasks,
         task_of,
     )
     from tf_hrl.serving.live import LivePolicy
@@ -116,11 +117,8 @@ def run(args: argparse.Namespace) -> int:
             return evaluate_export(version, task, count, args.seed, recording, check_map)
         return evaluate_graph(graph, count, args.seed, None, task, recording)
 
-    tasks, parts = [] if recording else numbered_tasks(env_params), []
-    for task in tasks:
-        parts.append(play(task, -(-episodes // len(tasks))))
-        print(f"Task {task.task_id}: {parts[-1]}", flush=True)
-    played = pooled(parts) if parts else play(env_params, episodes)
+    whole = partial(over_tasks, play, show=partial(print, flush=True))
+    played = (play if recording else whole)(env_params, episodes)
     which = "exported weights" if args.checkpoint is None else f"checkpoint '{args.checkpoint}'"
     weights = version or f"the {which} of {source}"
     print(f"Played {played.metrics['episodes']} episodes with {weights}", played, sep="\n")
@@ -138,6 +136,16 @@ def run(args: argparse.Namespace) -> int:
     for line in [*(played.episodes if args.per_episode else ()), played.metrics]:
         print(json.dumps(line))
     return 0
+
+
+def _check_exported_by_training(root_dir: str) -> None:
+    """A trace plays the levels with the weights that training exports, and no later export's."""
+    from tf_hrl.runs.folder import RunFolder
+
+    folder = RunFolder(root_dir)
+    own, latest = folder.read_record().get("exported", {}), latest_version(folder.policy)
+    if latest and int(latest.name) != own.get("version"):
+        raise UsageError(f"Training did not export {latest}. Name its weights with --checkpoint.")
 
 
 def _show_trace(where: Path | bool | None, rows: list[dict[str, Any]]) -> None:

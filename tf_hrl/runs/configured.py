@@ -2,6 +2,9 @@
 
 import dataclasses
 import logging
+import shutil
+import tempfile
+import weakref
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
@@ -61,9 +64,11 @@ class RunConfig:
     ):
         self._record, self._checked = record or {}, None if accept_changes else resumed
         self._trusted = is_trusting()
-        self._inherited = [] if resumed else _estimates_to_start_from(config)
-        config = dataclasses.replace(config, bindings=[*config.bindings, *self._inherited])
-        self.plan = with_absolute_sources(plan_run(config))
+        plan = with_absolute_sources(plan_run(config))
+        prefer_copies(plan)
+        start = None if resumed else plan.root.arguments.get("init_from")
+        self._inherited = _estimates_to_start_from(config, start) if isinstance(start, str) else []
+        self.plan = Plan([*plan.used, *self._inherited], plan.registry)  # which drops unused ones
         if resumed:
             own = with_absolute_sources(plan_stored(resumed, beside=self.plan))
             self.plan = resumed_plan(own, self.plan, resumed, self._record.get("estimated", ()))
@@ -73,6 +78,11 @@ class RunConfig:
         self._builder = Builder(self.plan)
         self.settings: TrainSettings = self._builder.build(self.plan.root)
         self._task = self._builder.call_that_made(self.settings.graph_manager.env_params)
+        self._kept = None
+        if not resumed and sources(self.plan):  # They may be gone or replaced before it is saved.
+            self._kept = RunFolder(tempfile.mkdtemp(prefix="tf_hrl-"))
+            weakref.finalize(self, shutil.rmtree, self._kept.root, ignore_errors=True)
+            keep_copies(self.plan, self._kept)
 
     def in_force(self) -> AbstractContextManager[None]:
         """Gives the user's code the config's bindings, and points refusals at their lines."""
@@ -112,6 +122,8 @@ class RunConfig:
 
     def write(self, folder: RunFolder, max_steps: int | None) -> None:
         """Writes `config.gin`, and copies of the runs that it loads levels from."""
+        if self._kept:
+            prefer_copies(self.plan, self._kept)
         keep_copies(self.plan, folder)
         graph = self.settings.graph_manager
         added = [*self._estimates(), *implicit_filters(graph, self._builder, self.plan.registry)]
@@ -153,10 +165,8 @@ class RunConfig:
         return bindings
 
 
-def _estimates_to_start_from(config: Config) -> list[Binding]:
+def _estimates_to_start_from(config: Config, root_dir: str) -> list[Binding]:
     """Returns what the run of `init_from` worked out, since its weights are in those units."""
-    if not isinstance(root_dir := config.value("train.init_from"), str):
-        return []
     given = (x for x in config.in_force() if not (isinstance(x.value, str) and x.value == "auto"))
     folder, bound = RunFolder(root_dir), {each.setting for each in given}
     estimated = folder.read_record().get("estimated", ())

@@ -3,7 +3,7 @@
 import dataclasses
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from operator import itemgetter
 from pathlib import Path
 from typing import IO, Any, cast
@@ -124,6 +124,7 @@ class _RecordingPlayer:
         self._player, self._keep = player, recording.keep
         self.state_spec, self.level_names = player.state_spec, player.level_names
         self.needs_goal_terms = getattr(player, "needs_goal_terms", False)
+        self.stack = getattr(player, "stack", None)
 
     def act(self, state: Nest, observation: Observation) -> tuple[Nest, Played, Metrics]:
         state, played, metrics = self._player.act(state, observation)
@@ -203,16 +204,30 @@ def evaluate_graph(
     return played
 
 
-def numbered_tasks(env_params: EnvironmentParameters) -> list[EnvironmentParameters]:
-    """Returns each of the tasks that an environment numbers from 1, as OGBench's do, if any."""
-    if env_params.goal_info_key is None or env_params.task_id is not None:
-        return []
-    with closing(make_batch(dataclasses.replace(env_params, num_envs=1, processes=1), 1)) as env:
-        count = env.declared("num_tasks", 0)
-    return [dataclasses.replace(env_params, task_id=index + 1) for index in range(count)]
+def over_tasks(
+    play: Callable[[EnvironmentParameters, int], Evaluation],
+    task: EnvironmentParameters,
+    episodes: int,
+    env: BatchedEnvironment | None = None,
+    show: Callable[[str], Any] = bool,
+) -> Evaluation:
+    """Shares the episodes among the tasks that an environment numbers from 1, as OGBench's do.
+
+    `env` saves making a copy of it to ask.
+    """
+    count = 0
+    if task.goal_info_key is not None and task.task_id is None:
+        one = dataclasses.replace(task, num_envs=1, processes=1)
+        with nullcontext(env) if env else closing(make_batch(one, 1)) as asked:
+            count = asked.declared("num_tasks", 0)
+    parts = []
+    for number in range(1, count + 1):
+        parts.append(play(dataclasses.replace(task, task_id=number), -(-episodes // count)))
+        show(f"Task {number}: {parts[-1]}")
+    return _pooled(parts) if parts else play(task, episodes)
 
 
-def pooled(parts: Sequence[Evaluation]) -> Evaluation:
+def _pooled(parts: Sequence[Evaluation]) -> Evaluation:
     """Joins evaluations of equally many episodes."""
     episodes = [episode for part in parts for episode in part.episodes]
     metrics = dict(parts[0].metrics)

@@ -19,7 +19,7 @@ from tf_hrl.envs.factory import make_batch, make_or_borrow
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.training.loop import FiniteGuard, Loop
 from tf_hrl.training.metrics import Metrics, as_line, episode_metrics, info_metrics, uncentred
-from tf_hrl.training.players import Player, StackPlayer
+from tf_hrl.training.players import Player
 
 
 @dataclass(frozen=True, repr=False)
@@ -148,6 +148,7 @@ class Evaluator:
         like: BatchedEnvironment | None = None,
     ) -> None:
         self._player, self._length = player, length
+        self._levels = stack.levels if (stack := getattr(player, "stack", None)) else ()
         wanted = (
             length.num_steps if isinstance(length, EnvironmentEpisodes) else parameters.num_envs
         )
@@ -197,18 +198,15 @@ class Evaluator:
                 return None
         self._guard.raise_if_tripped(env_steps)
         episodes = int(self.tally.totals()["return_mean"][1])
-        levels = self._player.stack.levels if isinstance(self._player, StackPlayer) else ()
-        means = uncentred(self.tally.means(), self.env, levels)
+        means = uncentred(self.tally.means(), self.env, self._levels)
         return {"episodes": episodes} | as_line(means, self._player.level_names)
 
     def start(self, seed: int) -> Observation:
         """Resets the environments, and chooses the first actions for `loop`."""
         share, rest = divmod(self._length.num_steps, self.env.rows)
         owed = tf.constant(share + (np.arange(self.env.rows) < rest), tf.int64)
-        observation, player = self.env.reset(seed), self._player
-        if isinstance(player, StackPlayer) and any(
-            x.has_preconditions for x in player.stack.levels
-        ):
+        observation = self.env.reset(seed)
+        if any(x.has_preconditions for x in self._levels):
             self._guard.watch_preconditions()
         self._begin(self._blank._replace(owed=owed), observation)
         return observation

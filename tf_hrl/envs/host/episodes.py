@@ -56,6 +56,8 @@ class EpisodeRunner:
     def reset(self, seed: int) -> None:
         """Starts every row afresh."""
         self._seed, self._resets[:] = seed, 0
+        if self._seed_once:
+            self._group.on_all(WrapperGroup.forget_seeds)
         self.restart()
 
     def restart(self) -> None:

@@ -175,6 +175,10 @@ class WrapperGroup(Simulators):
         self.states[row].at_reset = self.states[row].read()
         return self.read(self.members[row].reset(seed=seed), row)
 
+    def forget_seeds(self) -> None:
+        """Has `seed_once` seed each copy once more."""
+        self._seeded.clear()
+
     def reset_rows(self, rows: np.ndarray, seeds: np.ndarray) -> list[Arrays]:
         return list(map(self.reset, rows.tolist(), seeds.tolist()))
 
