@@ -15,7 +15,7 @@ from tests.envs.simulators import Cliff
 from tf_hrl import cond_fn
 from tf_hrl.agents import DQNAgent
 from tf_hrl.core.steps import EnvironmentEpisodes
-from tf_hrl.filters import RewardClipping
+from tf_hrl.filters import RewardClipping, RewardNormalization
 from tf_hrl.hierarchy import GoalSpace, HindsightGoals
 from tf_hrl.training.evaluation import Evaluator
 from tf_hrl.training.players import StackPlayer
@@ -200,3 +200,13 @@ def test_the_compiled_loop_holds_no_seed():
         return sorted(re.findall(r"constant\(.*?\)", text))
 
     assert program(1) == program(2)
+
+
+def test_rounding_in_the_discount_is_not_normalised_into_a_reward(monkeypatch):
+    monkeypatch.setitem(globals(), "FULL", 0.98)
+    env, options = partial(toys.Counter, reward=-1.0), {"input_filter": [RewardNormalization()]}
+    graph = hierarchy(env=env, **options)
+    rows = last_batch(graph, 7).values()
+    values = [reward / (1 - discount) for reward, discount, _ in rows]
+    assert values == pytest.approx([values[0]] * 3, rel=1e-3)
+    assert values[0] < 0

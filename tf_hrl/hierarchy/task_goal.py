@@ -33,7 +33,7 @@ class TaskReward(RewardNormalization):
     @staticmethod
     def _discount(terminal: tf.Tensor) -> tf.Tensor:
         """That of a short turn. It says how much an ending is worth beside a constant reward."""
-        return tf.where(terminal, 0.0, 0.9)
+        return 0.9 * tf.cast(~terminal, tf.float64)
 
 
 class EnvironmentGoal(DirectiveSpace):

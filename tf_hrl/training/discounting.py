@@ -57,6 +57,13 @@ class Discounting:
             return as_float(self._power(self._known(steps)))
         return self._full + (1 - self._full) * (1 - self.duration(steps))
 
+    def exact(self, steps: Nest) -> tf.Tensor:
+        """Gives `discount` in float64. Centred rewards would magnify the rounding of float32."""
+        if self.by_step:
+            return self._power(self._known(steps))
+        share = tf.cast(self.duration(steps), tf.float64)
+        return 1 - tf.constant(1 - self._full, tf.float64) * share
+
     def _power(self, steps: tf.Tensor) -> tf.Tensor:
         # One step's discount can be too near to 1 for float32.
         return tf.constant(self.largest, tf.float64) ** tf.cast(steps, tf.float64)

@@ -118,7 +118,8 @@ class Trainer(Stateful):
         """Filters a scored sample's rewards, and folds it into the agent's batch."""
         experience, stored = sample.experience, sample.stored
         discount = tf.zeros_like(experience.reward) + self._discounting.discount(experience.steps)
-        valid, onward = tf.reshape(sample.valid, [-1]), tf.where(experience.terminal, 0.0, discount)
+        valid, goes_on = tf.reshape(sample.valid, [-1]), tf.cast(~experience.terminal, tf.float64)
+        onward = goes_on * self._discounting.exact(experience.steps)
         reward = rewards.filtered_reward(
             self.level, self._move(experience), experience.reward, stored.terminal, onward, valid
         )
