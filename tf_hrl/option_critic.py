@@ -121,7 +121,7 @@ class OptionCriticAgent(ConfiguredAgent):
         def critic_loss(critic: Any) -> tuple[tf.Tensor, tf.Tensor]:
             q = critic(batch.observation)
             error = targets.value_of_action(q, batch.action) - target
-            return tf.reduce_mean(targets.regression_loss(error, huber=True)), q
+            return tf.reduce_mean(targets.regression_loss(error, huber=False)), q
 
         loss, q = self.critic.minimize(critic_loss)
         self.critic.update_target(self.tau)

@@ -64,7 +64,7 @@ class BootstrappedDQNAgent(ConfiguredAgent):
         hidden_sizes: The ReLU layers before the heads.
         double: Whether the online head picks the action that its target head values.
         dueling: Whether each head is a value plus advantages.
-        huber_loss: Whether the loss is linear in errors beyond 1.
+        huber_loss: Whether the loss is linear in errors beyond 1, which underrates rare large ones.
         learning_rate: For Adam: a number or a schedule.
         adam_epsilon: Adam's epsilon.
         discount: For each action, or each turn of full length below. 'auto' is 1 - 1 / horizon.
@@ -216,6 +216,7 @@ class DQNAgent(BootstrappedDQNAgent):
     """
 
     hidden_sizes: Widths = (256, 256)
+    huber_loss: bool = False
     target_update_period: Count = 500
     epsilon_end: Share = 0.05
     epsilon_steps: Count = 50_000

@@ -171,7 +171,7 @@ class PDQNAgent(ConfiguredAgent):
 
         def critic_loss(critics: Any) -> tuple[tf.Tensor, tf.Tensor]:
             q = self._q_of(critics, now, batch.action)
-            return tf.reduce_mean(regression_loss(q - target, huber=True)), q
+            return tf.reduce_mean(regression_loss(q - target, huber=False)), q
 
         def worth(proposals: tf.Tensor) -> tf.Tensor:
             cost = self.caution * noise * tf.reduce_sum(tf.square(proposals), axis=2)
@@ -192,8 +192,7 @@ class PDQNAgent(ConfiguredAgent):
         if self.numbers:
             self.actor.minimize(actor_loss)
         self.critics.update_target(self.tau)
-        errors = tf.clip_by_value(target - taken_q, -1.0, 1.0)  # as Huber's loss pulls
-        self.offset.assign_add(_OFFSET_RATE * tf.reduce_mean(errors))
+        self.offset.assign_add(_OFFSET_RATE * tf.reduce_mean(target - taken_q))
         return {"loss": loss, "q": tf.reduce_mean(taken_q)}
 
     def _proposals(self, observation: Features) -> tf.Tensor:
