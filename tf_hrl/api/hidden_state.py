@@ -22,7 +22,7 @@ def hides_state(env: BatchedEnvironment) -> bool:
     if not leaves or any(is_image(x.space) for x in leaves):
         return False
     (played,) = play_at_random(env, 0, holds=[False])
-    before, after = (np.float64(joined(x, leaves)) for x in (played.before, played.after))
+    before, after = (np.asarray(joined(x, leaves), float) for x in (played.before, played.after))
     rows, episode = played.episode.shape[1], played.episode.ravel()
     action = np.reshape(played.action, [len(before), -1])  # type: ignore[arg-type]
     now = rows + np.flatnonzero(episode[rows:] == episode[:-rows])
