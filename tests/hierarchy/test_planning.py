@@ -94,7 +94,7 @@ def trained():
     levels = planning_levels(max_nodes=64, patience=2)
     graph = toys.build(levels, Rooms, [1, 2], eager=False, num_envs=8)
     assert graph.levels[0].path(START, GOAL).tolist() == [list(START), list(GOAL)]
-    graph.train_and_act(24_000)
+    graph.train_and_act(48_000)
     return graph
 
 
