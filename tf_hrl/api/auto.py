@@ -29,7 +29,7 @@ from tf_hrl.hierarchy.relay import Relay
 _EPISODES = 20
 _MOSTLY = 0.8  # of random episodes, which all have one return where the reward is rare
 _MOST_PLANNED = 3  # numbers in a goal
-_LONGEST_FLAT = 200  # steps in an episode; further goals are beyond the discount of `relay`
+_LONGEST_FLAT = 200  # steps in an episode; in longer ones, a goal may be far for `relay`
 _ENV = "EnvironmentParameters.env"
 
 
