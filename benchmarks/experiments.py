@@ -95,9 +95,11 @@ def options(root: Path) -> Iterator[Experiment]:
     yield preset("Four rooms", "option_critic", 5, passing(0.9) | {ENV: "tf_hrl/FourRooms-v0"})
 
 
-def until_perfect(steps: int, episodes: int, metric: str = "success_rate") -> dict[str, Any]:
+def until_solved(
+    steps: int, episodes: int, metric: str = "success_rate", threshold: float = 0.999
+) -> dict[str, Any]:
     budget = {"train.max_steps": steps, "PresetValidationParameters.episodes": 1}
-    return until(0.999, episodes, metric) | budget
+    return until(threshold, episodes, metric) | budget
 
 
 def stages(root: Path) -> Iterator[Experiment]:
@@ -111,7 +113,7 @@ def stages(root: Path) -> Iterator[Experiment]:
         ("Platform", "stage_tasks:Platform-v0", "pdqn", 100, 0.9, "ppo"),
     ):
         metric = "return_mean" if task == "Platform" else "success_rate"
-        settings = until_perfect(1000 * steps, 50, metric) | {ENV: env}
+        settings = until_solved(1000 * steps, 50, metric) | {ENV: env}
         name, is_contender = config.partition("_")[0], "_" in config
         config = str(CONTENDERS / f"{config}.gin") if is_contender else config
         yield Experiment(task, f"`{name}`", config, range(5), settings, mark=mark)
@@ -136,7 +138,7 @@ def exploration(root: Path) -> Iterator[Experiment]:
         ("DoorKey-8x8 with noise", 1_000_000, 400_000, 3),
     ):
         env = "NoisyDoorKey-v0" if "noise" in task else f"MiniGrid-{task}-v0"
-        settings = until_perfect(steps, 32) | every(min(steps // 6, 200_000))
+        settings = until_solved(steps, 32) | every(min(steps // 6, 200_000))
         # In most layouts of EnvPool 1.2.5's MultiRoom, no way leads from the start to the goal.
         settings[ENV] = env if "noise" in task or "Room" in task else f"envpool:{env}"
         if "noise" in task:
@@ -152,16 +154,11 @@ def exploration(root: Path) -> Iterator[Experiment]:
             yield row._replace(method=f"`{name}`", config=path, seeds=range(count), settings=own)
 
 
-def until_solved(steps: int, threshold: float, episodes: int, period: int) -> dict[str, Any]:
-    budget = {"train.max_steps": steps, "PresetValidationParameters.episodes": 1}
-    return until(threshold, episodes) | every(period) | budget
-
-
 def arms(root: Path) -> Iterator[Experiment]:
     from fetch_expert import demonstrate
 
     def rows(task: str, env: str, steps: int, seeds: int, more: Settings) -> list[Experiment]:
-        settings = until_solved(steps, 0.95, 48, 10_000) | {ENV: env, **more}
+        settings = until_solved(steps, 48, threshold=0.95) | every(10_000) | {ENV: env, **more}
         flat = settings | {"train.max_steps": 100_000} | every(25_000)
         both = preset(task, "relay", seeds, settings), preset(task, "her", 1, flat)
         return [row._replace(mark=0.9) for row in both]
@@ -186,7 +183,8 @@ def robots_in_mazes(root: Path) -> Iterator[Experiment]:
         ("tf_hrl/BlockMaze-v0", 50_000, {"planner_relay": 3, "planner": 1, "relay": 1, "her": 1}),
     ):
         for name, seeds in names.items():
-            settings = until_solved(970_000 if "planner" in name else 200_000, 0.9, 32, period)
+            steps = 970_000 if "planner" in name else 200_000
+            settings = until_solved(steps, 32, threshold=0.9) | every(period)
             task = f"`{env.rpartition(':')[2]}`"
             yield preset(task, name, seeds, settings | {ENV: env})._replace(mark=0.8)
 

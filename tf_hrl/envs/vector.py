@@ -104,13 +104,12 @@ class Vector:
                 f"{env} normalises by statistics that it gathers, which evaluation and the export "
                 "would lack. Remove NormalizeObservation and NormalizeReward: the filters do that."
             )
-        spec = env.spec or self.declared("spec")
-        self.max_frames = self.declared("max_episode_steps") or getattr(
-            spec, "max_episode_steps", None
-        )
         if self.has_copies:  # Its spec is the registry's, whatever limit the copies were given.
             has_limits = all(inner.call("has_wrapper_attr", _LIMIT))
             self.max_frames = max(inner.call("get_wrapper_attr", _LIMIT)) if has_limits else None
+        else:
+            of_spec = getattr(env.spec or self.declared("spec"), "max_episode_steps", None)
+            self.max_frames = self.declared("max_episode_steps") or of_spec
         self._space = batch_space(env.single_observation_space, self.rows)
 
     def declared(self, name: str) -> Any:

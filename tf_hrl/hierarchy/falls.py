@@ -82,7 +82,8 @@ def _find_falls(played: Steps, env: BatchedEnvironment) -> list[_Fall]:
         limits = 0.25 * sign * usual + 0.75 * np.quantile(sign * seen, _EXTREME, axis=0)
         for fall in (_Fall(element, sign, limit) for element, limit in enumerate(limits)):
             found[fall] = _evidence(fall.holds(spans), spans) if fall.lasts(spans) else 0.0
-    return [fall for fall, x in found.items() if x > _AS_CLEAR * max(found.values())]
+    least = _AS_CLEAR * max(found.values(), default=0.0)
+    return [fall for fall, x in found.items() if x > least]
 
 
 def _evidence(down: np.ndarray, spans: _Spans) -> float:
