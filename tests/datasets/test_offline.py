@@ -213,3 +213,78 @@ def test_evaluate_goes_through_numbered_tasks_and_reports_each(tmp_path, capsys)
     assert command("export", root, "--checkpoint=last") == 0
     assert command("evaluate", root, "--trace") == 2
     assert "Name its weights with --checkpoint" in capsys.readouterr().err
+
+
+class Cluttered(Line):
+    """The middle of its three numbers is the place. Its goal is a whole state, or the place."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (3,))
+
+    def __init__(self, is_short=False):
+        self.is_short = is_short
+
+    def reset(self, **options):
+        place, info = super().reset(**options)
+        return cluttered(place), info if self.is_short else {"goal": cluttered(info["goal"])}
+
+    def step(self, action):
+        place, *rest = super().step(action)
+        return cluttered(place), *rest
+
+
+def cluttered(places):
+    return np.concatenate([np.sin(40 * places), places, np.cos(70 * places)], axis=-1, dtype="f")
+
+
+def cluttered_walks(folder):
+    arrays = walks()
+    return saved(folder, arrays, observations=cluttered(arrays["observations"]))
+
+
+@pytest.mark.parametrize("is_short", [False, True])
+def test_goals_can_be_chosen_elements_whether_the_task_gives_all_or_just_those(tmp_path, is_short):
+    settings = {"EnvironmentParameters.goal_indices": [1], "ScheduleParameters.evaluation_steps": 0}
+    settings["EnvironmentParameters.kwargs"] = {"is_short": is_short}
+    with closing(
+        tf_hrl.Model("gcbc", Cluttered, 100, settings, dataset=cluttered_walks(tmp_path))
+    ) as model:
+        model.train(600, progress_bar=False)
+        assert model.graph.levels[0].in_action_space.size == 1
+        policy = toys.exported(model.graph, tmp_path / "policy")
+        task = EnvironmentParameters(Cluttered, {"is_short": is_short})
+        assert evaluate_export(policy.path, task, 20).metrics["success_rate"] >= 0.9
+    place = np.float32([1])
+    seen = {"observation": cluttered(place), "achieved_goal": place}
+    left, right = (policy.act(seen | {"desired_goal": place + x}, True)[0] for x in (-3, 3))
+    assert left < -0.3 < 0.3 < right
+
+
+def test_chosen_elements_need_no_environment(tmp_path):
+    settings = {"EnvironmentParameters.goal_indices": [1, 2]}
+    with closing(
+        tf_hrl.Model("gcbc", settings=settings, dataset=cluttered_walks(tmp_path))
+    ) as model:
+        space = model.graph.collector.env.observation_space
+    assert {key: x.shape[0] for key, x in space.items()} == {
+        "observation": 3,
+        "achieved_goal": 2,
+        "desired_goal": 2,
+    }
+
+
+@pytest.mark.parametrize(
+    ("indices", "message"),
+    [
+        (None, r"the shape \(1,\), and an observation \(3,\). Set .*goal_indices"),
+        ([0, 1], r"the shape \(1,\), and an observation \(3,\)"),
+        ([3], "goal_indices has the index 3, but the observation has 3 elements"),
+        ([], "must list elements"),
+    ],
+)
+def test_a_short_goal_needs_its_elements(tmp_path, indices, message):
+    settings = {
+        "EnvironmentParameters.goal_indices": indices,
+        "EnvironmentParameters.kwargs": {"is_short": True},
+    }
+    with pytest.raises(UsageError, match=message):
+        tf_hrl.Model("gcbc", Cluttered, settings=settings, dataset=cluttered_walks(tmp_path))

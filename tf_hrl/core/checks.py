@@ -56,3 +56,13 @@ def check_vector(name: str, value: Any, size: int) -> np.ndarray:
     if vector.ndim > 0 and vector.shape != (size,):
         raise UsageError(f"{name} must be one number or a list of {size}, not {value!r}.")
     return np.broadcast_to(vector, (size,)).copy()
+
+
+def check_indices(name: str, indices: Sequence[int] | np.ndarray, size: int) -> None:
+    """Refuses indices that an observation of `size` elements does not have."""
+    for index in indices:
+        if not -size <= index < size:
+            raise UsageError(
+                f"{name} has the index {index}, but the observation has {size} elements. "
+                f"Use indices from 0 to {size - 1}."
+            )

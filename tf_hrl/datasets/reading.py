@@ -4,6 +4,7 @@ import inspect
 import logging
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from tf_hrl.datasets.minari_api import read_minari
 from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.datasets.pieces import first_row, mapped, pieces
 from tf_hrl.envs.batch import BatchedEnvironment
+from tf_hrl.envs.goals import chosen_elements
 from tf_hrl.envs.making import registration_of
 from tf_hrl.envs.parameters import EnvironmentParameters
 
@@ -43,6 +45,8 @@ def read_dataset(parameters: DatasetParameters, env: EnvironmentParameters) -> E
     if keys := parameters.observation_keys:
         ordered = {key: episodes.observations[key] for key in keys} | episodes.observations
         episodes = replace(episodes, observations=ordered, is_ordered=True)
+    if env.goal_indices:
+        episodes = _with_achieved_goal(episodes, env.goal_indices)
     for note in (*episodes.corrections, *episodes.notes):
         logger.warning("In %s, %s.", path, note)
     if episodes.recorded_in and env.env is None:
@@ -104,6 +108,19 @@ def _read(path: Path, parameters: DatasetParameters) -> Episodes:
     if suffix == ".npz" or path.is_file():
         return npz.read_npz(path, parameters)
     return read_minari(parameters)
+
+
+def _with_achieved_goal(episodes: Episodes, indices: Sequence[int]) -> Episodes:
+    """Adds those elements of the observation as an entry, unless they were recorded as one."""
+    if "achieved_goal" in episodes.observations:
+        return episodes
+    goals = chosen_elements(episodes.observation_space, indices)
+    (seen,) = episodes.observations.values()
+    return replace(
+        episodes,
+        observations={"observation": seen, "achieved_goal": seen.take(indices, axis=1)},
+        observation_space=spaces.Dict(observation=episodes.observation_space, achieved_goal=goals),
+    )
 
 
 def _matched(episodes: Episodes, env: BatchedEnvironment) -> Episodes:

@@ -28,13 +28,14 @@ from tf_hrl.envs.masks import MaskLayout
 from tf_hrl.envs.origins import REWARD
 from tf_hrl.envs.parameters import EnvironmentParameters
 
-_READING_SETTINGS = (
+READING_SETTINGS = (
     "origins",
     "max_sequence_length",
     "ignored_keys",
     "ignore_action_mask",
     "reading_version",
     "goal_info_key",
+    "goal_indices",
 )
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -220,7 +221,7 @@ class BatchedEnvironment(Stateful, ABC):
 
     def reading_settings(self) -> dict[str, Any]:
         """Gives the settings under which another batch has the same observations as this one."""
-        return {name: getattr(self.parameters, name) for name in _READING_SETTINGS}
+        return {name: getattr(self.parameters, name) for name in READING_SETTINGS}
 
     def uncentred(self, observation: Observation) -> Observation:
         """Gives an observation in the environment's own units, as float64 where it was centred."""

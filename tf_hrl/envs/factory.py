@@ -216,8 +216,8 @@ def _recipe(parameters: EnvironmentParameters, kwargs: Mapping[str, Any]) -> Rec
             f"EnvironmentParameters.env must be an id, or a function or class that makes a new "
             f"environment each time, not {env!r}. In gin, leave out the ()."
         )
-    reading = parameters.reading_version, parameters.goal_info_key, parameters.task_id
-    return Recipe(env, kwargs, parameters.max_frames, *reading)
+    goals = parameters.goal_info_key, parameters.task_id, parameters.goal_indices
+    return Recipe(env, kwargs, parameters.max_frames, parameters.reading_version, *goals)
 
 
 def _registered_task(parameters: EnvironmentParameters, kwargs: Mapping[str, Any]) -> Any:

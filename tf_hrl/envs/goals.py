@@ -1,12 +1,13 @@
 """A goal environment's goals, nested as it has them and flat as training has them."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from tf_hrl.core.checks import check_indices
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import Leaf, goal_leaves, is_goal_dict, join, leaves
 
@@ -47,6 +48,17 @@ class GoalLayout:
             end = start + math.prod(leaf.shape)
             parts[name], start = shaped(goals[:, start:end], leaf, self._origins.get(name)), end
         return map_nested(parts.get, self._nested_names)
+
+
+def chosen_elements(space: spaces.Space, indices: Sequence[int]) -> spaces.Box:
+    """Gives the space of goals that are these elements of an observation."""
+    if not isinstance(space, spaces.Box) or len(space.shape) != 1:
+        raise UsageError(
+            f"EnvironmentParameters.goal_indices needs an observation that is one vector, and this "
+            f"is {space}. Leave it out, and give the observation an 'achieved_goal'."
+        )
+    check_indices("EnvironmentParameters.goal_indices", indices, space.shape[0])
+    return spaces.Box(space.low.take(indices), space.high.take(indices), dtype=space.dtype.type)
 
 
 def map_nested(function: Callable[[Any], Any], nest: Any) -> Any:

@@ -14,6 +14,7 @@ from gymnasium.vector import VectorEnv
 from tf_hrl.core.actions import ActionLayout
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.resources import check_fits
+from tf_hrl.envs.goals import GOAL_KEYS, chosen_elements
 from tf_hrl.envs.normalizers import unnormalize_rewards, without_normalizers
 from tf_hrl.envs.wrappers import GymWrapper, get_env, set_max_frames, using_reading_version
 
@@ -36,30 +37,50 @@ class SharedSimulatorError(SecondCopyError):
 
 
 class GoalFromInfo(gymnasium.Wrapper):
-    """Observes {'observation': s, 'desired_goal': g}, where g is `info[key]` of the last reset."""
+    """Observes {'observation': s, 'desired_goal': g}, where g is `info[key]` of the last reset.
 
-    def __init__(self, env: gymnasium.Env, key: str, task_id: int | None = None) -> None:
+    With `indices`, goals are only those elements, and the observation also has 'achieved_goal'.
+    """
+
+    def __init__(
+        self, env: gymnasium.Env, key: str, task_id: int | None, indices: Sequence[int] | None
+    ) -> None:
         super().__init__(env)
-        self._key, self._goal, self._task_id = key, None, task_id
+        self._key, self._goal, self._task_id, self._indices = key, None, task_id, indices
         space = env.observation_space
-        self.observation_space = Dict({"observation": space, "desired_goal": space})
+        entries = {"observation": space, "desired_goal": space}
+        if indices:
+            entries |= dict.fromkeys(GOAL_KEYS, chosen_elements(space, indices))
+        self.observation_space = Dict(entries)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if self._task_id is not None:
             options = (options or {}) | {"task_id": self._task_id}
         observation, info = self.env.reset(seed=seed, options=options)
-        if self._key not in info or np.shape(info[self._key]) != np.shape(observation):
+        if self._key not in info:
             raise UsageError(
                 f"EnvironmentParameters.goal_info_key is {self._key!r}, but the info of reset has "
                 f"no observation under that key; its keys are {list(info)}. Use an environment "
                 "that gives a goal there or as 'desired_goal', or a config without goals."
             )
-        self._goal = info[self._key]
-        return {"observation": observation, "desired_goal": self._goal}, info
+        self._goal = goal = info[self._key]
+        if np.shape(goal) == np.shape(observation):
+            self._goal = np.take(goal, self._indices) if self._indices else goal
+        elif not self._indices or np.shape(goal) != (len(self._indices),):
+            raise UsageError(
+                f"The goal in the info of reset has the shape {np.shape(goal)}, and an observation "
+                f"{np.shape(observation)}. Set EnvironmentParameters.goal_indices to the element "
+                "of the observation that each number of the goal stands for."
+            )
+        return self._with_goal(observation), info
 
     def step(self, action: Any) -> tuple[Any, ...]:
         observation, *results = self.env.step(action)
-        return {"observation": observation, "desired_goal": self._goal}, *results
+        return self._with_goal(observation), *results
+
+    def _with_goal(self, observation: Any) -> dict[str, Any]:
+        achieved = {"achieved_goal": np.take(observation, self._indices)} if self._indices else {}
+        return {"observation": observation, "desired_goal": self._goal, **achieved}
 
 
 class FlatActions(gymnasium.Wrapper):
@@ -83,6 +104,7 @@ class Recipe(NamedTuple):
     reading_version: int
     goal_info_key: str | None = None
     task_id: int | None = None
+    goal_indices: Sequence[int] | None = None
 
     def make(self) -> Any:
         """A gymnasium environment in its `GymWrapper`, or whatever else the factory returns."""
@@ -95,8 +117,10 @@ class Recipe(NamedTuple):
         call_factory(self.env, switch_off, {"env": made.internal_env})
         if made.observation_space is space:
             made.observation_space = made.internal_env.observation_space
-        if key and not isinstance(made.observation_space, Dict):
-            made.internal_env = GoalFromInfo(made.internal_env, key, self.task_id)
+        if key and (self.goal_indices or not isinstance(made.observation_space, Dict)):
+            made.internal_env = GoalFromInfo(
+                made.internal_env, key, self.task_id, self.goal_indices
+            )
             made.observation_space = made.internal_env.observation_space
         if isinstance(made.action_space, Dict | Tuple):
             made.internal_env = FlatActions(made.internal_env)

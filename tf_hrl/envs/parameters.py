@@ -53,6 +53,9 @@ class EnvironmentParameters:
         goal_info_key: The key under which the info of a gymnasium environment's reset has a goal,
             as in OGBench. The observation is then a dict of `observation` and `desired_goal`. One
             that is a dict already stays as it is.
+        goal_indices: With `goal_info_key`, the elements of the observation that goals are about.
+            They become `achieved_goal`. The goal in the info may be a whole observation, or just
+            these, as with OGBench's `oraclerep`.
         task_id: With `goal_info_key`, the option `task_id` of every reset, as OGBench takes it.
         ignored_keys: Keys of the observation that no level gets; 'a/b' when nested.
         max_sequence_length: The length to which a `Sequence` in the observation is padded.
@@ -95,6 +98,7 @@ class EnvironmentParameters:
     events: Events = ()
     controllers: Sequence[Controller | None] = ()
     task_id: int | None = None
+    goal_indices: Sequence[int] | None = None
 
     def __post_init__(self) -> None:
         for name in (
@@ -114,6 +118,11 @@ class EnvironmentParameters:
                     f"EnvironmentParameters.{name} must be a list of keys such as ['cost'], not "
                     f"{keys!r}."
                 )
+        if self.goal_indices is not None and not (self.goal_info_key and self.goal_indices):
+            raise UsageError(
+                "EnvironmentParameters.goal_indices must list elements of a goal that comes from "
+                "goal_info_key. Set both, or choose a level's goals with GoalSpace.indices."
+            )
         if self.single_copy and self.num_envs > 1:
             raise UsageError(
                 f"EnvironmentParameters.single_copy allows one copy, but num_envs is "

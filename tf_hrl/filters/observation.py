@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from tf_hrl.core.checks import check_positive, check_range
+from tf_hrl.core.checks import check_indices, check_positive, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import bounds, box, is_image
 from tf_hrl.core.tensors import Nest, as_count, as_float, flatten_rows
@@ -193,13 +193,3 @@ class ObservationSelection(ObservationFilter):
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         return tf.gather(flatten_rows(x), self.indices, axis=1)
-
-
-def check_indices(name: str, indices: Sequence[int] | np.ndarray, size: int) -> None:
-    """Refuses indices that an observation of `size` elements does not have."""
-    for index in indices:
-        if not -size <= index < size:
-            raise UsageError(
-                f"{name} has the index {index}, but the observation has {size} elements. "
-                f"Use indices from 0 to {size - 1}."
-            )

@@ -6,12 +6,11 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
-from tf_hrl.core.checks import check_positive, check_range, check_vector
+from tf_hrl.core.checks import check_indices, check_positive, check_range, check_vector
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import find_leaf
 from tf_hrl.core.tensors import as_count, as_float
 from tf_hrl.core.variables import counter
-from tf_hrl.filters.observation import check_indices
 from tf_hrl.hierarchy.directives import size_of
 from tf_hrl.hierarchy.learner import Learner, Level
 from tf_hrl.memory.memory import Experience

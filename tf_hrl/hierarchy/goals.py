@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from tf_hrl.core.checks import check_choice, check_range, check_vector
+from tf_hrl.core.checks import check_choice, check_indices, check_range, check_vector
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.spaces import (
     bounds,
@@ -21,7 +21,6 @@ from tf_hrl.core.spaces import (
 )
 from tf_hrl.core.tensors import Nest, as_float, zeros
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
-from tf_hrl.filters.observation import check_indices
 from tf_hrl.hierarchy.directives import (
     DirectiveSpace,
     Evidence,

@@ -7,13 +7,12 @@ import numpy as np
 import tensorflow as tf
 from scipy.optimize import linear_sum_assignment
 
-from tf_hrl.core.checks import check_positive, check_range
+from tf_hrl.core.checks import check_indices, check_positive, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.spaces import Leaf, find_leaf, goal_leaves
 from tf_hrl.core.tensors import Observation, flatten_rows, select
 from tf_hrl.envs.batch import BatchedEnvironment
-from tf_hrl.filters.observation import check_indices
 from tf_hrl.hierarchy.directives import Evidence, joined, origins_of, size_of
 from tf_hrl.hierarchy.estimates import rounded
 from tf_hrl.hierarchy.learner import Learner, Level

@@ -17,7 +17,7 @@ from tf_hrl.core.spaces import ACTION_MASK, DESIRED_GOAL, entry_name, leaf_of, l
 from tf_hrl.core.steps import EnvironmentEpisodes
 from tf_hrl.core.tensors import Nest, Observation, select
 from tf_hrl.datasets.npz import write_npz
-from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
+from tf_hrl.envs.batch import READING_SETTINGS, BatchedEnvironment, EnvStep
 from tf_hrl.envs.events import EVENTS
 from tf_hrl.envs.factory import make_batch
 from tf_hrl.envs.masks import choice_counts
@@ -34,15 +34,6 @@ from tf_hrl.training.snapshot import holding_weights
 from tf_hrl.training.trace import trace_rows
 
 _OBSERVED = ("observations", "next_observations")
-# An export may be a stranger's, so it sets these and never the environment itself.
-_READING = (
-    "origins",
-    "max_sequence_length",
-    "ignored_keys",
-    "ignore_action_mask",
-    "reading_version",
-    "goal_info_key",
-)
 
 
 class Recording:
@@ -271,7 +262,8 @@ def changed_task(
 
 
 def _read_as(task: EnvironmentParameters, settings: Mapping[str, Any]) -> EnvironmentParameters:
-    given = {name: settings[name] for name in _READING if settings.get(name) is not None}
+    """An export may be a stranger's, so it says how to read the environment and never which."""
+    given = {name: settings[name] for name in READING_SETTINGS if settings.get(name) is not None}
     return dataclasses.replace(task, **given)
 
 
