@@ -49,7 +49,7 @@ def preset(task: str, name: str, seeds: int, settings: Settings | None = None) -
     return Experiment(task, f"`{name}`", name, range(seeds), settings or {})
 
 
-def passing(threshold: float, metric: str = "success_rate") -> dict[str, Any]:
+def passing(threshold: float | None, metric: str = "success_rate") -> dict[str, Any]:
     return {
         "PresetValidationParameters.metric": metric,
         "PresetValidationParameters.threshold": threshold,
@@ -277,6 +277,16 @@ def learned(root: Path) -> Iterator[Experiment]:
     yield Experiment(task, "`hiro`, with hand-picked goals", "hiro", range(5), room)
 
 
+def on_ogbench(path: Path, env: str, episodes: int = 250) -> dict[str, Any]:
+    """The last weights play that many episodes, shared among the five tasks."""
+    return LAST_WEIGHTS | {
+        "DatasetParameters.path": str(path),
+        ENV: f"ogbench:{env}",
+        "PresetValidationParameters.metric": "success_rate",
+        "PresetValidationParameters.episodes": episodes,
+    }
+
+
 def offline(root: Path) -> Iterator[Experiment]:
     def make(maze: str, kind: str, path: Path) -> None:
         from ogbench_mazes import make_dataset
@@ -284,25 +294,53 @@ def offline(root: Path) -> Iterator[Experiment]:
         if not path.exists():
             make_dataset(maze, kind, path)
 
-    def rows(path: Path, env: str, names: str, prepare: Callable[[], object]) -> list[Experiment]:
-        settings = LAST_WEIGHTS | {
-            "DatasetParameters.path": str(path),
-            ENV: f"ogbench:{env}-v0",
-            "PresetValidationParameters.metric": "success_rate",
-            "PresetValidationParameters.episodes": 250,  # 50 for each of its five tasks
-        }
-        return [preset(path.stem, x, 3, settings)._replace(prepare=prepare) for x in names.split()]
-
-    for maze in ("medium", "large", "giant"):
-        for kind in ("navigate", "stitch"):
-            path = root.parent / "data" / f"pointmaze-{maze}-{kind}.npz"
-            names = "planner_offline hiql gcbc gciql"
-            yield from rows(path, f"pointmaze-{maze}", names, partial(make, maze, kind, path))
-    for task in ogbench_play.TASKS:
-        path = root.parent / "data" / f"{task}-play"
-        yield from rows(
-            path, task, "dqc gciql hiql", partial(ogbench_play.make_dataset, task, path)
+    for maze, kind, others in (
+        ("medium", "navigate", {"hiql": 3, "gcbc": 3}),
+        ("large", "navigate", {"gcbc": 1}),
+        ("giant", "navigate", {}),
+        ("medium", "stitch", {}),
+        ("large", "stitch", {}),
+        ("giant", "stitch", {}),
+        ("teleport", "navigate", {"planner_offline": 1}),
+    ):
+        path = root.parent / "data" / f"pointmaze-{maze}-{kind}.npz"
+        settings, prepare = (
+            on_ogbench(path, f"pointmaze-{maze}-v0"),
+            partial(make, maze, kind, path),
         )
+        for name, seeds in ({"planner_offline": 3} | others).items():
+            yield preset(path.stem, name, seeds, settings)._replace(prepare=prepare)
+
+
+def play(root: Path) -> Iterator[Experiment]:
+    goals = ["AgentParameters.in_action_space = @ObjectGoals()", "ObjectGoals.reward = 'sparse'"]
+    goals += ["ObjectGoals.show_gap = True"]
+    baselines = {  # with the goals and layers of `dqc_objects`, and OGBench's settings for arms
+        "gciql": ["IQLAgent.hidden_sizes = [128, 128, 128]", "IQLAgent.imitation_weight = 1"],
+        "hiql": ["HIQLAgent.hidden_sizes = [128, 128, 128]", "SampledGoals.subgoal_steps = 10"],
+    }
+    for task, count, mark in (
+        ("cube-single", 500, 0.75),
+        ("puzzle-3x3", 500, 0.85),
+        ("scene", 200, None),
+    ):
+        path = root.parent / "data" / f"{task}-play"
+        settings = on_ogbench(path, f"{task}-v0") | {"DatasetParameters.episodes": count}
+        row = preset(path.name, "dqc_objects", 3 if mark else 1, settings | passing(mark))
+        yield (row := row._replace(prepare=partial(ogbench_play.make_dataset, task, path, count)))
+        brief = row._replace(seeds=[0], settings=row.settings | on_ogbench(path, f"{task}-v0", 100))
+        for name, own in baselines.items() if mark else ():
+            yield brief._replace(method=f"`{name}`, same goals", config=name, bindings=goals + own)
+        if task == "cube-single":
+            yield brief._replace(method="`dqc`", config="dqc")
+
+    path = root.parent / "data" / "cube-single-task.npz"
+    make = partial(ogbench_play.make_single_task, path.with_name("cube-single-play"), 100, path)
+    settings = on_ogbench(path, ogbench_play.SINGLE_TASK, 100) | passing(0.9)
+    row = preset("cube-single, one task", "qc", 3, settings | {"train.max_steps": 100_000})
+    yield row._replace(prepare=make)
+    alone = {name: x for name, x in row.settings.items() if name != "DatasetParameters.path"}
+    yield row._replace(method="`qc` without the dataset", seeds=[0], settings=alone)
 
 
 def demonstrations(root: Path) -> Iterator[Experiment]:
@@ -368,6 +406,7 @@ TABLES = {
         ants,
         learned,
         offline,
+        play,
         demonstrations,
         memory,
         deep_sea,

@@ -14,6 +14,7 @@ from records import REPOSITORY
 from tf_hrl.runs.files import replacing
 
 TASKS = ("cube-single", "puzzle-3x3", "scene")
+SINGLE_TASK = "cube-single-singletask-v0"
 EPISODES, STEPS = 1000, 1000
 FOLDER = REPOSITORY / "runs" / "benchmarks" / "data"
 
@@ -61,6 +62,25 @@ def make_dataset(task: str, folder: Path, episodes: int = EPISODES) -> None:
                     with replacing(path) as file:
                         np.savez(file, **episode)
                 seed += EPISODES
+
+
+def make_single_task(folder: Path, episodes: int, path: Path) -> None:
+    """Writes so many episodes of cube-single as one table, with its default task's rewards."""
+    from ogbench.relabel_utils import relabel_dataset
+
+    make_dataset("cube-single", folder, episodes)
+    files = [dict(np.load(folder / f"{number:04}.npz")) for number in range(episodes)]
+    table = {
+        "observations": np.concatenate([x["observations"] for x in files]),
+        "actions": np.concatenate([np.pad(x["actions"], [(0, 1), (0, 0)]) for x in files]),
+        "terminals": np.tile(np.arange(STEPS + 1) == STEPS, episodes),
+    }
+    # Of the simulator's state, the rewards need only the cube's place, which follows the arm's 14.
+    cube = table["observations"][:, 19:22] / 10 + [0.425, 0, 0]
+    table["qpos"] = np.pad(cube, [(0, 0), (14, 0)])
+    with gymnasium.make(f"ogbench:{SINGLE_TASK}") as env, replacing(path) as file:
+        relabel_dataset(SINGLE_TASK, env, table)
+        np.savez(file, **table)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import tensorflow as tf
 from gymnasium.spaces import Box
 
 from tf_hrl.agents.agent import Agent, AgentSpaces, Exploration, ReplayWindow
-from tf_hrl.core.checks import check_count
+from tf_hrl.core.checks import check_count, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import Nest, select, spec
@@ -31,12 +31,20 @@ class ActionChunks(Agent):
         agent: An off-policy agent for continuous actions, without memory, such as `@TD3Agent`. Its
             `discount` stays that of one action.
         length: The actions in a chunk. A new episode, or below the top a new turn, cuts one short.
+        played: How many of them are played before the next chunk is drawn. By default all. With
+            fewer, the critic still sees what a longer motion does, and errors are corrected sooner.
     """
 
     def __init__(
-        self, spaces: AgentSpaces, agent: Callable[..., Agent] | None = None, length: int = 5
+        self,
+        spaces: AgentSpaces,
+        agent: Callable[..., Agent] | None = None,
+        length: int = 5,
+        played: int | None = None,
     ) -> None:
         self.length = check_count("ActionChunks.length", length)
+        self.played = check_count("ActionChunks.played", self.length if played is None else played)
+        check_range("ActionChunks.played", self.played, 1, self.length)
         if spaces.choice_counts:
             raise UsageError("ActionChunks needs continuous actions. Use its agent by itself.")
         if not callable(agent):
@@ -64,7 +72,7 @@ class ActionChunks(Agent):
             lambda: state.actions,
         )
         actions = tf.ensure_shape(select(is_due, new, state.actions), state.actions.shape)
-        left = select(is_due, state.left + self.length, state.left) - 1
+        left = select(is_due, state.left + self.played, state.left) - 1
         return actions[:, :size], _Plan(tf.pad(actions[:, size:], [[0, 0], [0, size]]), left)
 
     def learn_from_batch(self, batch: Transition, rng: Rng) -> dict[str, tf.Tensor]:

@@ -1,5 +1,6 @@
 """Policies that can express several ways of acting, by flow matching (Lipman et al., 2023)."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -7,20 +8,24 @@ import numpy as np
 import tensorflow as tf
 
 from tf_hrl.agents.agent import Exploration
-from tf_hrl.agents.configured import ConfiguredAgent, Count, Rate, Widths, settings
+from tf_hrl.agents.configured import ConfiguredAgent, Count, PositiveShare, Rate, Widths, settings
 from tf_hrl.agents.iql import ValueAgent
+from tf_hrl.core.checks import check_range, check_vector
+from tf_hrl.core.errors import UsageError
 from tf_hrl.core.layers import Float32Layer
 from tf_hrl.core.random import Rng
 from tf_hrl.core.tensors import batch_size_of
 from tf_hrl.core.transitions import Features, Transition
 from tf_hrl.core.variables import Stateful
 from tf_hrl.networks.encoder import join_entries, split_entries
-from tf_hrl.networks.heads import QuickFCNet
+from tf_hrl.networks.heads import Ensemble
 from tf_hrl.networks.network import Network
 from tf_hrl.networks.torso import TorsoFactory
 
 _AVERAGING = 0.01  # Acting uses a running mean of the weights, which is far less noisy.
-_FREQUENCIES = np.pi * np.array([1, 2, 4], np.float32)
+_FREQUENCIES = np.pi * np.array([1, 2, 4], np.float32)  # for the time
+_DETAIL = 4.0  # Waves of this frequency let a small network tell nearby places apart.
+_ACTION_VARIANCE = 0.09  # about what is left of it, once the observation is known
 
 
 class Velocity(Float32Layer):
@@ -28,16 +33,23 @@ class Velocity(Float32Layer):
 
     def __init__(self, encoder: keras.Layer, sizes: list[int]) -> None:
         super().__init__()
-        self.encoder, self.dense = encoder, QuickFCNet(sizes, "relu")
+        self.encoder, self.dense = encoder, Ensemble(1, sizes, normalized=len(sizes) - 1)
 
     def call(self, features: Features, x: tf.Tensor, time: Any = None, steps: int = 0) -> tf.Tensor:
         """Without `steps`, gives the velocity at `time`, [B * N, 1]."""
-        seen, shape = tf.repeat(self.encoder(features), x.shape[1], axis=0), x.shape[1:]
-        x = tf.reshape(x, [-1, shape[1]])
+        seen, shape = self.encoder(features), x.shape[1:]
+        seen = tf.concat([seen, tf.sin(_DETAIL * seen), tf.cos(_DETAIL * seen)], axis=1)
+        seen, x = tf.repeat(seen, shape[0], axis=0), tf.reshape(x, [-1, shape[1]])
 
         def velocity(x: tf.Tensor, time: Any) -> tf.Tensor:
             time = time + tf.zeros_like(x[:, :1])
-            return self.dense(tf.concat([seen, x, time, tf.cos(time * _FREQUENCIES)], axis=1))
+            inputs = tf.concat([seen, x, time, tf.cos(time * _FREQUENCIES)], axis=1)
+            # The network only corrects the velocity of Gaussian actions (Karras et al., 2022).
+            variance = _ACTION_VARIANCE * time**2 + (1 - time) ** 2
+            gaussian = (_ACTION_VARIANCE * time - (1 - time)) / variance * x
+            return gaussian + tf.sqrt(_ACTION_VARIANCE / variance) * self.dense(
+                inputs, first_only=True
+            )
 
         for step in range(steps):
             x += velocity(x, step / steps) / steps
@@ -66,7 +78,9 @@ class Flow(Stateful):
 
     def learn(self, features: Features, action: tf.Tensor, rng: Rng) -> tf.Tensor:
         """Takes one update, and gives its loss."""
-        noise, time = rng.normal(action.shape), rng.uniform([action.shape[0], 1])
+        # Early times decide which way an action goes, so they get more of the updates.
+        noise, time = rng.normal(action.shape), rng.uniform([action.shape[0], 1]) ** 2
+        time *= 1 - 0.5 / self._steps
 
         def loss_fn(network: Any) -> tuple[tf.Tensor, None]:
             velocity = network(features, (noise + time * (action - noise))[:, None], time)[:, 0]
@@ -83,7 +97,7 @@ class FlowBCAgent(ConfiguredAgent):
 
     Args:
         spaces: Given by the level.
-        hidden_sizes: The ReLU layers.
+        hidden_sizes: The normalised ReLU layers.
         learning_rate: For Adam: a number or a schedule.
         batch_size: Transitions per update.
         flow_steps: The Euler steps from noise to an action.
@@ -121,7 +135,7 @@ class FlowQAgent(ValueAgent):
 
     Args:
         spaces: Given by the level.
-        hidden_sizes: The ReLU layers of each network. Those of V and Q are normalised.
+        hidden_sizes: The normalised ReLU layers of each network.
         learning_rate: For Adam: a number or a schedule.
         discount: For each action, or each turn of full length below. 'auto' is 1 - 1 / horizon.
         batch_size: Transitions per update.
@@ -129,16 +143,28 @@ class FlowQAgent(ValueAgent):
         expectile: 0.5 values the recorded behaviour, and towards 1 its best actions.
         torso: A function that returns a Keras layer or model, to go before the dense layers.
         candidates: How many actions it draws to choose from.
+        elites: It takes the mean of this many of the best. That is steadier than the very best,
+            which is often an outlier that the critic overrates.
+        optimism: The expectile of returns that Q learns. With `n_step`, more than 0.5 makes up for
+            poor later actions in the replay, but also counts on luck where the task has any.
+        reward_range: The lowest and highest reward for a step, if they are known. Values are then
+            learnt by cross-entropy, which tells far goals apart much better.
         flow_steps: The Euler steps from noise to an action.
     """
 
     supports = frozenset({"discount", "sampling"})
 
     candidates: Count = 32
+    elites: Count = 1
+    optimism: PositiveShare = 0.5
+    reward_range: Sequence[float] | None = None
     flow_steps: Count = 10
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_range(self.setting("elites"), self.elites, 1, self.candidates)
+        self._range = self._value_range()
+        self.make_values(1)
         self._entries = self.spaces.feature_entries()
         self._seen = [x for x in self._entries if not x.is_relabelled]
         example = self._without_goal(self.spaces.example())
@@ -148,15 +174,45 @@ class FlowQAgent(ValueAgent):
         count = self.candidates
         drawn = self.flow.draw(self._without_goal(observation), count, exploration)
         each = tf.nest.map_structure(lambda x: tf.repeat(x, count, axis=0), observation)
-        q = tf.reduce_mean(self.critics(each, tf.reshape(drawn, [-1, drawn.shape[2]])), axis=0)
-        best = tf.one_hot(tf.argmax(tf.reshape(q, [-1, count]), axis=1), count)
-        return tf.reduce_sum(drawn * best[:, :, None], axis=1)
+        q = tf.reduce_mean(
+            self.critics.target(each, tf.reshape(drawn, [-1, drawn.shape[2]])), axis=0
+        )
+        best = tf.math.top_k(tf.reshape(q, [-1, count]), self.elites).indices
+        return tf.reduce_mean(tf.gather(drawn, best, batch_dims=1), axis=1)
 
     def learn_from_batch(self, batch: Transition, rng: Rng) -> dict[str, tf.Tensor]:
         flow_loss = self.flow.learn(self._without_goal(batch.observation), batch.action, rng)
-        metrics = self.learn_values(batch)
+        metrics = self.learn_values(batch, self.optimism)
         self.critics.update_target(self.tau)
         return metrics | {"flow_loss": flow_loss}
+
+    def critic_net(self, observation: Features, action: tf.Tensor) -> tf.Tensor:
+        return self.value_of(self.critics(observation, action, first_only=True))
+
+    def value_of(self, output: tf.Tensor) -> tf.Tensor:
+        if self._range is None:
+            return super().value_of(output)
+        low, high = self._range
+        return low + (high - low) * tf.sigmoid(output)
+
+    def errors(self, output: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+        if self._range is None:
+            return super().errors(output, target)
+        low, high = self._range
+        return tf.nn.softplus(output) - output * tf.clip_by_value(
+            (target - low) / (high - low), 0, 1
+        )
+
+    def _value_range(self) -> tuple[float, float] | None:
+        if self.reward_range is None:
+            return None
+        low, high = check_vector(self.setting("reward_range"), self.reward_range, 2).tolist()
+        if not (low < high and self.discount < 1):
+            raise UsageError(
+                f"{self.setting('reward_range')} needs a low reward and then a higher one, and a "
+                "discount below 1. Correct those, or set it to None."
+            )
+        return min(low, 0) / (1 - self.discount), max(high, 0) / (1 - self.discount)
 
     def _without_goal(self, features: Features) -> Features:
         return join_entries(split_entries(features, self._entries), self._seen)

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tf_hrl.agents.actor_critic import ActorCriticAgent
 from tf_hrl.agents.agent import Discount, Exploration
 from tf_hrl.agents.configured import PositiveShare, Rate, Weight, Widths, settings
-from tf_hrl.agents.targets import expectile_loss, imitation_loss
+from tf_hrl.agents.targets import imitation_loss, td_target
 from tf_hrl.core.random import Rng
 from tf_hrl.core.transitions import Features, Transition
 from tf_hrl.networks.heads import Critics
@@ -27,26 +27,46 @@ class ValueAgent(ActorCriticAgent):
     expectile: PositiveShare = 0.9
     torso: TorsoFactory | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.make_critics(2, self.learning_rate, layer_norm=True)
+    def make_values(self, critics: int) -> None:
+        """Makes `value`, and that many `critics`."""
+        self.make_critics(critics, self.learning_rate, layer_norm=True)
         example, encoder = self.spaces.example(), self.encoders.make_stateless()
         value = Critics(example, 1, self.hidden_sizes, encoder, layer_norm=True)
         self.value = Network(value, example, _no_action(example), learning_rate=self.learning_rate)
 
-    def learn_values(self, batch: Transition) -> dict[str, tf.Tensor]:
-        """Takes one step of V, and then one of the critics."""
-        observation, values = batch.observation, self.spaces.values
-        none = _no_action(observation)
-        q = values.confine(tf.reduce_min(self.critics.target(observation, batch.action), axis=0))
+    def learn_values(self, batch: Transition, optimism: float = 0.5) -> dict[str, tf.Tensor]:
+        """Takes one step of V, and then one of the critics, whose expectile is `optimism`."""
+        observation, none = batch.observation, _no_action(batch.observation)
+        q = self.value_of(tf.reduce_min(self.critics.target(observation, batch.action), axis=0))
+        value_loss, _ = self._fit(self.value, observation, none, q, self.expectile)
+        following = self.value_of(self.value(batch.next_observation, none, first_only=True))
+        target = td_target(batch.reward, batch.terminal, following, batch.discount)
+        loss, q = self._fit(self.critics, observation, batch.action, target, optimism)
+        return {"value_loss": value_loss, "loss": loss, "q": q}
 
-        def value_loss(value: Any) -> tuple[tf.Tensor, None]:
-            error = q - value(observation, none, first_only=True)
-            return tf.reduce_mean(expectile_loss(error, error, self.expectile)), None
+    def value_of(self, output: tf.Tensor) -> tf.Tensor:
+        """Reads a network's output as a value."""
+        return self.spaces.values.confine(output)
 
-        metrics = {"value_loss": self.value.minimize(value_loss)[0]}
-        next_value = self.value(batch.next_observation, none, first_only=True)
-        return metrics | self.regress_critics(batch, next_value)
+    def errors(self, output: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+        """Gives the loss of each output."""
+        return tf.square(self.value_of(output) - self.spaces.values.clip(target))
+
+    def _fit(
+        self,
+        network: Network,
+        seen: Features,
+        action: tf.Tensor,
+        target: tf.Tensor,
+        expectile: float,
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        def loss_fn(heads: Any) -> tuple[tf.Tensor, tf.Tensor]:
+            output = heads(seen, action)
+            weight = tf.where(target >= self.value_of(output), expectile, 1 - expectile)
+            loss = tf.reduce_mean(weight * self.errors(output, target))
+            return loss, tf.reduce_mean(self.value_of(output))
+
+        return network.minimize(loss_fn)
 
 
 @settings
@@ -74,6 +94,7 @@ class IQLAgent(ValueAgent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.make_values(2)
         self.make_actor(self.spaces.action_size, self.learning_rate)
 
     def act(self, observation: Features, exploration: Exploration | None) -> tf.Tensor:

@@ -6,7 +6,6 @@ import json
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +38,7 @@ from tf_hrl.runs.contents import (
 )
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.stored_config import read_stored
-from tf_hrl.serving.evaluation import Recording, changed_task, evaluate_graph, over_tasks
+from tf_hrl.serving.evaluation import Recording, changed_task, evaluate_graph
 from tf_hrl.serving.live import LivePolicy
 from tf_hrl.serving.versions import MODEL_FILE, latest_version
 from tf_hrl.training.evaluation import Evaluation
@@ -179,15 +178,8 @@ class Model:
         episodes, seed = check_count("episodes", episodes), check_count("seed", seed, minimum=0)
         (weights, which), task = self._weights(checkpoint), self._task(env, env_kwargs)
         recording = Recording(with_observations=False, with_decisions=True) if trace else None
-        own, env = self.graph.env_params, None if task else self.graph.collector.env
-
-        def play(each: Any, count: int) -> Evaluation:
-            other = None if each is own else each
-            return evaluate_graph(self.graph, count, seed, weights, other, recording)
-
         with self._working(seed):
-            whole = play if trace else partial(over_tasks, play, env=env)
-            played = whole(task or own, episodes)
+            played = evaluate_graph(self.graph, episodes, seed, weights, task, recording)
         return dataclasses.replace(played, weights=which)
 
     def act(

@@ -92,7 +92,6 @@ def run(args: argparse.Namespace) -> int:
         evaluate_export,
         evaluate_graph,
         load_for,
-        over_tasks,
         task_of,
     )
     from tf_hrl.serving.live import LivePolicy
@@ -108,17 +107,15 @@ def run(args: argparse.Namespace) -> int:
         if args.root_dir and not (args.accept_changes or args.env or args.env_kwarg):
             refuse_changes(RunFolder(args.root_dir), map_digest(env))
 
-    if not version:
+    show = partial(print, flush=True)
+    if version:
+        played = evaluate_export(
+            version, env_params, episodes, args.seed, recording, check_map, show
+        )
+    else:
         graph = load_to_act(source, args.checkpoint, accept_changes=args.accept_changes)
         graph.close()  # Only its levels are needed, and the simulator may exist only once.
-
-    def play(task: Any, count: int) -> Any:
-        if version:
-            return evaluate_export(version, task, count, args.seed, recording, check_map)
-        return evaluate_graph(graph, count, args.seed, None, task, recording)
-
-    whole = partial(over_tasks, play, show=partial(print, flush=True))
-    played = (play if recording else whole)(env_params, episodes)
+        played = evaluate_graph(graph, episodes, args.seed, None, env_params, recording, show)
     which = "exported weights" if args.checkpoint is None else f"checkpoint '{args.checkpoint}'"
     weights = version or f"the {which} of {source}"
     print(f"Played {played.metrics['episodes']} episodes with {weights}", played, sep="\n")

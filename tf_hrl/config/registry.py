@@ -51,7 +51,7 @@ _BUILT_INS = {
         AllGoals BoundedQ CountBonus FeatureGoals GoalList GoalSpace HindsightActions HindsightGoals
         LearnedGoalSpace LearnedSkills LevelSkill OffPolicyCorrection Planner SampledGoals Skills
         Controller EventBonus Novelty RandomGoals StateCost SubgoalTesting Subtasks TensorSkill
-        Relay Stall
+        ObjectGoals Relay Stall
     """,
     "tf_hrl.filters": """
         ActionRescale BoxDiscretization Categories FrameStack Greyscale ObservationClipping

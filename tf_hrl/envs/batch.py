@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -149,6 +149,9 @@ class BatchedEnvironment(Stateful, ABC):
     @abstractmethod
     def restart(self) -> Observation:
         """Starts each row's next episode, as after a `borrow`. Not for use inside a graph."""
+
+    def rest_after(self, episodes: Sequence[int]) -> None:
+        """Says that each row's steps are of no use once it has played that many episodes."""
 
     @abstractmethod
     def borrow(self) -> "BatchedEnvironment":

@@ -53,6 +53,10 @@ class GoalFromInfo(gymnasium.Wrapper):
             entries |= dict.fromkeys(GOAL_KEYS, chosen_elements(space, indices))
         self.observation_space = Dict(entries)
 
+    def choose_task(self, number: int) -> None:
+        """Gives later resets this `task_id`."""
+        self._task_id = number
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if self._task_id is not None:
             options = (options or {}) | {"task_id": self._task_id}

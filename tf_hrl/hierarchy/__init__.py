@@ -10,6 +10,7 @@ from tf_hrl.hierarchy.learned_skills import LearnedSkills
 from tf_hrl.hierarchy.learner import Learner, Level
 from tf_hrl.hierarchy.level import LevelManager
 from tf_hrl.hierarchy.novelty import Novelty
+from tf_hrl.hierarchy.objects import ObjectGoals
 from tf_hrl.hierarchy.planning.level import Planner
 from tf_hrl.hierarchy.policy import Policy
 from tf_hrl.hierarchy.relabellers.base import Relabeller
@@ -49,6 +50,7 @@ __all__ = [
     "LevelSkill",
     "Move",
     "Novelty",
+    "ObjectGoals",
     "OffPolicyCorrection",
     "OneHotDirectives",
     "Planner",

@@ -19,7 +19,7 @@ from tf_hrl.core.spaces import (
     join,
     useful_bounds,
 )
-from tf_hrl.core.tensors import Nest, as_float, zeros
+from tf_hrl.core.tensors import Nest, Observation, as_float, zeros
 from tf_hrl.envs.batch import BatchedEnvironment, EnvStep
 from tf_hrl.hierarchy.directives import (
     DirectiveSpace,
@@ -67,6 +67,8 @@ class GoalSpace(DirectiveSpace):
             so that they do not depend on the units of any element.
         hide_achieved: Whether a level with relative goals does not see `achieved_goal` itself, so
             that what it learns in one place serves in all.
+        show_gap: Whether the agent also sees how far each element is from the goal, whichever way.
+            A small network is slow to learn that, above all for switches.
     """
 
     has_goal = takes_any_point = has_places = True
@@ -85,6 +87,7 @@ class GoalSpace(DirectiveSpace):
         periods: Sequence[float] | None = None,
         scale_reward: bool = False,
         hide_achieved: bool = False,
+        show_gap: bool = False,
     ) -> None:
         check_choice("GoalSpace.reward", reward, _REWARDS)
         self.indices, self.key, self.relative, self.periods = indices, key, relative, periods
@@ -92,7 +95,7 @@ class GoalSpace(DirectiveSpace):
         self.high: Any = high
         self.threshold: Any = threshold
         self.reward, self.stop_at_goal, self.scale_reward = reward, stop_at_goal, scale_reward
-        self.hide_achieved = hide_achieved
+        self.hide_achieved, self.show_gap = hide_achieved, show_gap
 
     @property
     def uses_task_reward(self) -> bool:
@@ -171,7 +174,14 @@ class GoalSpace(DirectiveSpace):
 
     def encode(self, target: tf.Tensor, achieved: tf.Tensor) -> list[tf.Tensor]:
         centre = (self.space.low + self.space.high) / 2
-        return [(self.directive(target, achieved) - centre) / self.half_width]
+        gaps = [2 * tf.abs(self.gap(achieved, target))] if self.show_gap else []
+        return [x / self.half_width for x in (self.directive(target, achieved) - centre, *gaps)]
+
+    def task_target(self, observation: Observation, env: BatchedEnvironment) -> tf.Tensor:
+        goal = super().task_target(observation, env)
+        is_whole = self.size < goal.shape[1] == size_of(self._leaves.values())
+        has_elements = self.indices is not None and type(self).achieved is GoalSpace.achieved
+        return tf.gather(goal, self._elements, axis=1) if is_whole and has_elements else goal
 
     def gap(self, achieved: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
         """Returns `target - achieved`, the short way round where an element wraps."""

@@ -20,6 +20,8 @@ from tf_hrl.datasets.npz import write_npz
 from tf_hrl.envs.batch import READING_SETTINGS, BatchedEnvironment, EnvStep
 from tf_hrl.envs.events import EVENTS
 from tf_hrl.envs.factory import make_batch
+from tf_hrl.envs.host.batch import HostBatch
+from tf_hrl.envs.host.simulators import WrapperGroup
 from tf_hrl.envs.masks import choice_counts
 from tf_hrl.graph import EnvironmentParameters
 from tf_hrl.graph.graph_manager import GraphManager
@@ -144,8 +146,13 @@ def evaluate_export(
     seed: int = 0,
     recording: Recording | None = None,
     check: Callable[[BatchedEnvironment], Any] = bool,
+    show: Callable[[str], Any] = bool,
 ) -> Evaluation:
-    """Plays an export on episodes that training never draws. `check` may refuse the environment."""
+    """Plays an export on episodes that training never draws. `check` may refuse the environment.
+
+    Unless they are recorded, the episodes are shared among any tasks that the environment numbers
+    from 1, as OGBench's do. `show` gets a line for each task.
+    """
     policy = load_for(model_dir, env_params)
     task, choices = task_of(policy, env_params), choice_counts(policy.action_space)
 
@@ -166,8 +173,8 @@ def evaluate_export(
     player = ExportPlayer(
         load_step(policy.path), as_exported, layout_of(flat_space(policy.action_space))
     )
-    played = _play_fresh(player, task, episodes, seed, recording, check_fit)
-    del played.metrics["levels"]  # the export does not show its levels' insides
+    played = _play_fresh(player, task, episodes, seed, recording, check_fit, show)
+    played.metrics.pop("levels", None)  # the export does not show its levels' insides
     return played
 
 
@@ -178,6 +185,7 @@ def evaluate_graph(
     weights: Mapping[str, np.ndarray] | None = None,
     env_params: EnvironmentParameters | None = None,
     recording: Recording | None = None,
+    show: Callable[[str], Any] = bool,
 ) -> Evaluation:
     """Plays a built graph on the episodes that `evaluate_export` would play."""
     stack = graph.collector.stack
@@ -188,34 +196,35 @@ def evaluate_graph(
             traced = _play_fresh(player, task, episodes, seed, recording, graph.check_fits)
         trace = recording.trace(stack) if recording.with_decisions else None
         return dataclasses.replace(traced, trace=trace)
-    length = EnvironmentEpisodes(episodes)
-    played = graph.play(length, fresh_seed(seed), weights, env_params and task)
-    if played is None:  # Only a request to stop training ends it early.
-        raise KeyboardInterrupt
-    return played
+    count = _count_tasks(task, None if env_params else stack.env)
+    length = EnvironmentEpisodes(-(-episodes // max(count, 1)))
+
+    def play(number: int | None) -> Evaluation:
+        own = dataclasses.replace(task, task_id=number) if number else env_params and task
+        if (played := graph.play(length, fresh_seed(seed), weights, own)) is None:
+            raise KeyboardInterrupt  # Only a request to stop training ends it early.
+        return played
+
+    return _in_turn(play, count, show)
 
 
-def over_tasks(
-    play: Callable[[EnvironmentParameters, int], Evaluation],
-    task: EnvironmentParameters,
-    episodes: int,
-    env: BatchedEnvironment | None = None,
-    show: Callable[[str], Any] = bool,
+def _count_tasks(task: EnvironmentParameters, env: BatchedEnvironment | None = None) -> int:
+    """Counts the tasks that are numbered and left to choose. `env` saves making a copy to ask."""
+    if task.goal_info_key is None or task.task_id is not None:
+        return 0
+    one = dataclasses.replace(task, num_envs=1, processes=1)
+    with nullcontext(env) if env else closing(make_batch(one, 1)) as asked:
+        return asked.declared("num_tasks", 0) if asked.declared("choose_task") else 0
+
+
+def _in_turn(
+    play: Callable[[int | None], Evaluation], count: int, show: Callable[[str], Any]
 ) -> Evaluation:
-    """Shares the episodes among the tasks that an environment numbers from 1, as OGBench's do.
-
-    `env` saves making a copy of it to ask.
-    """
-    count = 0
-    if task.goal_info_key is not None and task.task_id is None:
-        one = dataclasses.replace(task, num_envs=1, processes=1)
-        with nullcontext(env) if env else closing(make_batch(one, 1)) as asked:
-            count = asked.declared("num_tasks", 0)
     parts = []
     for number in range(1, count + 1):
-        parts.append(play(dataclasses.replace(task, task_id=number), -(-episodes // count)))
+        parts.append(play(number))
         show(f"Task {number}: {parts[-1]}")
-    return _pooled(parts) if parts else play(task, episodes)
+    return _pooled(parts) if parts else play(None)
 
 
 def _pooled(parts: Sequence[Evaluation]) -> Evaluation:
@@ -274,15 +283,23 @@ def _play_fresh(
     seed: int,
     recording: Recording | None,
     check_fit: Callable[[BatchedEnvironment], None],
+    show: Callable[[str], Any] = bool,
 ) -> Evaluation:
     """Plays without XLA, in environments of its own, which `check_fit` may refuse."""
     player = _RecordingPlayer(player, recording) if recording else player
-    evaluator = Evaluator(player, env_params, EnvironmentEpisodes(episodes), xla=False)
+    count = 0 if recording else _count_tasks(env_params)
+    length = EnvironmentEpisodes(-(-episodes // max(count, 1)))
+    evaluator = Evaluator(player, env_params, length, xla=False)
+
+    def play(number: int | None) -> Evaluation:
+        if number:
+            cast(HostBatch, evaluator.env).simulators.on_all(WrapperGroup.choose_task, number)
+        return cast(Evaluation, evaluator.play(fresh_seed(seed)))
+
     with closing(evaluator.env) as env:
         check_fit(env)
         with explaining_checks():
-            played = evaluator.play(fresh_seed(seed))
-    assert played is not None
+            played = _in_turn(play, count, show)
     if recording:
         recording.finish(env, episodes)
     return played

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 from tf_hrl.graph import EnvironmentEpisodes, PresetValidationParameters
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.loading import load_run, load_task
 from tf_hrl.runs.metrics import Line, read_metrics, to_json
-from tf_hrl.serving.evaluation import evaluate_export, over_tasks
+from tf_hrl.serving.evaluation import evaluate_export
 from tf_hrl.sweep.trials import Result
 from tf_hrl.training.evaluation import fresh_seed
 
@@ -19,9 +18,7 @@ _BSUITE_BAD_SHARE = 0.9
 def judge_run(folder: RunFolder, accept_changes: bool = False) -> Result:
     """Returns the metrics of a run's export on fresh episodes, and whether they meet its mark."""
     env_params, mark = load_task(folder.root, accept_changes=accept_changes)
-    metrics = dict(
-        over_tasks(partial(evaluate_export, folder.policy), env_params, mark.episodes).metrics
-    )
+    metrics = dict(evaluate_export(folder.policy, env_params, mark.episodes).metrics)
     if mark.metric.startswith("level_"):
         metrics["levels"] = _level_metrics(folder, mark.episodes)
     record = folder.read_record()

@@ -205,6 +205,8 @@ class Evaluator:
         """Resets the environments, and chooses the first actions for `loop`."""
         share, rest = divmod(self._length.num_steps, self.env.rows)
         owed = tf.constant(share + (np.arange(self.env.rows) < rest), tf.int64)
+        if self._table:
+            self.env.rest_after(owed.numpy().tolist())
         observation = self.env.reset(seed)
         if any(x.has_preconditions for x in self._levels):
             self._guard.watch_preconditions()

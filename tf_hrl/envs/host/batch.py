@@ -154,6 +154,9 @@ class HostBatch(BatchedEnvironment):
         self._guarded(self._episodes.restart)
         return self._begun(np.ones(self.rows, bool))
 
+    def rest_after(self, episodes: Sequence[int]) -> None:
+        self._episodes.quotas = list(episodes)
+
     def borrow(self) -> "HostBatch":
         borrowed = copy.copy(self)
         borrowed.rows = self.rows if isinstance(self._episodes, VectorRunner) else 1

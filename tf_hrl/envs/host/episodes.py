@@ -10,7 +10,7 @@ import numpy as np
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import derive_seed
 from tf_hrl.core.spaces import ACTION_MASK
-from tf_hrl.envs.host.simulators import Arrays, Simulators, WrapperGroup
+from tf_hrl.envs.host.simulators import Arrays, Result, Simulators, WrapperGroup
 from tf_hrl.envs.masks import MaskLayout
 
 MAX_RECORDED_STEPS = 100_000
@@ -28,6 +28,7 @@ class EpisodeRunner:
         more_results: If set, gives further columns for a step's results, before any row resets.
         reward_origin: What is subtracted from every reward.
         asked_limit: A `max_frames` that a limit of the environment's own may undercut.
+        quotas: If set, a row that has played this many episodes is no longer stepped.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class EpisodeRunner:
         self._lengths: Counter[int] = Counter()  # of the episodes that the environment has ended
         self.reward_origin, self.asked_limit = 0.0, 0
         self.observation: Arrays = {}
+        self.quotas: list[int] | None = None
         self.more_results: Callable[..., np.ndarray] | None = None
 
     def reset(self, seed: int) -> None:
@@ -74,23 +76,23 @@ class EpisodeRunner:
 
         It loops in plain Python, because after XLA's kernels every NumPy call starts cold.
         """
-        reached, results = self._group.step(self._rows, action)
+        reached, results, rows = self._step_rows(action)
         more = self.more_results(reached, results) if self.more_results else None
         self.observation, over = reached, []
-        orders = zip(action.copy(), end_episode.tolist(), reset_env.tolist(), strict=True)
-        for row, (taken, ends, resets) in enumerate(orders):
+        taken, ends, resets = action.copy(), end_episode.tolist(), reset_env.tolist()
+        for row in rows:
             self._clock[row] += 1
             if self._clock[row] <= self._most_recorded:
-                self._actions[row].append(taken)
+                self._actions[row].append(taken[row])
             result = results[row]
             self._returns[row] += float(result[0])
             if (result[1] or result[2]) and (self.reward_origin or self.asked_limit):
                 self._check_length(self._clock[row], terminated=result[1])
             if self._max_frames is not None and self._clock[row] >= self._max_frames:
                 result = results[row] = *result[:2], True, *result[3:]
-            if result[1] or result[2] or resets:
+            if result[1] or result[2] or resets[row]:
                 over.append(row)
-            elif ends:
+            elif ends[row]:
                 self._go_on_from(reached, row, self._new_episode(row))
         if over:
             for row, first in zip(over, self._reset_rows(over), strict=True):
@@ -157,6 +159,20 @@ class EpisodeRunner:
         for row, first in zip(rows, self._reset_rows(rows), strict=True):
             self._put(row, first)
         return failed
+
+    def _step_rows(self, action: np.ndarray) -> tuple[Arrays, list[Result], Sequence[int]]:
+        """Also gives the rows that it stepped. The others see the same again, and get zeros."""
+        every, rows = range(len(self._rows)), self._rows
+        if self.quotas and not self.more_results:
+            rows = np.flatnonzero(self._resets <= self.quotas)
+        if len(rows) in (0, len(every)):
+            return *self._group.step(self._rows, action), every
+        stepped, own = self._group.step(rows, action[rows])
+        reached = {name: x.copy() for name, x in self.observation.items()}
+        for name, x in stepped.items():
+            reached[name][rows] = x
+        found, nothing = dict(zip(rows.tolist(), own, strict=True)), (0.0,) * len(own[0])
+        return reached, [found.get(row, nothing) for row in every], list(found)
 
     def _replay_actions(self, record: Mapping[str, np.ndarray], failed: np.ndarray) -> None:
         """Steps the rows together, so that those in processes take no longer than one."""

@@ -175,6 +175,11 @@ class WrapperGroup(Simulators):
         self.states[row].at_reset = self.states[row].read()
         return self.read(self.members[row].reset(seed=seed), row)
 
+    def choose_task(self, number: int) -> None:
+        """Has every copy play that one of its numbered tasks, from its next reset."""
+        for member in self.members:
+            declared_by(member, "choose_task", None)(number)
+
     def forget_seeds(self) -> None:
         """Has `seed_once` seed each copy once more."""
         self._seeded.clear()
