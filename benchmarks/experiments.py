@@ -309,7 +309,13 @@ def offline(root: Path) -> Iterator[Experiment]:
             partial(make, maze, kind, path),
         )
         for name, seeds in ({"planner_offline": 3} | others).items():
-            yield preset(path.stem, name, seeds, settings)._replace(prepare=prepare)
+            yield (row := preset(path.stem, name, seeds, settings)._replace(prepare=prepare))
+            if name == "hiql":
+                wider = [
+                    "HIQLAgent.hidden_sizes = [128, 128, 128]",
+                    "SampledGoals.random_policy_share = 0",
+                ]
+                yield row._replace(method="`hiql`, wider", seeds=[0], bindings=wider)
 
 
 def play(root: Path) -> Iterator[Experiment]:

@@ -92,6 +92,7 @@ COLUMNS: dict[str, Columns] = {
     "learned": EXPERIMENT | PASSES | SCORES | FIRST_PASS,
     "demonstrations": EXPERIMENT | SCORES | {"Steps to pass by seed": by_seed("steps_to_pass")},
     "offline": EXPERIMENT | SCORES,
+    "play": SCORED,
     "memory": EXPERIMENT
     | {"Threshold": threshold, "Reached": count(lambda run: run.get("steps_to_pass"))}
     | {"Steps to reach it by seed": by_seed("steps_to_pass")},

@@ -12,10 +12,22 @@ from gymnasium import spaces
 import tf_hrl
 from tests import toys
 from tests.datasets.files import Line, saved, walks
-from tf_hrl.agents import ActionChunks, Agent, FlowBCAgent, PPOAgent, TD3Agent
+from tf_hrl.agents import (
+    ActionChunks,
+    Agent,
+    AgentSpaces,
+    FlowBCAgent,
+    FlowQAgent,
+    PPOAgent,
+    TD3Agent,
+)
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.random import Rng
+from tf_hrl.core.transitions import Features, Transition
+from tf_hrl.filters import RewardNormalization
 from tf_hrl.graph import DatasetParameters
+from tf_hrl.serving import load_policy
+from tf_hrl.serving.export import export_policy
 
 
 class Clock(gymnasium.Env):
@@ -69,6 +81,70 @@ def test_a_chunk_is_played_blind_and_learnt_from_as_one_action(tmp_path):
     policy = toys.exported(graph, tmp_path)
     served = [policy.act(np.float32([t]), t == 0)[0] for t in [*range(7), *range(2)]]
     np.testing.assert_allclose(served, played + played[:2], atol=1e-6)
+
+
+def test_a_new_chunk_is_drawn_once_enough_of_the_last_is_played():
+    level = toys.level(partial(ActionChunks, agent=Stamps, length=3, played=2), input_filter=[])
+    graph = toys.build([level], Clock)
+    graph.train_and_act(7)
+    played = [0, 0.01, 0.2, 0.21, 0.4, 0.41, 0.6]
+    np.testing.assert_allclose(toys.stored(graph).action[:, 0], played, atol=1e-6)
+    with pytest.raises(UsageError, match="ActionChunks.played must be a number from 1 to 3"):
+        toys.build([toys.level(partial(ActionChunks, agent=Stamps, length=3, played=4))], Clock)
+
+
+def flow_q(**settings):
+    agent = AgentSpaces(Features(tf.TensorSpec([1])), spaces.Box(-1, 1, (1,)))
+    return FlowQAgent(agent, hidden_sizes=[16], learning_rate=0.01, **settings)
+
+
+def test_the_action_is_the_mean_of_the_elites():
+    agent, seen = flow_q(candidates=8, elites=3), Features(tf.constant([[0.5], [-2.0]]))
+    drawn = agent.flow.draw(seen, 8, None).numpy()
+    for row, action in enumerate(agent.act(seen, None)):
+        q = agent.critic_net(Features(tf.repeat(seen.vector[row, None], 8, 0)), drawn[row])
+        np.testing.assert_allclose(action, drawn[row][np.argsort(q)[-3:]].mean(0), atol=1e-6)
+
+
+@pytest.mark.parametrize("reward_range", [None, (-1, 0)])
+@pytest.mark.parametrize(("optimism", "expected"), [(0.5, -0.5), (0.8, -0.2)])
+def test_q_is_that_expectile_of_the_returns(reward_range, optimism, expected):
+    agent = flow_q(discount=0.5, optimism=optimism, reward_range=reward_range)
+    seen, action = Features(tf.ones([2, 1])), tf.zeros([2, 1])
+    batch = Transition(seen, action, tf.constant([-1.0, 0]), seen, tf.ones(2, bool), (), tf.ones(2))
+    update = tf.function(lambda: agent.learn_from_batch(batch, Rng(0)))
+    for _ in range(400):
+        update()
+    np.testing.assert_allclose(agent.critic_net(seen, action), expected, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"reward_range": (0, -1)}, {"reward_range": (-1, 0), "discount": 1}, {"elites": 33}],
+)
+def test_settings_of_the_critic_that_contradict_each_other_are_refused(settings):
+    with pytest.raises(UsageError, match=f"FlowQAgent.{next(iter(settings))}"):
+        flow_q(**settings)
+
+
+def chunks_of_a_flow(**settings):
+    agent = partial(ActionChunks, agent=partial(FlowQAgent, hidden_sizes=[4], **settings))
+    return toys.build([toys.level(agent, input_filter=[RewardNormalization()])], Clock)
+
+
+def test_a_range_of_rewards_keeps_them_in_the_tasks_units():
+    assert chunks_of_a_flow().levels[0].input.rewards
+    assert not chunks_of_a_flow(reward_range=(-1, 1)).levels[0].input.rewards
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*tf.lite.Interpreter is deprecated")
+def test_tflite_chooses_the_same_elites(tmp_path):
+    version = export_policy(chunks_of_a_flow(elites=3, flow_steps=2).policy, tmp_path, tflite=True)
+    interpreter = tf.lite.Interpreter(str(version / "policy.tflite"))
+    start, step = map(interpreter.get_signature_runner, ("initial_state", "serving_default"))
+    state, seen = start(batch_size=np.array(1, np.int32))["state"], np.float32([[2]])
+    action = step(observation=seen, is_first=np.array([True]), state=state)["action"]
+    np.testing.assert_allclose(action[0], load_policy(version).act(seen[0], True), atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -259,17 +259,19 @@ def test_goals_can_be_chosen_elements_whether_the_task_gives_all_or_just_those(t
     assert left < -0.3 < 0.3 < right
 
 
-def test_chosen_elements_need_no_environment(tmp_path):
-    settings = {"EnvironmentParameters.goal_indices": [1, 2]}
-    with closing(
-        tf_hrl.Model("gcbc", settings=settings, dataset=cluttered_walks(tmp_path))
-    ) as model:
-        space = model.graph.collector.env.observation_space
-    assert {key: x.shape[0] for key, x in space.items()} == {
-        "observation": 3,
-        "achieved_goal": 2,
-        "desired_goal": 2,
+def test_chosen_elements_need_no_environment_and_may_lie_in_joined_entries(tmp_path):
+    arrays = walks()
+    first, second = np.split(cluttered(arrays.pop("observations")), [1], axis=1)
+    data = saved(tmp_path, arrays | {"observations/z": first, "observations/a": second})
+    settings = {
+        "EnvironmentParameters.goal_indices": [1],
+        "DatasetParameters.observation_keys": ["z", "a"],
     }
+    with closing(tf_hrl.Model("gcbc", None, 100, settings, dataset=data)) as model:
+        model.train(600, progress_bar=False)
+        policy = toys.exported(model.graph, tmp_path / "policy")
+    played = evaluate_export(policy.path, EnvironmentParameters(Cluttered), 20)
+    assert played.metrics["success_rate"] >= 0.9
 
 
 @pytest.mark.parametrize(

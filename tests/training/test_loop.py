@@ -3,6 +3,7 @@
 import sys
 import threading
 
+import gymnasium
 import keras
 import numpy as np
 import pytest
@@ -113,3 +114,32 @@ def test_a_step_may_call_tensorflow(loop, monkeypatch):
     assert [entry[2] for entry in toys.transitions(graph)] == [1, 2, 30, 40] * 2
     if loop != "overlap":  # which evaluates as the first does
         assert graph.evaluate(EnvironmentEpisodes(1))["return_mean"] == 73
+
+
+class Countdown(gymnasium.Env):
+    """Each episode draws its length, and pays 1 a step. All copies count their steps together."""
+
+    observation_space, action_space = (
+        gymnasium.spaces.Box(0, 20, (1,)),
+        gymnasium.spaces.Discrete(2),
+    )
+    sharing_is_safe, steps = True, 0
+
+    def reset(self, *, seed=None, options=None):
+        self.left = np.random.default_rng(seed).integers(1, 20)
+        return np.float32([self.left]), {}
+
+    def step(self, action):
+        self.left -= 1
+        Countdown.steps += 1
+        return np.float32([self.left]), 1.0, self.left == 0, False, {}
+
+
+def test_evaluation_takes_no_step_beyond_its_episodes():
+    graph = toys.build([toys.level("dqn")], Countdown)
+    for seed in (1, 2):
+        Countdown.steps = 0
+        episodes = graph.play(EnvironmentEpisodes(30), seed).episodes
+        lengths = [np.random.default_rng(x["seed"]).integers(1, 20) for x in episodes]
+        assert [x["return"] for x in episodes] == lengths
+        assert Countdown.steps == sum(lengths)

@@ -197,6 +197,7 @@ class Agent(Stateful):
     discount: Any  # a float, once the constructor has worked out 'auto'
     learns = True
     needs_rewards = True  # If not, it can learn from a dataset that has none.
+    needs_reward_units = False  # If so, its level does not normalise rewards.
     needs_manager_values = False  # whether its batches have `manager`
     _hidden_floats = 0  # the outputs of its dense layers for one sample, if it has said
     _schedule_clock: Clock | None = None

@@ -59,6 +59,7 @@ class ActionChunks(Agent):
         super().__init__(spaces, inner.discount, inner.batch_size)
         self.supports = inner.supports & {"discount", "sampling"}
         self.needs_rewards, self.has_auto_discount = inner.needs_rewards, inner.has_auto_discount
+        self.needs_reward_units = inner.needs_reward_units
         self.state_spec = _Plan(spec(size), spec(dtype=tf.int64))
         self.replay_window = ReplayWindow(stored_state=False, n_step=self.length)
 

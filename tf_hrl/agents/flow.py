@@ -147,8 +147,9 @@ class FlowQAgent(ValueAgent):
             which is often an outlier that the critic overrates.
         optimism: The expectile of returns that Q learns. With `n_step`, more than 0.5 makes up for
             poor later actions in the replay, but also counts on luck where the task has any.
-        reward_range: The lowest and highest reward for a step, if they are known. Values are then
-            learnt by cross-entropy, which tells far goals apart much better.
+        reward_range: The lowest and highest reward for a step, if they are known. Rewards are
+            then not normalised, and values are learnt by cross-entropy, which tells far goals
+            apart much better.
         flow_steps: The Euler steps from noise to an action.
     """
 
@@ -164,6 +165,7 @@ class FlowQAgent(ValueAgent):
         super().__post_init__()
         check_range(self.setting("elites"), self.elites, 1, self.candidates)
         self._range = self._value_range()
+        self.needs_reward_units = self._range is not None
         self.make_values(1)
         self._entries = self.spaces.feature_entries()
         self._seen = [x for x in self._entries if not x.is_relabelled]

@@ -63,8 +63,8 @@ def choose(config: Config) -> tuple[str, str]:
         return "subtasks", "You have named the task's events."
     if config.value("DatasetParameters.offline"):
         raise UsageError(
-            "auto cannot tell what a dataset is to teach. Take flow_bc to repeat it, or dqc or "
-            "planner_offline to reach any goal."
+            "auto cannot tell what a dataset is to teach. Take flow_bc to repeat it, dqc_objects "
+            "to put things in place, or planner_offline or dqc to reach any goal."
         )
     plan = plan_config(config, may_leave_unused=True)
     builder = Builder(plan)

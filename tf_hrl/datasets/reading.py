@@ -114,12 +114,16 @@ def _with_achieved_goal(episodes: Episodes, indices: Sequence[int]) -> Episodes:
     """Adds those elements of the observation as an entry, unless they were recorded as one."""
     if "achieved_goal" in episodes.observations:
         return episodes
-    goals = chosen_elements(episodes.observation_space, indices)
-    (seen,) = episodes.observations.values()
+    space = episodes.observation_space
+    own = [x for key, x in episodes.observations.items() if key != "desired_goal"]
+    if len(own) == 1 or episodes.is_ordered:
+        seen = np.hstack([x.reshape(len(x), -1) for x in own]) if len(own) > 1 else own[0]
+        space = spaces.Box(-np.inf, np.inf, seen.shape[1:])
+    goals = chosen_elements(space, indices)
     return replace(
         episodes,
         observations={"observation": seen, "achieved_goal": seen.take(indices, axis=1)},
-        observation_space=spaces.Dict(observation=episodes.observation_space, achieved_goal=goals),
+        observation_space=spaces.Dict(observation=space, achieved_goal=goals),
     )
 
 

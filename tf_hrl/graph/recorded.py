@@ -84,6 +84,8 @@ def offline_task(env: EnvironmentParameters, episodes: Episodes | None) -> Envir
     return EnvironmentParameters(
         lambda: stand_in,
         end_goal=env.end_goal,
+        goal_info_key=env.goal_info_key if env.goal_indices else None,
+        goal_indices=env.goal_indices,
         origins=_origins(episodes, stand_in.observation_space) if is_open else env.origins,
         ignored_keys=env.ignored_keys,
         ignore_action_mask=env.ignore_action_mask,

@@ -466,12 +466,13 @@ class LevelManager(Level):
             _ = self.action_space  # refuses a goal space without bounds
         observation = specs_of(self.features(zeros(self.input.view_spec, 1), goal, goal))
         values = next((r.value_range for r in self.relabellers if r.value_range), ValueRange())
-        if values != ValueRange() and self.parameters.reading_version > 2:
-            self.input.keep_reward_units()
         output, entries = self.output, self._feature_entries(goal)
         offered = AgentSpaces(observation, output.agent_space, values, output.choices)
         self.agent = make_agent(replace(offered, entries=entries, horizon=self._horizon()))
         check_type("What AgentParameters.agent makes", self.agent, Agent)
+        is_bounded = values != ValueRange() and self.parameters.reading_version > 2
+        if is_bounded or self.agent.needs_reward_units:
+            self.input.keep_reward_units()
         self.agent.name = self.name.replace("level", "agent")
         self._fit_actions()
         if self.parameters.reading_version > 2:

@@ -38,6 +38,7 @@ def find_objects(before: np.ndarray, after: np.ndarray) -> list[int]:
     """Chooses elements from the two ends of steps, [N, k]."""
     moves = np.abs(after - before)
     rests = np.quantile(moves, _RESTING_SHARE, axis=0) <= _AT_REST * moves.mean(axis=0)
+    rests &= moves.any(axis=0)  # What no step changes cannot be brought about.
     lasts = np.sqrt(np.mean(moves**2, axis=0)) < _LASTING * before.std(axis=0)
     choices = (rests & lasts & ~_is_rotation(before), rests & lasts, np.ones_like(rests))
     return np.flatnonzero(next(x for x in choices if x.any())).tolist()
