@@ -337,6 +337,9 @@ def play(root: Path) -> Iterator[Experiment]:
         brief = row._replace(seeds=[0], settings=row.settings | on_ogbench(path, f"{task}-v0", 100))
         for name, own in baselines.items() if mark else ():
             yield brief._replace(method=f"`{name}`, same goals", config=name, bindings=goals + own)
+        for width in (64, 192) if task == "puzzle-3x3" else ():
+            layers = [f"FlowQAgent.hidden_sizes = {[width] * 3}"]
+            yield brief._replace(method=f"The first, with 3 × {width}", bindings=layers)
         if task == "cube-single":
             yield brief._replace(method="`dqc`", config="dqc")
 
