@@ -209,12 +209,13 @@ class FlowQAgent(ValueAgent):
         if self.reward_range is None:
             return None
         low, high = check_vector(self.setting("reward_range"), self.reward_range, 2).tolist()
-        if not (low < high and self.discount < 1):
+        lost = 1 - float(self.discount)
+        if not (low < high and lost):
             raise UsageError(
                 f"{self.setting('reward_range')} needs a low reward and then a higher one, and a "
                 "discount below 1. Correct those, or set it to None."
             )
-        return min(low, 0) / (1 - self.discount), max(high, 0) / (1 - self.discount)
+        return min(low, 0) / lost, max(high, 0) / lost
 
     def _without_goal(self, features: Features) -> Features:
         return join_entries(split_entries(features, self._entries), self._seen)

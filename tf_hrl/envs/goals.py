@@ -58,7 +58,8 @@ def chosen_elements(space: spaces.Space, indices: Sequence[int]) -> spaces.Box:
             f"is {space}. Leave it out, and give the observation an 'achieved_goal'."
         )
     check_indices("EnvironmentParameters.goal_indices", indices, space.shape[0])
-    return spaces.Box(space.low.take(indices), space.high.take(indices), dtype=space.dtype.type)
+    low, high = space.low.take(indices), space.high.take(indices)
+    return spaces.Box(low, high, dtype=low.dtype.type)
 
 
 def map_nested(function: Callable[[Any], Any], nest: Any) -> Any:

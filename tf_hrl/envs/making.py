@@ -46,7 +46,8 @@ class GoalFromInfo(gymnasium.Wrapper):
         self, env: gymnasium.Env, key: str, task_id: int | None, indices: Sequence[int] | None
     ) -> None:
         super().__init__(env)
-        self._key, self._goal, self._task_id, self._indices = key, None, task_id, indices
+        self._key, self._task_id, self._indices = key, task_id, indices
+        self._goal: Any = None
         space = env.observation_space
         entries = {"observation": space, "desired_goal": space}
         if indices:
