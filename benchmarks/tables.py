@@ -56,6 +56,11 @@ def threshold(runs: Runs) -> str:
     return number(next((run["threshold"] for run in runs if "threshold" in run), None))
 
 
+def passed(runs: Runs) -> str:
+    has_threshold = any(run.get("threshold", 0) is not None for run in runs)
+    return count(lambda run: run.get("passed"))(runs) if has_threshold else MISSING
+
+
 def lead(runs: Runs) -> str:
     """Compares our rate with the fastest peer's in the same race."""
     ours, *peers = runs[0]["libraries"]
@@ -71,7 +76,7 @@ def of_libraries(template: str) -> Callable[[Runs], str]:
 EXPERIMENT: Columns = {"Task": part_of_row(0), "Method": part_of_row(1), "Seeds": seeds}
 STEPS: Columns = {"Steps": median("steps")}
 SCORES: Columns = {"Score by seed": by_seed("score", MISSING)}
-PASSES: Columns = {"Threshold": threshold, "Passed": count(lambda run: run.get("passed"))}
+PASSES: Columns = {"Threshold": threshold, "Passed": passed}
 FIRST_PASS: Columns = {"Steps to pass": median("steps_to_pass")}
 SCORED = EXPERIMENT | STEPS | PASSES | SCORES
 MEASURED: Columns = {
