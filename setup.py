@@ -26,6 +26,7 @@ TF_AGENTS = [
     "grpcio<1.75",
     "optree<0.16",
 ]
+WALKER = "tf_hrl.models.ant_worker"  # a run that two presets load
 
 setup(
     name="tf_hrl",
@@ -43,9 +44,13 @@ setup(
     ],
     python_requires=">=3.11",
     # The presets go inside the package: a top-level `gin` would collide with the gin library.
-    packages=[*find_packages(include=["tf_hrl", "tf_hrl.*"]), "tf_hrl.presets"],
-    package_dir={"tf_hrl": "tf_hrl", "tf_hrl.presets": "gin"},
-    package_data={"tf_hrl": ["py.typed"], "tf_hrl.presets": ["**/*.gin"]},
+    packages=[*find_packages(include=["tf_hrl", "tf_hrl.*"]), "tf_hrl.presets", WALKER],
+    package_dir={"tf_hrl": "tf_hrl", "tf_hrl.presets": "gin", WALKER: "models/ant_worker"},
+    package_data={
+        "tf_hrl": ["py.typed"],
+        "tf_hrl.presets": ["**/*.gin"],
+        WALKER: ["*.*", "checkpoints/*"],
+    },
     install_requires=[
         "aiohttp>=3.10,<4",
         "cloudpickle>=3",

@@ -24,7 +24,7 @@ def build(kind, source, output):
 def wheel(tmp_path_factory):
     """The files of a wheel built from an sdist, so that a file missing from either shows."""
     folder = tmp_path_factory.mktemp("packaging")
-    for name in ("tf_hrl", "gin"):
+    for name in ("tf_hrl", "gin", "models"):
         shutil.copytree(ROOT / name, folder / "source" / name, ignore=lambda *_: ["__pycache__"])
     for name in ("setup.py", "pyproject.toml"):
         shutil.copy(ROOT / name, folder / "source")
@@ -46,8 +46,9 @@ def files_in(folder):
 def test_the_wheel_holds_the_package_with_the_presets_inside_and_nothing_else(wheel):
     presets = {f"tf_hrl/presets/{name}" for name in files_in(ROOT / "gin") if name.endswith(".gin")}
     package = {f"tf_hrl/{name}" for name in files_in(ROOT / "tf_hrl")}
+    walker = {f"tf_hrl/models/ant_worker/{name}" for name in files_in(ROOT / "models/ant_worker")}
     assert presets
-    assert {name for name in wheel if ".dist-info/" not in name} == package | presets
+    assert {name for name in wheel if ".dist-info/" not in name} == package | presets | walker
     assert b"tf-hrl = tf_hrl.cli.main:main" in metadata(wheel, "entry_points.txt")
 
 
@@ -66,3 +67,16 @@ def test_each_supported_range_has_a_pin_inside_it(wheel, python):
     ranges = message_from_bytes(metadata(wheel, "METADATA")).get_all("Requires-Dist")
     for supported in applying(ranges, "robotics") + applying(ranges, "tf-agents"):
         assert pins[canonicalize_name(supported.name)] in supported.specifier, supported
+
+
+def test_the_presets_that_load_the_walker_find_it_in_a_wheel(wheel, tmp_path):
+    for name, data in wheel.items():
+        (tmp_path / "site" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "site" / name).write_bytes(data)
+    program = (
+        "import sys; sys.path.insert(0, 'site'); import tf_hrl\n"
+        "tf_hrl.Model('hiro_ant_push_fast', settings={'EnvironmentParameters.num_envs': 1,"
+        " 'EnvironmentEpisodes.num_steps': 1}).save('run')"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    assert "site/tf_hrl/models/ant_worker'" in (tmp_path / "run/config.gin").read_text()

@@ -52,11 +52,8 @@ class OptionCriticAgent(ConfiguredAgent):
     Evaluation and the export take the likeliest action, and end an option if that is likelier.
 
     Args:
-        spaces: Given by the level.
         hidden_sizes: The ReLU layers of the critic and of the policy.
-        learning_rate: For Adam: a number or a schedule.
         discount: For each action. Give the manager the same, and its worker no step limit.
-        batch_size: Transitions per update.
         tau: How far the target critic moves at each update.
         deliberation_cost: What a change of option costs, in the agent's units of reward. The
             higher it is, the longer options last.
@@ -64,7 +61,6 @@ class OptionCriticAgent(ConfiguredAgent):
         ending_entropy_weight: That of the ending's entropy, as a share of the deliberation cost.
             It keeps options ending in training, so that the manager learns to choose everywhere.
         random_action_share: The share of training actions that are uniformly random.
-        torso: A function that returns a Keras layer or model, to go before the dense layers.
     """
 
     supports = frozenset({"mask", "discount"})

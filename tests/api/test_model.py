@@ -266,3 +266,24 @@ def test_a_fine_tuned_model_outlives_its_source_and_its_run_repeats_without_it(t
     model.save(tuned)
     again = f"--gin_file={tuned / 'config.gin'}", f"--root_dir={tmp_path / 'again'}"
     assert command("train", *again, "--eager") == 0
+
+
+def test_a_range_that_is_bound_for_one_level_does_not_cost_another_its_inherited_one(tmp_path):
+    levels = [f"level_{index}/AgentParameters" for index in range(3)]
+    (tmp_path / "three.gin").write_text(
+        "include 'hiro'\nTaskParameters.eager = True\nScheduleParameters.evaluation_steps = 0\n"
+        f"HRLGraphManager.agents_params = [{', '.join(f'@{x}()' for x in levels)}]\n"
+        "HRLGraphManager.consecutive_steps_to_run_each_level = [1, 2, 2]\n"
+        "level_2/AgentParameters.in_action_space = @GoalSpace()\n"
+        "level_1/GoalSpace.low = -1\nlevel_1/GoalSpace.high = 1\n"
+    )
+
+    def lowest(seed, **options):
+        model = tf_hrl.Model(tmp_path / "three.gin", seed=seed, **options)
+        if not seed:
+            model.save(tmp_path / "source")
+        model_range = list(model.graph.levels[2].in_action_space.low)
+        model.close()
+        return model_range
+
+    assert lowest(0) == lowest(1, init_from=tmp_path / "source") != lowest(1)

@@ -1,12 +1,14 @@
 import json
+import os
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
-from tests.commands import SCRIPTS, TINY, command
+from tests.commands import SCRIPTS, TINY, command, script, weights
 from tests.report.written import write_run
 from tests.sweep.stored import store_result
 from tf_hrl.config import preset_headers
@@ -33,6 +35,30 @@ PresetValidationParameters.metric = 'level_1/goal_distance'
 PresetValidationParameters.threshold = 0.01
 """
 
+# Each copy has more gravity than the one before it, and the second process to make any is killed.
+COUNTED = """
+import itertools, os, pathlib, gin, gymnasium
+copies = itertools.count(1)
+with open("parents", "a") as file:
+    print(os.getppid(), file=file)
+
+@gin.configurable(module="counted")
+def make():
+    if len(pathlib.Path("parents").read_text().split()) == 2:
+        os.kill(os.getpid(), 9)
+    return gymnasium.make("Pendulum-v1", g=next(copies))
+"""
+
+
+def slot_that(run):
+    """A `Slot` that has `run` give a trial's exit status, in this process."""
+
+    class Here(pool.Slot):
+        def launch(self, trial):
+            self._endings.put((self, run(trial, self._attempt, self._variables)))
+
+    return Here
+
 
 @pytest.fixture
 def pretend(monkeypatch, tmp_path):
@@ -46,9 +72,9 @@ def pretend(monkeypatch, tmp_path):
         value = values.get(trial.seed, 1.0)
         if value is not None:
             store_result(trial, value)
-        return subprocess.Popen([sys.executable, "-S", "-c", f"raise SystemExit({value is None})"])
+        return int(value is None)
 
-    monkeypatch.setattr(pool, "launch", launch)
+    monkeypatch.setattr(pool, "Slot", slot_that(launch))
     return values, launched
 
 
@@ -212,11 +238,11 @@ def launch_here(trial, attempt, variables):
     """Runs a trial in this process, where TensorFlow has loaded already."""
     trial.root.parent.mkdir(exist_ok=True)
     run_trial(trial, attempt, time.time())
-    return subprocess.Popen([sys.executable, "-S", "-c", ""])
+    return 0
 
 
 def test_a_refused_config_stops_the_sweep_with_its_message(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(pool, "launch", launch_here)
+    monkeypatch.setattr(pool, "Slot", slot_that(launch_here))
     wrong = ["--gin_param", "TD3Agent.batch_size = 'big'"]
     assert sweep("--gin_file", "td3", *wrong, "--jobs", 1, "--root_dir", tmp_path) == 2
     assert "error: td3, seed 0: TD3Agent.batch_size must be" in capsys.readouterr().err
@@ -225,7 +251,7 @@ def test_a_refused_config_stops_the_sweep_with_its_message(tmp_path, capsys, mon
 
 @pytest.mark.slow
 def test_a_real_comparison_goes_on_without_a_misfit(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(pool, "launch", launch_here)
+    monkeypatch.setattr(pool, "Slot", slot_that(launch_here))
     monkeypatch.chdir(tmp_path)
     more = "TaskParameters.eager = True\ntrain.report = True\n"
     (tmp_path / "tiny.gin").write_text(f"{TINY}{more}PresetValidationParameters.episodes = 3")
@@ -241,7 +267,7 @@ def test_a_real_comparison_goes_on_without_a_misfit(tmp_path, capsys, monkeypatc
 
 @pytest.mark.slow
 def test_a_finished_run_is_never_reported_under_another_config(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(pool, "launch", launch_here)
+    monkeypatch.setattr(pool, "Slot", slot_that(launch_here))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tiny.gin").write_text(f"import swept\n{TINY}TaskParameters.eager = True\n")
     (tmp_path / "swept.py").write_text("PAY = 1\n")
@@ -277,7 +303,7 @@ def test_a_real_sweep_is_stopped_resumed_and_judged(tmp_path, capsys, monkeypatc
     assert first.returncode == 143
     stopped = json.loads((root / "tiny/seed3.json").read_text())
 
-    monkeypatch.setattr(pool, "launch", launch_here)
+    monkeypatch.setattr(pool, "Slot", slot_that(launch_here))
     assert sweep(*arguments, "--stop_at_mark") == 0
     assert "Resuming from the checkpoint" in capsys.readouterr().out
     assert "Stopped, with a checkpoint" in (root / "tiny/seed3.log").read_text()
@@ -287,3 +313,38 @@ def test_a_real_sweep_is_stopped_resumed_and_judged(tmp_path, capsys, monkeypatc
     assert result["value"] == result["figures"]["levels"][1]["goal_distance"]
     assert result["cpu_seconds"] > stopped["cpu_seconds"] > 0
     assert not (root / "tiny/seed3/report").exists()
+
+
+@pytest.mark.slow
+def test_seeds_share_a_process_but_no_state_and_outlive_one_that_is_killed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tiny.gin").write_text(
+        f"import counted\n{TINY}TaskParameters.eager = True\n"
+        "EnvironmentParameters.env = @counted.make\nPresetValidationParameters.episodes = 1"
+    )
+    (tmp_path / "counted.py").write_text(COUNTED)
+    assert sweep("--gin_file", "tiny.gin", "--seeds", "0-2", "--jobs", 1, "--root_dir", "s") == 1
+    assert "killed by signal 9" in json.loads(Path("s/tiny/seed1.json").read_text())["error"]
+    first, _, last = Path("parents").read_text().split()
+    assert first == last != str(os.getpid())
+    assert (
+        script("train", "--gin_file=tiny.gin", "--seed=2", "--root_dir=r", cwd=".").returncode == 0
+    )
+    assert weights(Path("s/tiny/seed2")) == weights(Path("r"))
+
+
+@pytest.mark.slow
+def test_a_run_never_passes_for_one_that_began_from_newer_weights(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(pool, "Slot", slot_that(launch_here))
+    monkeypatch.chdir(tmp_path)
+    Path("tiny.gin").write_text(f"{TINY}TaskParameters.eager = True\ntrain.export = 'last'\n")
+    flags = [
+        "--gin_file=tiny.gin",
+        "--gin_param=train.init_from = 'a'",
+        "--seeds=0",
+        "--root_dir=s",
+    ]
+    for steps, status in [(4, 0), (4, 0), (8, 2)]:
+        assert command("train", "--gin_file=tiny.gin", "--root_dir=a", "--max_steps", steps) == 0
+        assert sweep(*flags) == status
+    assert "took weights from a run that has changed" in capsys.readouterr().err

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from tf_hrl.envs.host.batch import ArrayBundle
+from tf_hrl.envs.host.bundle import ArrayBundle
 
 SHAPES = arrays.array_shapes(min_dims=0, max_dims=3, max_side=3)
 TYPES = st.sampled_from(["float32", "bool", "int64", "uint8"])

@@ -221,3 +221,18 @@ def test_a_tensor_task_gives_its_terms_too():
     assert (terms.reward.tolist(), terms.terminal.tolist()) == ([0, 0], [False, False])
     assert terms.info.shape == (2, *specs.info.shape) == (2, 0)
     assert score(env, [[0, 0]], [[3, 4]], terms.info[:1]) == [[-5], None]
+
+
+@pytest.mark.parametrize(
+    ("ends", "expected"),
+    [
+        (lambda self, achieved, desired, info: False, [False, False, False]),
+        (lambda self, achieved, desired, info: np.abs(achieved).max() > 1, [False, True, False]),
+    ],
+    ids=["constant", "one answer for any batch"],
+)
+def test_only_a_constant_answer_stands_for_a_whole_batch(ends, expected):
+    methods = {"compute_terminated": ends, "compute_reward": lambda self, a, b, _: -abs(a - b)[0]}
+    env, _ = tracked(type("Ending", (Cliff,), methods))
+    goals = tf.constant([[0.0], [2.0], [0.5]])
+    assert env.compute_reward(goals, goals)[1].numpy().tolist() == expected

@@ -61,6 +61,7 @@ def test_a_process_has_no_tensorflow_outlasts_ctrl_c_and_errors_and_reports_its_
         assert not env.declared("has_tensorflow")
         first = env.declared("process")
         os.kill(first, signal.SIGINT)
+        os.kill(first, signal.SIGTERM)
         with pytest.raises(UserEnvironmentError, match="no such gear") as raised:
             step(env, [1, 0])
         shown = "".join(traceback.format_exception(raised.value.__cause__))

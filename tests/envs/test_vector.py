@@ -42,6 +42,7 @@ class Scripted(gymnasium.Env):
         self.time += 1
         (observation, info), over = self.tell(), self.time == self.length
         info |= {"is_success": over and self.terminates, "twice": 2 * self.time}
+        info["success"] = True  # which `is_success` outranks
         return observation, self.time, over and self.terminates, over and not self.terminates, info
 
     def tell(self):

@@ -10,6 +10,7 @@ from tests import toys
 from tf_hrl.filters import ObservationNormalization
 from tf_hrl.graph import EnvironmentEpisodes, ScheduleParameters
 from tf_hrl.hierarchy import GoalSpace, OffPolicyCorrection
+from tf_hrl.xla.callbacks import XlaCallback
 
 
 def hiro(env="tf_hrl/PointMaze-v0", **options):
@@ -70,14 +71,23 @@ def test_seeds_decide_the_weights():
     assert "level_1/agent/actor/weights" in toys.changed(first, other)
 
 
-def test_overlap_repeats_and_resumes_exactly():
-    schedule = ScheduleParameters(8, 400, 200, 0)
-    options = {"eager": False, "overlap": True, "num_envs": 2, "max_frames": 30}
-    graph = toys.build([toys.level("td3")], "Pendulum-v1", schedule=schedule, **options)
+@pytest.mark.parametrize("through_xla", [True, False])
+def test_overlap_changes_no_result_and_resumes_exactly(through_xla, monkeypatch):
+    def build(overlap):
+        options = {"eager": False, "overlap": overlap, "num_envs": 2, "max_frames": 30}
+        schedule = ScheduleParameters(8, 400, 200, 0)
+        return toys.build([toys.level("td3")], "Pendulum-v1", schedule=schedule, **options)
+
+    assert XlaCallback.is_available()  # which registers its handler
+    monkeypatch.setattr(XlaCallback, "is_available", lambda: through_xla)
+    graph, plain = build(overlap=True), build(overlap=False)
     start = graph.get_state()
     graph.improve()
+    plain.improve()
     end = graph.get_state()
-    assert end["training/trainers/level_0/updates"] == 400 - 2  # one batched step behind
+    assert end["training/trainers/level_0/updates"] == 400
+    assert not toys.changed(end, plain.get_state())
+    plain.close()
 
     graph.set_state(start)
     graph.improve(max_steps=150)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tests import toys
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.tensors import spec
-from tf_hrl.hierarchy import Learner, OffPolicyCorrection, Skills
+from tf_hrl.hierarchy import GoalSpace, Learner, OffPolicyCorrection, Skills
 from tf_hrl.hierarchy.relabellers.base import LowerTurn, Segment
 
 
@@ -166,3 +166,16 @@ def test_a_state_of_another_shape_is_refused():
 
     with pytest.raises(UsageError, match="but its state_spec is"):
         toys.build([toys.level(Wrong)], toys.Counter).heatup(1)
+
+
+def test_an_end_goal_does_not_cost_the_top_level_its_estimates():
+    class Estimating(Learner):
+        reach = None
+
+        def estimate(self, evidence):
+            return {"reach": 7}
+
+    worker = toys.level("td3", in_action_space=GoalSpace([0], 0, 9))
+    levels = [toys.level("td3", learners=[Estimating()]), worker]
+    graph = toys.build(levels, toys.Counter, limits=[1, 3], end_goal=[9])
+    assert graph.levels[0].learners[0].reach == 7

@@ -144,3 +144,8 @@ def test_the_preset_finds_a_reward_that_chance_does_not():
     with closing(tf_hrl.Model("explore", Corridor, 100, settings)) as model:
         model.train(60_000, progress_bar=False)
         assert model.evaluate(1).metrics["return_mean"] == 1
+
+
+def test_two_of_one_name_are_refused_since_they_would_share_their_visits():
+    with pytest.raises(UsageError, match="Two learners are named 'novelty'"):
+        toys.build([toys.level("dqn", learners=[Novelty(), Novelty(scale=1)])], "CartPole-v1")

@@ -83,8 +83,11 @@ def test_bad_landmarks_are_explained(landmarks):
         VisualizationParameters(landmarks=landmarks)
 
 
-def test_a_planners_report_has_its_graph_and_a_plan_to_the_target(tmp_path):
+@pytest.mark.parametrize("origin", [None, [64.0, -32.0]])
+def test_a_planners_report_has_its_graph_and_a_plan_to_the_target(tmp_path, origin):
+    origins = {f"observation_{key}_goal": origin for key in ("achieved", "desired") if origin}
     bindings = [
+        f"EnvironmentParameters.origins = {origins}",
         "EnvironmentParameters.kwargs = {'layout': ['R.G']}",
         "EnvironmentParameters.max_frames = 4",
         "HRLGraphManager.consecutive_steps_to_run_each_level = [1, 2]",
@@ -100,6 +103,7 @@ def test_a_planners_report_has_its_graph_and_a_plan_to_the_target(tmp_path):
     graph, episode = paths["graph"], paths["episodes"][0]
     assert (graph["plan"][0], graph["plan"][-1]) == (episode["positions"][0], [8, 0])
     assert graph["is_on_map"]
+    assert np.abs(paths["visits"]["x"]).max() < 3
     assert 0 < np.abs(graph["nodes"]).max() < 1.5
     assert (episode["return"], episode["success"]) == (-4, False)
     assert (np.sum(paths["visits"]["counts"]), paths["landmarks"]) == (32, {"dock": [4, 1]})

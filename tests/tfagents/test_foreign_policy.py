@@ -10,6 +10,7 @@ from tf_agents.policies.random_tf_policy import RandomTFPolicy
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import PolicyStep, time_step_spec
 
+from tests import toys
 from tests.serving import hierarchies
 from tests.serving.hierarchies import PLANE, Drift, PlainDrift, Screen, level
 from tests.tfagents.tasks import Corridor
@@ -154,3 +155,8 @@ DISCRETE = Formula(lambda x: tf.argmax(x, 1), PLANE, spaces.Discrete(2))
 def test_a_policy_that_does_not_fit_is_explained(use, policy, message):
     with pytest.raises(UsageError, match=message):
         use(policy)
+
+
+def test_a_frozen_level_is_never_given_centred_observations():
+    with pytest.raises(UsageError, match="would read observation less its origin"):
+        toys.build([policy_level(IDENTITY)], PlainDrift, origins={"observation": [5e6, 0.0]})

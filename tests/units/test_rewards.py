@@ -37,6 +37,16 @@ def test_sparse_rewards_stay_as_they_are(rewards, discount):
     assert learnt(trained([rewards], discount), rewards, discount) == pytest.approx(rewards)
 
 
+@pytest.mark.parametrize(
+    ("rewards", "divisor"),
+    [([0] * 99 + [7], 7), ([0, 0, 0, 7], 7 * 2.5), ([-7, 7], 7 * 10), ([-7, -7], 7 * 10)],
+    ids=["rare", "one step in four", "every step", "a constant cost"],
+)
+def test_with_steps_the_scale_grows_with_how_often_a_reward_comes(rewards, divisor):
+    pipeline = trained([rewards], filters=[RewardNormalization(steps=10)])
+    assert learnt(pipeline, rewards) == pytest.approx(np.divide(rewards, divisor))
+
+
 @given(SCALES, OFFSETS, st.permutations([[1, 1], [0, 3], [2, 1]]))
 def test_rewards_are_measured_from_the_one_nearest_to_zero_in_any_order(scale, offset, batches):
     pipeline = trained(scale * (np.array(batches) + offset))

@@ -5,9 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_hrl.agents.configured import (
-    ConfiguredAgent,
-)
+from tf_hrl.agents.configured import ConfiguredAgent
 from tf_hrl.agents.targets import SeenReturns, imitation_loss, regression_loss, td_target
 from tf_hrl.core.transitions import Features, Transition
 from tf_hrl.networks.heads import Critics, Perceptron
@@ -64,10 +62,7 @@ class ActorCriticAgent(ConfiguredAgent):
     ) -> dict[str, tf.Tensor]:
         """One step towards r + discount * (the lowest target Q of `next_action` + `bonus`)."""
         next_q = tf.reduce_min(self.critics.target(batch.next_observation, next_action), axis=0)
-        return self.regress_critics(batch, self.spaces.values.confine(next_q) + bonus)
-
-    def regress_critics(self, batch: Transition, next_value: tf.Tensor) -> dict[str, tf.Tensor]:
-        """One step towards r + discount * `next_value`."""
+        next_value = self.spaces.values.confine(next_q) + bonus
         values, discount = self.spaces.values, batch.discount
         target = values.clip(td_target(batch.reward, batch.terminal, next_value, discount))
         if self.bounded_targets:

@@ -19,11 +19,7 @@ class BCAgent(ConfiguredAgent):
     """Imitates the actions of its batches, and never explores. With `HindsightGoals` it is GCBC.
 
     Args:
-        spaces: Given by the level.
         hidden_sizes: The ReLU layers.
-        learning_rate: For Adam: a number or a schedule.
-        batch_size: Transitions per update.
-        torso: A function that returns a Keras layer or model, to go before the dense layers.
     """
 
     supports = frozenset({"mask", "multi_discrete", "discount"})

@@ -49,6 +49,15 @@ class ConfiguredAgent(Agent):
     that was given a schedule is read with `current`. The settings `discount`, `batch_size`, `torso`
     and `recurrence`, if the class has them, mean what they do for the built-in agents: begin each
     network with `self.encoders.make`.
+
+    Args:
+        spaces: Given by the level.
+        batch_size: Transitions per update.
+        torso: A function that returns a Keras layer or model, to go before the dense layers.
+        learning_rate: For Adam: a number or a schedule.
+        discount: For each action, or each turn of full length below. 'auto' is 1 - 1 / horizon.
+        recurrence: Gives each network a memory of its episode, or below the top of its turn.
+        tau: How far the target critics move at each update.
     """
 
     spaces: AgentSpaces = field(kw_only=False)

@@ -54,7 +54,6 @@ class BootstrappedDQNAgent(ConfiguredAgent):
     of one value per element (Sunehag et al., 2018), so each element is maximised on its own.
 
     Args:
-        spaces: Given by the level.
         num_heads: K.
         mask_probability: The chance that a head learns from a transition, drawn once for each.
         prior_scale: The weight of a fixed random network added to each head (Osband et al., 2018).
@@ -65,16 +64,11 @@ class BootstrappedDQNAgent(ConfiguredAgent):
         double: Whether the online head picks the action that its target head values.
         dueling: Whether each head is a value plus advantages.
         huber_loss: Whether the loss is linear in errors beyond 1, which underrates rare large ones.
-        learning_rate: For Adam: a number or a schedule.
         adam_epsilon: Adam's epsilon.
-        discount: For each action, or each turn of full length below. 'auto' is 1 - 1 / horizon.
-        batch_size: Transitions per update.
         target_update_period: Updates between copies to the target.
         epsilon_start: The share of random actions at the start.
         epsilon_end: That share from `epsilon_steps` on.
         epsilon_steps: The number of this agent's actions over which epsilon falls linearly.
-        torso: A function that returns a Keras layer or model, to go before the dense layers.
-        recurrence: Gives each network a memory of its episode, or below the top of its turn.
         layer_norm: Whether each hidden layer is normalised before its ReLU.
         epsilon_schedule: Epsilon by environment steps, in place of its three settings above.
     """

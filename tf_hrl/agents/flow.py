@@ -96,12 +96,8 @@ class FlowBCAgent(ConfiguredAgent):
     """Imitates continuous actions. Where demonstrations differ, it picks one way, not their mean.
 
     Args:
-        spaces: Given by the level.
         hidden_sizes: The normalised ReLU layers.
-        learning_rate: For Adam: a number or a schedule.
-        batch_size: Transitions per update.
         flow_steps: The Euler steps from noise to an action.
-        torso: A function that returns a Keras layer or model, to go before the dense layers.
     """
 
     supports = frozenset({"discount", "sampling"})
@@ -134,14 +130,8 @@ class FlowQAgent(ValueAgent):
     are relabelled, the flow does not see them, and only the critic does.
 
     Args:
-        spaces: Given by the level.
         hidden_sizes: The normalised ReLU layers of each network.
-        learning_rate: For Adam: a number or a schedule.
-        discount: For each action, or each turn of full length below. 'auto' is 1 - 1 / horizon.
-        batch_size: Transitions per update.
-        tau: How far the target critics move at each update.
         expectile: 0.5 values the recorded behaviour, and towards 1 its best actions.
-        torso: A function that returns a Keras layer or model, to go before the dense layers.
         candidates: How many actions it draws to choose from.
         elites: It takes the mean of this many of the best. That is steadier than the very best,
             which is often an outlier that the critic overrates.

@@ -46,11 +46,8 @@ class HIQLAgent(ConfiguredAgent):
     Its level needs a `GoalSpace`, and `SampledGoals` with `subgoal_steps` among its relabellers.
 
     Args:
-        spaces: Given by the level.
         hidden_sizes: The ReLU layers of each network. Those of the values are normalised.
-        learning_rate: For Adam: a number or a schedule.
         discount: Per step. 'auto' is 1 - 1 / horizon.
-        batch_size: Transitions per update.
         tau: How far the target values move at each update.
         expectile: 0.5 values the recorded behaviour, and towards 1 its best actions.
         inverse_temperature: Both policies imitate with the weight exp(this * advantage).

@@ -77,15 +77,9 @@ class IQLAgent(ValueAgent):
     maximises Q, in units of its mean size, while it stays near the recorded actions.
 
     Args:
-        spaces: Given by the level.
         hidden_sizes: The ReLU layers of each network. Those of V and Q are normalised.
-        learning_rate: For Adam: a number or a schedule.
-        discount: For each action, or each turn of full length below. 'auto' is 1 - 1 / horizon.
-        batch_size: Transitions per update.
-        tau: How far the target critics move at each update.
         expectile: 0.5 values the recorded behaviour, and towards 1 its best actions.
         imitation_weight: That of half the squared distance from the recorded action.
-        torso: A function that returns a Keras layer or model, to go before the dense layers.
     """
 
     supports = frozenset({"discount"})

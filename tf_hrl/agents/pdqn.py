@@ -40,12 +40,7 @@ class PDQNAgent(ConfiguredAgent):
     It takes any actions. With choices alone it is Double DQN, and with numbers alone nearly TD3.
 
     Args:
-        spaces: Given by the level.
         hidden_sizes: The ReLU layers of the actor and of each critic. The critics' are normalised.
-        learning_rate: For Adam: a number or a schedule.
-        discount: For each action, or each turn of full length below. 'auto' is 1 - 1 / horizon.
-        batch_size: Transitions per update.
-        tau: How far the target critics move at each update.
         num_critics: The target takes the lowest of this many.
         advantage_weight: A choice's target is lowered by this share of what it is worth less than
             the best (Bellemare et al., 2016). That keeps the best policy, and widens small gaps,
@@ -61,7 +56,6 @@ class PDQNAgent(ConfiguredAgent):
             and once held. Choices that the critics cannot yet tell apart then stay random.
         exploration_noise: The deviation of Gaussian noise on the numbers, in half-ranges.
         held_noise: That of further noise which is drawn once for each turn, or at the top episode.
-        torso: A function that returns a Keras layer or model, to go before the dense layers.
     """
 
     supports = frozenset({"mask", "multi_discrete", "mixed", "discount"})

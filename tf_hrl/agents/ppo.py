@@ -68,10 +68,7 @@ class PPOAgent(ConfiguredAgent):
     Each choice, and each number, is drawn from a distribution of its own.
 
     Args:
-        spaces: Given by the level.
         hidden_sizes: The tanh layers of the policy and of the value network.
-        learning_rate: For Adam: a number or a schedule.
-        discount: For each action, or each turn of full length below. 'auto' is 1 - 1 / horizon.
         gae_lambda: The advantage estimator's lambda.
         rollout_steps: It learns whenever one environment has taken this many of its actions.
         epochs: Passes over each rollout.
@@ -82,8 +79,6 @@ class PPOAgent(ConfiguredAgent):
         bound_weight: The weight of the loss that keeps a Gaussian's mean within the bounds.
         initial_std: The Gaussian's deviation at the start, in half-ranges. It is learned.
         max_gradient_norm: Longer gradients are scaled down to this.
-        torso: A function that returns a Keras layer or model, to go before the dense layers.
-        recurrence: Gives each network a memory of its episode, or below the top of its turn.
         share_encoder: Whether the value reads the policy's torso and memory, to halve their cost.
     """
 

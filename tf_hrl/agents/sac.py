@@ -35,19 +35,13 @@ class SACAgent(ActorCriticAgent):
     """SAC. Evaluation and the export take the squashed mean.
 
     Args:
-        spaces: Given by the level.
         hidden_sizes: The ReLU layers of the actor and of each critic.
         actor_learning_rate: For Adam: a number or a schedule. The temperature uses it too.
         critic_learning_rate: For Adam: a number or a schedule.
-        discount: For each action, or each turn of full length below. 'auto' is 1 - 1 / horizon.
-        batch_size: Transitions per update.
-        tau: How far the target critics move at each update.
         initial_temperature: The weight of the entropy at the start.
         target_entropy: What the temperature steers the entropy to: a number or a schedule. By
             default -1 per dimension.
         num_critics: Targets and the actor take the lowest of this many.
-        torso: A function that returns a Keras layer or model, to go before the dense layers.
-        recurrence: Gives each network a memory of its episode, or below the top of its turn.
         layer_norm: Whether each hidden layer of the critics is normalised before its ReLU.
     """
 

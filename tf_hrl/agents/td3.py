@@ -33,12 +33,9 @@ class TD3Agent(ActorCriticAgent):
     """TD3. With `num_critics=1`, `policy_delay=1` and `target_noise=0` it is DDPG.
 
     Args:
-        spaces: Given by the level.
         hidden_sizes: The ReLU layers of the actor and of each critic.
         actor_learning_rate: For Adam: a number or a schedule.
         critic_learning_rate: For Adam: a number or a schedule.
-        discount: For each action, or each turn of full length below. 'auto' is 1 - 1 / horizon.
-        batch_size: Transitions per update.
         tau: How far the targets move at each update of the actor. 1 does without targets.
         exploration_noise: Gaussian deviation in half-ranges: one number, one per dimension, or a
             schedule.
@@ -49,8 +46,6 @@ class TD3Agent(ActorCriticAgent):
         num_critics: The target takes the lowest of this many.
         huber_loss: Whether the critics' loss is linear in errors beyond 1.
         saturation_penalty: The weight of a loss that keeps the actor's tanh able to learn.
-        torso: A function that returns a Keras layer or model, to go before the dense layers.
-        recurrence: Gives each network a memory of its episode, or below the top of its turn.
         layer_norm: Whether each hidden layer of the critics is normalised before its ReLU.
         bounded_targets: Whether targets are clipped to the returns that the rewards so far allow.
     """

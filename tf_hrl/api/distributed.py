@@ -43,13 +43,14 @@ def start_processes(config: RunConfig, task: TaskParameters, ray: str | None = N
     task = dataclasses.replace(task, device=choose_device(task.device))
     threads, gpus = process.threads_in_force(), int(task.device.startswith("GPU"))
     follow = partial(_follow, pickled, task, threads)
-    return Processes.start(count, follow, ray, cpus=max(threads, env.processes), gpus=gpus)
+    return Processes.start(count, follow, ray, cpus=max(threads, env.processes or 1), gpus=gpus)
 
 
 def _follow(pickled: bytes, task: TaskParameters, threads: int, processes: Processes) -> None:
     """Builds the chief's graph, and carries out its orders."""
     # These come before the user's modules are imported, since one may start TensorFlow.
     keep_programs(threads)
+    process.claim(1)
     process.use_threads(threads)
     kind, first = prepare_devices(task.device)
     if kind == "cpu":

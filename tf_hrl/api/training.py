@@ -1,12 +1,11 @@
 """What the train command does around `Model.train`: it owns the process, and it prints."""
 
 import contextlib
-import dataclasses
 import inspect
 import itertools
+import signal
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from tf_hrl import agents
@@ -17,7 +16,7 @@ from tf_hrl.api.summary import summarize
 from tf_hrl.config.statements import Config, Reference
 from tf_hrl.core import process
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.signals import stopping_on_signals
+from tf_hrl.core.signals import exit_status, stopping_on_signals
 from tf_hrl.graph import Callback
 from tf_hrl.graph.building import describe_estimates
 from tf_hrl.report.writing import report_at_the_end
@@ -30,16 +29,6 @@ from tf_hrl.xla.cache import keep_programs
 _WORK_PER_THREAD = 128 * 256 * 128  # multiplications in one product; less is quicker on one thread
 
 
-@dataclasses.dataclass(frozen=True)
-class RunOutcome:
-    """How a call of `train` ended."""
-
-    policy: Path | None = None
-    """The version that it exported. None if it was stopped, or found the run finished."""
-    signal: int | None = None
-    was_stopped: bool = False
-
-
 def train(
     config: Config,
     folder: RunFolder,
@@ -49,10 +38,11 @@ def train(
     started: float | None = None,
     ray: str | None = None,
     accept_changes: bool = False,
-) -> RunOutcome:
+    reports: bool = True,
+) -> int:
     """Trains a config in a folder, going on from the last whole checkpoint if there is one.
 
-    `started` is `time.monotonic()` at the start of the command, from which wall time counts.
+    Returns the exit status. `started` is `time.monotonic()` at the start of the command.
     """
     started = time.monotonic() if started is None else started
     with folder.claimed() as record:
@@ -67,17 +57,19 @@ def train(
                 f"{folder.root} is already finished, at step {model.env_steps:,}. Its policy is "
                 f"{latest_version(folder.policy)}. A larger --max_steps extends it."
             )
-            return RunOutcome()
+            return 0
         print(*_opening_lines(model.run, folder, resumes, bool(record)), sep="\n", flush=True)
         with stopping_on_signals(model.graph.stop) as signals:
             model.train(callbacks=callbacks, root_dir=folder.root)
         if not model.run.is_finished:
             print(_how_it_stopped(model))
-            return RunOutcome(signal=signals[0] if signals else None, was_stopped=True)
-        policy, reports = _announce_export(model.run, folder), model.run.settings.report
+            # With no signal here, it was another of the run's processes that got one.
+            return exit_status(signals[0] if signals else signal.SIGTERM)
+        _announce_export(model.run, folder)
+        reports = reports and model.run.settings.report
     if reports:
         report_at_the_end([folder.root], folder.root, plays=True)
-    return RunOutcome(policy)
+    return 0
 
 
 def _set_up_process(config: Config, record: dict[str, Any], device: str | None) -> None:
@@ -134,7 +126,7 @@ def _how_it_stopped(model: Model) -> str:
     )
 
 
-def _announce_export(run: Run, folder: RunFolder) -> Path:
+def _announce_export(run: Run, folder: RunFolder) -> None:
     record, which = folder.read_record(), "the last weights"
     exported = record["exported"]
     if run.settings.export == "best" and run.results.best_line:
@@ -145,7 +137,6 @@ def _announce_export(run: Run, folder: RunFolder) -> Path:
     path = folder.policy / str(exported["version"])
     print(f"Finished {run.graph.env_steps:,} {run.graph.step_name} in {run.wall_seconds:.0f} s.")
     print(f"Exported {which} to {path}")
-    return path
 
 
 def useful_threads(config: Config, cores: int) -> int:

@@ -3,7 +3,6 @@
 import argparse
 
 from tf_hrl.cli.train import count, read_arguments
-from tf_hrl.config.trust import trusting
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.process import DEFAULT_THREADS, import_tensorflow, use_threads
 
@@ -36,7 +35,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--episodes", type=count, default=5, metavar="N", help="how many to play (default: 5)")
     add("--seed", type=count, metavar="N", help="picks the episodes and the actions (default: 0)")
     add("--trust", action="store_true", help="let a config from someone else's run import code")
-    parser.set_defaults(max_steps=None, num_envs=None)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -49,13 +47,12 @@ def run(args: argparse.Namespace) -> int:
         )
     check_count("--episodes", args.episodes)
     args.gin_file = args.gin_file or [_DEFAULT_CONFIG if args.env or binds_env else _WITHOUT_ENV]
-    with trusting(args.trust):
-        config = read_arguments(args)
-        import_tensorflow()
-        use_threads(DEFAULT_THREADS)
+    config = read_arguments(args)
+    import_tensorflow()
+    use_threads(DEFAULT_THREADS)
 
-        from tf_hrl.api.check import check
-        from tf_hrl.api.check_dataset import check_dataset
+    from tf_hrl.api.check import check
+    from tf_hrl.api.check_dataset import check_dataset
 
-        print(check_dataset(config) if args.dataset else check(config, args.episodes))
+    print(check_dataset(config) if args.dataset else check(config, args.episodes))
     return 0

@@ -2,15 +2,13 @@
 
 import argparse
 import re
-import signal
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tf_hrl.config.presets import AUTO, presets
 from tf_hrl.core.errors import UsageError
-from tf_hrl.core.process import available_cores, import_tensorflow
-from tf_hrl.core.signals import exit_status
+from tf_hrl.core.process import available_cores, claim, import_tensorflow
 from tf_hrl.parallel.ray_cluster import check_address
 
 if TYPE_CHECKING:
@@ -110,6 +108,7 @@ def run(args: argparse.Namespace) -> int:
     if args.ray:
         check_address(args.ray)
     import_tensorflow()
+    claim(available_cores())
 
     from tf_hrl.api.training import train, useful_threads
 
@@ -120,7 +119,7 @@ def run(args: argparse.Namespace) -> int:
         and (threads := useful_threads(config, available_cores())) > 1
     ):
         config.override("train.threads", threads, "the networks' size")
-    outcome = train(
+    return train(
         config,
         folder,
         args.device,
@@ -129,8 +128,6 @@ def run(args: argparse.Namespace) -> int:
         ray=args.ray,
         accept_changes=args.accept_changes,
     )
-    # With no signal here, it was another of the run's processes that got one.
-    return exit_status(outcome.signal or signal.SIGTERM) if outcome.was_stopped else 0
 
 
 def read_arguments(args: argparse.Namespace) -> "Config":

@@ -17,7 +17,9 @@ import tf_hrl
 
 DEFAULT_THREADS = 1
 _LIBRARIES = ("tensorflow", "keras", "numpy", "gymnasium")
+_UNUSED_BY_KERAS = ("matplotlib", "scipy.signal")  # but for plots and audio files
 _EARLY_LOG = re.compile(rb"^(WARNING: All log messages before absl|I0000 ).*\n", re.MULTILINE)
+_claimed: int | None = None
 
 
 def quiet_tensorflow() -> None:
@@ -33,11 +35,11 @@ def _is_error(record: logging.LogRecord) -> bool:
 
 
 def import_tensorflow() -> None:
-    """Imports TensorFlow and Keras, about a second sooner than a plain import does."""
+    """Imports TensorFlow and Keras, over a second sooner than a plain import does."""
     if "keras" in sys.modules:
         return
-    # Keras would load pyplot for plotting helpers that nothing here calls.
-    hidden = sys.modules.setdefault("matplotlib", None) is None  # type: ignore[arg-type]
+    hidden = [name for name in _UNUSED_BY_KERAS if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()  # Modules live for ever, so the collector would only scan them again and again.
     try:
         with _without_early_logs():
@@ -46,8 +48,8 @@ def import_tensorflow() -> None:
     finally:
         gc.freeze()
         gc.enable()
-        if hidden:
-            del sys.modules["matplotlib"]
+        for name in hidden:
+            del sys.modules[name]
 
 
 @contextlib.contextmanager
@@ -72,6 +74,22 @@ def _without_early_logs() -> Iterator[None]:
 def available_cores() -> int:
     """The cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def claim(cores: int) -> None:
+    """Says that a command owns this process, and may keep that many cores busy."""
+    global _claimed
+    _claimed = cores
+
+
+def is_command() -> bool:
+    """Whether a command has claimed this process, so that no program of the user's drives it."""
+    return _claimed is not None
+
+
+def usable_cores() -> int:
+    """The cores that this process's run may keep busy."""
+    return _claimed or available_cores()
 
 
 def use_threads(threads: int) -> int:

@@ -71,7 +71,7 @@ class GymnasiumAdapter(gymnasium.Env):
         )
         self._clock += 1
         truncated = self.task.max_frames is not None and self._clock >= self.task.max_frames
-        flags = {name: bool(flag.numpy()[0]) for name, flag in info.items()}
+        flags = {name: flag.numpy()[0].item() for name, flag in info.items()}
         reward, terminated = (np.asarray(x).item() for x in (reward, terminated))
         return (
             self._as_numpy(observation),

@@ -76,6 +76,7 @@ class EnvStep(NamedTuple):
 
 # Given whether to step at all and the command, gives whether it did step and the packed result.
 StepIf = Callable[[tf.Tensor, Command], tuple[tf.Tensor, Nest]]
+HeadStartIf = Callable[[tf.Tensor, Command], tf.Tensor]  # gives whether nothing has failed
 
 
 class BatchedEnvironment(Stateful, ABC):
@@ -171,6 +172,14 @@ class BatchedEnvironment(Stateful, ABC):
     def packed_step_from_xla(self) -> StepIf | None:
         """Such a `packed_step`, or None. From then on, `compute_reward` too is traced that way."""
         return None
+
+    def head_start_from_xla(self) -> HeadStartIf:
+        """Gives what begins the next `packed_step_from_xla`, so that it runs beside other work."""
+        raise NotImplementedError
+
+    def wants_head_start(self, seconds: float, steps: int) -> bool:
+        """Whether that is safe and pays, given how long the steps since it was last asked took."""
+        return False
 
     def drive(self, program: Callable[[], Any]) -> Any:
         """Runs an XLA program that calls Python, and gives its result even after Ctrl-C."""

@@ -1,5 +1,6 @@
 """Makes batches of environments from their parameters."""
 
+import copy
 import dataclasses
 import logging
 from collections import ChainMap
@@ -16,6 +17,7 @@ from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.envs.host.batch import HostBatch
 from tf_hrl.envs.host.processes import NoSimulatorError, ProcessGroup
 from tf_hrl.envs.host.simulators import WrapperGroup
+from tf_hrl.envs.host.spreading import spread
 from tf_hrl.envs.host.vector import VectorGroup
 from tf_hrl.envs.making import (
     ENTRY_POINT,
@@ -67,6 +69,18 @@ def make_batch(
     with closing(batch):  # Only a copy can say with which arguments it wants to be evaluated.
         kwargs = evaluation_kwargs(parameters, batch)
     return _make_for_evaluation(parameters, rows, kwargs, None)
+
+
+def spread_if_slow(batch: BatchedEnvironment) -> None:
+    """Moves a new batch's copies to other processes, if that is left open, safe and worth it."""
+    parameters = batch.parameters
+    runs_more = parameters.events or parameters.controllers  # which may reach into the copies
+    if parameters.processes or parameters.seed_once or runs_more or batch.rows == 1:
+        return
+    if isinstance(batch, HostBatch) and type(group := batch.simulators) is WrapperGroup:
+        recipe = _recipe(parameters, parameters.kwargs)
+        if others := spread(group, recipe, parameters.process_timeout):
+            batch.step_with(others)
 
 
 def make_or_borrow(
@@ -138,6 +152,7 @@ def make_one(
 
 def on_host(task: TensorEnvironment, parameters: EnvironmentParameters) -> EnvironmentParameters:
     """Returns the parameters under which a task that is already made steps through gymnasium."""
+    task = copy.copy(task)  # It may be the user's own instance.
     task.max_frames = limit = parameters.max_frames or task.max_frames
     adapted = partial(GymnasiumAdapter, lambda: task)
     return dataclasses.replace(
@@ -192,12 +207,12 @@ def _make_simulators(
     whole: bool = False,
 ) -> tuple[Any, int]:
     """The copies and their size in bytes, or a tensor task if the factory turns out to make one."""
-    single = _recipe(parameters, kwargs)
-    recipe = for_rows(single, rows, parameters.vectorized, parameters.processes)
-    if parameters.processes > 1 and recipe is single and not (like and like.in_graph):
+    single, processes = _recipe(parameters, kwargs), parameters.processes or 1
+    recipe = for_rows(single, rows, parameters.vectorized, processes)
+    if processes > 1 and recipe is single and not (like and like.in_graph):
         with suppress(NoSimulatorError):
             timeout, is_further = parameters.process_timeout, like is not None
-            group = ProcessGroup(recipe, rows, parameters.processes, timeout, is_further)
+            group = ProcessGroup(recipe, rows, processes, timeout, is_further)
             return group, group.size_in_bytes
     existing = like.simulators if isinstance(like, HostBatch) else None
     copies, size = make_copies(recipe, rows, getattr(existing, "members", ()))

@@ -37,13 +37,14 @@ class EnvironmentParameters:
         success_fn: `(observation, reward, terminated)` to a bool for each row, asked after each
             step. By default `is_success` or `success` in the step's info.
         max_eval_frames: Where evaluation cuts off an episode that has no limit of its own.
-        overlap: Whether gymnasium environments step on another thread while the agents learn.
-            Learning is then one step behind, and runs still repeat.
+        overlap: Whether gymnasium environments step while the agents learn. By default they do
+            where that is safe and a timing shows a gain. The results are the same.
         reading_version: The rules by which the environment is read. A stored run keeps those of
             the format in which it began.
         log_info: Keys of a step's info whose numbers go into the metrics; 'a/b' when nested.
         processes: With more than 1, gymnasium environments are spread over that many other
-            processes, which step at the same time. The results are the same.
+            processes, which step at the same time. By default training's are, where that is safe
+            and a timing shows a gain. The results are the same.
         process_timeout: Seconds after which one of those that gives no answer counts as hung.
             It has 120 more to start.
         single_copy: Never to make a second copy, so that evaluation uses the training one. By
@@ -81,10 +82,10 @@ class EnvironmentParameters:
     end_goal: Sequence[float] | None = None
     success_fn: Callable[..., Any] | None = None
     max_eval_frames: int = 10_000
-    overlap: bool = False
+    overlap: bool | None = None
     reading_version: Literal[1, 2, 3] = 3
     log_info: Sequence[str] = ()
-    processes: int = 1
+    processes: int | None = None
     process_timeout: float = 300.0
     single_copy: bool = False
     seed_once: bool = False
@@ -101,15 +102,10 @@ class EnvironmentParameters:
     goal_indices: Sequence[int] | None = None
 
     def __post_init__(self) -> None:
-        for name in (
-            "num_envs",
-            "max_frames",
-            "max_eval_frames",
-            "processes",
-            "max_sequence_length",
-        ):
-            if (value := getattr(self, name)) is not None or name != "max_frames":
-                object.__setattr__(self, name, check_count(f"EnvironmentParameters.{name}", value))
+        optional = [x for x in ("max_frames", "processes") if getattr(self, x) is not None]
+        for name in ("num_envs", "max_eval_frames", "max_sequence_length", *optional):
+            count = check_count(f"EnvironmentParameters.{name}", getattr(self, name))
+            object.__setattr__(self, name, count)
         check_positive("EnvironmentParameters.process_timeout", self.process_timeout)
         for name in ("log_info", "ignored_keys"):
             keys = getattr(self, name)

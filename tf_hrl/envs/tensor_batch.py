@@ -71,7 +71,7 @@ class TensorBatch(BatchedEnvironment):
         self._mask_guard = _MaskGuard(self._mask) if self._mask else None
         if self.parameters.log_info:
             self._logged(self._call("info", state))
-        if self.parameters.processes > 1:
+        if self.parameters.processes not in (None, 1):
             _LOG.warning(
                 "EnvironmentParameters.processes has no effect: a task in TensorFlow steps inside "
                 "the training program."

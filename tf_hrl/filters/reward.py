@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import tensorflow as tf
 
-from tf_hrl.core.checks import check_range
+from tf_hrl.core.checks import check_count, check_range
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.tensors import as_count, as_float
 from tf_hrl.filters.base import ROUNDING, Filter, as_double
@@ -56,10 +56,15 @@ class RewardNormalization(RewardFilter):
     The origin is the value nearest to 0 that the rewards so far allow: 0, unless all have one sign.
     The scale is the root mean square of the centred rewards, leaving out zeros. So rewards of 0
     and 1, or of -1 and 0, stay as they are, however rare either is.
+
+    Args:
+        steps: The scale grows by the number of rewards that come in this many steps, if that is
+            above 1. Values then stay small under a dense reward, which suits tanh networks.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, steps: int = 1) -> None:
         super().__init__()
+        self.steps = check_count("RewardNormalization.steps", steps)
         self.nonzero = self.add_weight((), "zeros", dtype="int64", trainable=False)
         self.size = self.add_weight((), "zeros", trainable=False)
         self.centring = self.add_weight((4,), "zeros", dtype="float64", trainable=False)
@@ -75,6 +80,9 @@ class RewardNormalization(RewardFilter):
         # A constant cost stays -1 and not 0, since it drives an agent to try something new.
         origin = tf.where(varies, seen.origin, tf.maximum(seen.origin, 0))
         scale = tf.where(varies, as_double(self.size.value), step)
+        if self.steps > 1:
+            share = tf.where(varies, seen.nonzero / tf.maximum(seen.count, seen.nonzero), 1.0)
+            scale *= tf.maximum(self.steps * share, 1.0)
         return origin, tf.where(scale > 0, scale, tf.ones_like(scale))
 
     def observe(self, reward: tf.Tensor, discount: tf.Tensor, counted: tf.Tensor) -> None:

@@ -15,7 +15,7 @@ from tf_hrl.core.steps import StepUnit
 from tf_hrl.datasets.parameters import DatasetParameters
 from tf_hrl.datasets.reading import fitted
 from tf_hrl.envs.batch import BatchedEnvironment
-from tf_hrl.envs.factory import make_batch
+from tf_hrl.envs.factory import make_batch, spread_if_slow
 from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.graph import recorded
 from tf_hrl.graph.building import Estimates, build_levels, complete_directives, limits_for
@@ -64,6 +64,8 @@ def assemble(
     env = make_batch(wanted, wanted.num_envs, whole=not dataset.offline)
     with ExitStack() as on_failure:
         on_failure.callback(env.close)
+        if not (processes or dataset.offline):
+            spread_if_slow(env)
         episodes = episodes and fitted(episodes, env)
         if episodes and dataset.offline:
             recorded.check_goal(env, env_params)

@@ -122,7 +122,7 @@ def complete_directives(
             parameters = filled(f"{name}/actions", parameters, {"strength": strength})
         completed[index] = replace(parameters, in_action_space=goals, learners=learners)
     if env_params.end_goal is not None and len(agents) > 1 and agents[0].in_action_space is None:
-        completed[0] = replace(agents[0], in_action_space=completed[1].in_action_space)
+        completed[0] = replace(completed[0], in_action_space=completed[1].in_action_space)
     return completed, estimates
 
 

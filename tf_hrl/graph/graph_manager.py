@@ -5,6 +5,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -417,8 +418,16 @@ class GraphManager:
                     _LOG.warning(note)
             self.simulator_was_used = False
             if not self._compiled:
-                self.collector.run(end, heatup, 0)
+                self._compile(end, heatup)
                 self._compiled = True
+
+    def _compile(self, end: StepUnit, heatup: bool) -> None:
+        """Compiles training's loop, and evaluation's beside it."""
+        with ThreadPoolExecutor() as pool:
+            for trace in (self.collector.trace, *(x.trace for x in self._evaluators.values())):
+                if program := trace():
+                    pool.submit(program)  # If it fails, so does its first real call, and says why.
+        self.collector.run(end, heatup, 0)
 
     def _steps_to_next_line(self, env_steps: int) -> int:
         """In batched steps."""

@@ -390,6 +390,12 @@ class LevelManager(Level):
             raise UsageError(f"{kind} changes an agent's actions, so it needs an off-policy agent.")
         if learner.needs_below and (self.below is None or self.below.steps_limit is None):
             raise UsageError(f"{kind} needs a level below this one, with a step limit.")
+        has_state = learner.defines("note") or learner.defines("gives_up")
+        if has_state and any(x.name == learner.name for x in self.learners):
+            raise UsageError(
+                f"Two learners are named {learner.name!r}, and would share their state. Keep one, "
+                "or make the other a subclass with a name of its own."
+            )
         learner.build(self)
         check_count(f"{kind}.window_length", learner.window_length)
         check_count(f"{kind}.batch_size", learner.batch_size)

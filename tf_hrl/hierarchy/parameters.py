@@ -50,6 +50,8 @@ class AgentParameters:
             'best' of those ways, as each evaluation finds it. PPO, SAC and flows can sample.
         strength: The share of the range of continuous actions that the agent uses, about its
             centre. 'auto' is 1, unless random play throws the robot over.
+        bfloat16: Whether compiled updates multiply in bfloat16 in wide dense layers, which is
+            quicker on a processor that has it. Weights, sums and acting stay in float32.
     """
 
     agent: Callable[..., Agent] | None = None
@@ -71,6 +73,7 @@ class AgentParameters:
     discount_by_time: bool = True
     acting: Literal["greedy", "sampled", "best"] = "greedy"
     strength: float | Literal["auto"] = 1.0
+    bfloat16: bool = False
 
     def __post_init__(self) -> None:
         size = check_count("AgentParameters.memory_size", self.memory_size)

@@ -36,7 +36,9 @@ class Ensemble(Float32Layer):
 
     def call(self, x: tf.Tensor, first_only: bool = False) -> tf.Tensor:
         """With `first_only`, computes just member 0, and gives [B, sizes[-1]]."""
-        if not first_only and self.members * (x.shape[0] or 0) * self.sizes[0] >= LARGE:
+        if not first_only and self.members == 1:
+            x = x[None]
+        elif not first_only and self.members * (x.shape[0] or 0) * self.sizes[0] >= LARGE:
             # On a shared input XLA takes one wide product, and then has to transpose the result.
             x = optimization_barrier(
                 tf.broadcast_to(optimization_barrier(x), [self.members, *x.shape])

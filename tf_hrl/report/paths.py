@@ -158,7 +158,8 @@ def _visits(
     has_position = is_goal_dict(space) or (playback.layout and "xy" not in playback.env.info)
     if not (bottom in in_plane or (is_raw and has_position)):
         return None
-    points = replay.read(name)[:, :2]
+    source = bottom if bottom in in_plane else entry
+    points = playback.in_real_units(replay.read(name), source)[:, :2]
     return count_visits(points) if len(points) else None
 
 
@@ -240,10 +241,11 @@ def _describe_planner(
             (i, x) for i, x in enumerate(graph.levels) if isinstance(x, PlannerLevel)
         )
         env, found = level.real_environment, level.describe_graph()
-        start = level.achieved(observation).numpy()[0]
+        start = np.asarray(level.in_action_space.describe(level.achieved(observation)))[0]
         goal: Any = graph.env_params.end_goal
         if goal is None:
-            goal = [x for name in desired_leaves(env) for x in np.ravel(observation[name])]
+            real = env.uncentred(observation)
+            goal = [x for name in desired_leaves(env) for x in np.ravel(real[name])]
         # Below a manager, the task need not have a goal that the planner could be given.
         has_plan = np.size(goal) == start.size and len(found.nodes) > 0
         plan = level.path(start, np.ravel(goal)) if has_plan else found.nodes[:0]

@@ -160,7 +160,8 @@ class Playback:
             level
             for level in self._goal_spaces
             if position is not None
-            and np.allclose(self._achieved(level, observation)[:2], position)
+            # Centring rounds to float32, also where the position is near 0.
+            and np.allclose(self._achieved(level, observation)[:2], position, atol=1e-4)
         ]
 
     def read(self, observation: Any) -> Observation:
@@ -190,7 +191,13 @@ class Playback:
 
     def _achieved(self, level: int, observation: Any) -> np.ndarray:
         nested = join(self._batch.observation_space, self.read(observation))
-        return np.asarray((self._goal_spaces or {})[level].achieved(nested))[0]
+        return self.in_real_units((self._goal_spaces or {})[level].achieved(nested), level)[0]
+
+    def in_real_units(self, points: Any, of: int | str) -> np.ndarray:
+        """Adds back the origin of a level's goals, or that of an entry of the observation."""
+        if goals := (self._goal_spaces or {}).get(of):  # type: ignore[arg-type]
+            return np.asarray(goals.describe(points))
+        return points + np.ravel(self._batch.origins.get(str(of), 0.0))
 
 
 def playback_seed(number: int) -> int:

@@ -18,6 +18,7 @@ from tf_hrl.config.statements import (
     Macro,
     Reference,
     Supplied,
+    encloses,
     leaves_of,
     scoped,
 )
@@ -167,12 +168,13 @@ class RunConfig:
 
 def _estimates_to_start_from(config: Config, root_dir: str) -> list[Binding]:
     """Returns what the run of `init_from` worked out, since its weights are in those units."""
-    given = (x for x in config.in_force() if not (isinstance(x.value, str) and x.value == "auto"))
-    folder, bound = RunFolder(root_dir), {each.setting for each in given}
+    given = [x for x in config.in_force() if not (isinstance(x.value, str) and x.value == "auto")]
+    folder = RunFolder(root_dir)
     estimated = folder.read_record().get("estimated", ())
     return [
         dataclasses.replace(each, location=ADDED)
         for each in read_stored(folder).in_force()
-        if each.target in estimated and each.setting not in bound
+        if each.target in estimated
+        if not any(x.setting == each.setting and encloses(x.scope, each.scope) for x in given)
         if not any(isinstance(x, Reference | Macro) for x in leaves_of(each.value))
     ]

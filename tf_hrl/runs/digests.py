@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from tf_hrl.config.modules import find_sources, module_folders, named_modules, package_of
+from tf_hrl.config.presets import own_or_shipped
 from tf_hrl.config.reading import read_config
 from tf_hrl.config.statements import Config, leaves_of
 from tf_hrl.core.errors import UsageError
@@ -64,14 +65,24 @@ def overrides_digest(config: Config) -> str:
 def config_digest(config: Config) -> str:
     """Digests all that decides what a config learns, apart from its seed."""
     settings = [x for x in config.in_force() if x.setting not in (*INCIDENTAL, "train.seed")]
-    runs = [RunFolder(root) for root in _texts(config, "load_level.root_dir")]
+    runs = _source_runs(config)
     minari = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets"))
     data = [
         path for x in _texts(config, "DatasetParameters.path") for path in (Path(x), minari / x)
     ]
-    data += [path for run in runs for path in (run.config, run.checkpoints / "weights.npz")]
-    contents = [_file_digest(path.expanduser()) for path in data]
+    contents = [_file_digest(path.expanduser()) for path in data] + source_digests(config)
     return _digest([sorted(map(str, settings)), input_digests(config, runs), contents])
+
+
+def source_digests(config: Config) -> list[str]:
+    """Digests the configs and the weights of the runs that a config takes weights from."""
+    files = ((x.config, x.checkpoints / "weights.npz") for x in _source_runs(config))
+    return [_file_digest(path.expanduser()) for pair in files for path in pair]
+
+
+def _source_runs(config: Config) -> list[RunFolder]:
+    roots = (x for name in ("load_level.root_dir", "train.init_from") for x in _texts(config, name))
+    return [RunFolder(own_or_shipped(root)) for root in roots]
 
 
 def input_digests(

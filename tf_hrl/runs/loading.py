@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tf_hrl.config.building import Builder
+from tf_hrl.config.presets import own_or_shipped
 from tf_hrl.config.resolving import Plan
 from tf_hrl.config.trust import trusting
 from tf_hrl.core.errors import UsageError
@@ -99,6 +100,7 @@ def load_level(
         frozen: Whether the weights stay as they are. If not, the level goes on learning.
         trust: Whether to import and call the code that the run names, if it is not your own run.
     """
+    root_dir = own_or_shipped(root_dir)
     with trusting(trust):
         settings = load_settings(root_dir)
     levels = {level_name(i): each for i, each in enumerate(settings.graph_manager.agents_params)}

@@ -6,6 +6,7 @@ import os
 import shutil
 from typing import NamedTuple
 
+from tf_hrl.config.presets import own_or_shipped
 from tf_hrl.config.reading import read_text
 from tf_hrl.config.registry import ROOT
 from tf_hrl.config.resolving import Call, Plan
@@ -32,7 +33,7 @@ class Source(NamedTuple):
     @property
     def folder(self) -> RunFolder:
         """Where it is read from, which may be a copy."""
-        return RunFolder(self.call.arguments[self.parameter])
+        return RunFolder(own_or_shipped(self.call.arguments[self.parameter]))
 
     def copy_in(self, folder: RunFolder) -> RunFolder:
         """Where a run keeps its copy."""

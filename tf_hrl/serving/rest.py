@@ -6,10 +6,12 @@ Reference: https://www.tensorflow.org/tfx/serving/api_rest
 import json
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf.json_format import MessageToDict
 
 from tf_hrl.core.errors import UsageError
 from tf_hrl.serving.catalog import Version
@@ -117,14 +119,10 @@ def status(versions: Mapping[int, Version]) -> dict[str, Any]:
 
 def metadata(number: int, model: Model) -> dict[str, Any]:
     """A GetModelMetadataResponse."""
-    definitions = {
-        name: {
-            "inputs": _describe_tensors(signature.definition.inputs),
-            "outputs": _describe_tensors(signature.definition.outputs),
-            "method_name": signature.definition.method_name,
-        }
-        for name, signature in model.signatures.items()
-    }
+    as_json = partial(
+        MessageToDict, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
+    )
+    definitions = {name: as_json(each.definition) for name, each in model.signatures.items()}
     return {
         "model_spec": {"name": MODEL_NAME, "signature_name": "", "version": str(number)},
         "metadata": {"signature_def": {"signature_def": definitions}},
@@ -200,22 +198,3 @@ def _run(signature: Signature, columns: Mapping[str, Any]) -> dict[str, list]:
         if not np.isfinite(array).all():
             raise UsageError(f"The values made the output {name!r} not finite. {suspects}.")
     return {name: array.tolist() for name, array in outputs.items()}
-
-
-def _describe_tensors(infos: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: {
-            "dtype": _type_name(info),
-            "tensor_shape": {
-                "dim": [{"size": str(dim.size), "name": dim.name} for dim in info.tensor_shape.dim],
-                "unknown_rank": info.tensor_shape.unknown_rank,
-            },
-            "name": info.name,
-        }
-        for name, info in sorted(infos.items())
-    }
-
-
-def _type_name(info: Any) -> str:
-    """Such as DT_FLOAT."""
-    return info.DESCRIPTOR.fields_by_name["dtype"].enum_type.values_by_number[info.dtype].name

@@ -2,21 +2,21 @@
 
 import contextlib
 import os
+import queue
 import shutil
-import subprocess
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import filelock
 
 from tf_hrl.core import process
-from tf_hrl.core.children import describe_exit, start_child
+from tf_hrl.core.children import describe_exit
 from tf_hrl.core.errors import UsageError
 from tf_hrl.core.signals import stopping_on_signals
+from tf_hrl.sweep.slots import Slot
 from tf_hrl.sweep.summary import describe_result
 from tf_hrl.sweep.trials import Trial
-from tf_hrl.sweep.worker import Attempt, serve
+from tf_hrl.sweep.worker import Attempt
 
 _LOCK = ".sweep.lock"
 _MARKER = ".sweep"
@@ -63,41 +63,32 @@ def run_trials(
     cards = cards_for({each.device(attempt.device) for each in variants})
     cpus = max((each.cpus for each in variants), default=1)
     jobs = jobs or len(cards) or max(process.available_cores() // cpus, 1)
-    free: list[dict[str, str]] = [cards[i % len(cards)] if cards else {} for i in range(jobs)]
+    endings: queue.SimpleQueue[tuple[Slot, int]] = queue.SimpleQueue()
+    slots = [Slot(attempt, cards[i % len(cards)] if cards else {}, endings) for i in range(jobs)]
     done = len(trials) - len(waiting)
     print(f"{len(waiting)} of {len(trials)} runs to do, up to {jobs} at a time.", flush=True)
-    running: dict[subprocess.Popen, tuple[Trial, dict[str, str]]] = {}
+    running: dict[Slot, Trial] = {}
 
     with stopping_on_signals(lambda: None) as signals:
         try:
             while (waiting or running) and not signals:
-                while waiting and free:
-                    trial, card = waiting.pop(0), free.pop(0)
-                    running[launch(trial, attempt, card)] = trial, card
-                time.sleep(_POLL_SECONDS)
-                for child in [each for each in running if each.poll() is not None and not signals]:
-                    child.communicate()
-                    trial, card = running.pop(child)
-                    free.append(card)
-                    done += 1
-                    outcome = collect(trial, child.returncode)
+                for slot in [x for x in slots if x not in running][: len(waiting)]:
+                    running[slot] = waiting.pop(0)
+                    slot.launch(running[slot])
+                with contextlib.suppress(queue.Empty):
+                    slot, status = endings.get(timeout=_POLL_SECONDS)
+                    if signals:
+                        break
+                    trial, done = running.pop(slot), done + 1
+                    outcome = collect(trial, status)
                     print(f"[{done}/{len(trials)}] {trial.label}: {outcome}", flush=True)
                     done += _skip_if_misfit(trial, waiting)
         finally:
-            for pipe in filter(None, (child.stdin for child in running)):
-                pipe.close()  # which tells the trial to stop at a checkpoint
-            for child in running:
-                child.wait()
+            for slot in slots:
+                slot.stop()
+            for slot in slots:
+                slot.close()
     return signals[0] if signals else None
-
-
-def launch(trial: Trial, attempt: Attempt, variables: dict[str, str]) -> subprocess.Popen:
-    """Starts a trial's process, which trains or resumes it and stores its result."""
-    trial.root.parent.mkdir(parents=True, exist_ok=True)
-    with trial.log.open("ab") as log:
-        streams = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
-        arguments = trial.to_json(), attempt, time.time()
-        return start_child(serve, *arguments, env=os.environ | variables, **streams)
 
 
 def collect(trial: Trial, status: int = 0) -> str:

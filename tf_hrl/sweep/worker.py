@@ -2,8 +2,6 @@
 
 import hashlib
 import os
-import signal
-import threading
 import time
 import traceback
 from collections.abc import Sequence
@@ -12,9 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tf_hrl.config.trust import trusting
 from tf_hrl.core import process
 from tf_hrl.core.errors import NonFiniteError, UsageError, UserEnvironmentError, showing_notes
-from tf_hrl.core.signals import exiting_on_sigterm
 from tf_hrl.runs.checkpoints import Checkpoints
-from tf_hrl.runs.digests import INCIDENTAL, config_digest
+from tf_hrl.runs.digests import INCIDENTAL, config_digest, source_digests
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.sweep.trials import Result, Trial
 
@@ -30,21 +27,6 @@ class Attempt(NamedTuple):
     accept_changes: bool = False
     allows_misfits: bool = False
     """Whether the sweep goes on without a config that is refused before it has trained."""
-
-
-def serve(trial: str, attempt: Sequence[Any], launched_at: float) -> None:
-    """The whole life of a trial's process. It stops at a checkpoint when its input is closed."""
-    pipe = os.dup(0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-
-    def watch() -> None:
-        os.read(pipe, 1)
-        signal.raise_signal(signal.SIGTERM)
-
-    process.quiet_tensorflow()
-    with exiting_on_sigterm():
-        threading.Thread(target=watch, daemon=True).start()
-        run_trial(Trial.from_json(trial), Attempt(*attempt), launched_at)
 
 
 def run_trial(
@@ -64,6 +46,8 @@ def run_trial(
             try:
                 asked = _asked_of(trial)
                 result["asked"] = earlier.get("asked", asked)
+                if step and not attempt.accept_changes:
+                    _check_same_sources(folder, result["asked"], asked)
                 began = {"began": {"step": step, "asked": asked}}
                 trial.store(earlier | {"asked": result["asked"]} | began)  # in case of a kill
                 _train(trial, attempt, started, callbacks)
@@ -97,7 +81,7 @@ def run_trial(
         if trial.is_done() and trial.variant.config().value("train.report", True):
             from tf_hrl.report.writing import report_at_the_end
 
-            report_at_the_end([trial.root], trial.root)  # again, so that it has this score
+            report_at_the_end([trial.root], trial.root, plays=True)  # only now, with its score
 
 
 def _last_step(folder: RunFolder) -> int:
@@ -115,6 +99,7 @@ def _train(trial: Trial, attempt: Attempt, started: float, callbacks: Sequence["
     config, folder = trial.variant.config(), RunFolder(trial.root)
     config.override("train.seed", trial.seed, f"--seeds {trial.seed}")
     process.import_tensorflow()
+    process.claim(trial.variant.cpus)
     from tf_hrl.api.training import train
 
     train(
@@ -124,11 +109,12 @@ def _train(trial: Trial, attempt: Attempt, started: float, callbacks: Sequence["
         callbacks=callbacks,
         started=started,
         accept_changes=attempt.accept_changes,
+        reports=False,
     )
 
 
 def _asked_of(trial: Trial) -> dict[str, Any]:
-    """Returns the run's step limit, and a digest of the other settings that bear on its end."""
+    """Returns the run's step limit, and digests of its sources and of what bears on its end."""
     config = trial.variant.config()
     if config_digest(config) != trial.variant.digest:
         raise UsageError("Its config or code changed during the sweep. Run the command again.")
@@ -138,7 +124,17 @@ def _asked_of(trial: Trial) -> dict[str, Any]:
     ignored = (*INCIDENTAL, "VisualizationParameters.", *unused)
     settings = sorted(str(x) for x in config.in_force() if not x.setting.startswith(ignored))
     digest = hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
-    return {"limit": config.value("train.max_steps"), "stops": stops_at_mark, "settings": digest}
+    length = {"limit": config.value("train.max_steps"), "stops": stops_at_mark, "settings": digest}
+    return length | {"sources": source_digests(config)}
+
+
+def _check_same_sources(folder: RunFolder, earlier: dict[str, Any], now: dict[str, Any]) -> None:
+    """A run goes on from its own copy of them, and would pass for one of the new weights."""
+    if earlier.get("sources", now["sources"]) != now["sources"]:
+        raise UsageError(
+            f"{folder.root} took weights from a run that has changed since. Choose another "
+            "--root_dir, or pass --accept_changes to keep the weights that it took."
+        )
 
 
 def _check_same_length(

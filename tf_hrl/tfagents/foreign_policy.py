@@ -31,6 +31,7 @@ from tf_hrl.core.transitions import Features
 from tf_hrl.envs.masks import choice_counts, has_mask_entry
 from tf_hrl.filters import ActionRescale
 from tf_hrl.hierarchy import GoalSpace, Skill
+from tf_hrl.hierarchy.learner import Learner
 from tf_hrl.hierarchy.parameters import AgentParameters
 from tf_hrl.serving.model import refuse_side_effects
 from tf_hrl.tfagents.specs import action_space_of, observation_space_of, plain_path, with_mask
@@ -199,7 +200,19 @@ def policy_level(
         output_filter=[] if _count(actor.action_space) else [_Unscaled()],
         in_action_space=in_action_space,
         frozen=True,
+        learners=[_Uncentred()],
     )
+
+
+class _Uncentred(Learner):
+    """Learns nothing. It refuses a task whose observations the level would not get raw."""
+
+    def build(self, level: Any) -> None:
+        if centred := list(level.real_environment.origins):
+            raise UsageError(
+                f"policy_level's policy would read {centred[0]} less its origin. Set "
+                "EnvironmentParameters.origins = {}, or use the policy as a PolicySkill."
+            )
 
 
 class _Unscaled(ActionRescale):

@@ -1,5 +1,6 @@
 """One step of training: take in the environment's answer, store, learn, and choose again."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -187,6 +188,10 @@ class Collector(Stateful):
         self._check_losses()
         self._guard.raise_if_tripped(self.env_steps)
 
+    def trace(self) -> Callable[[], Any] | None:
+        """As `Loop.trace`."""
+        return self.loop.trace(tf.constant(False), tf.zeros(len(UNITS), tf.int64))
+
     def _means(self, tally: RunningMeans) -> dict[str, float]:
         return tally.means()
 
@@ -205,31 +210,34 @@ class Collector(Stateful):
 
     def _make_loop(self, eager: bool) -> None:
         """Compiles as much into one XLA program as the calls to the host allow."""
-        overlap = self._parameters.overlap and not self.env.in_graph
         stores_in_xla = not any(trainer.memory_on_host for trainer in self.trainers.values())
         learns_on_host = any(trainer.needs_host for trainer in self.trainers.values())
-        if learns_on_host and stores_in_xla and not overlap:
+        if learns_on_host and stores_in_xla:
             learns_on_host = not self.env.can_be_called_from_xla()
-        learn = compiled(self._learn, eager, xla=not learns_on_host)
         # Where one level's learning calls the host, the others' is still compiled.
         self._train = {
             name: compiled(trainer.train, eager or trainer.needs_host or not learns_on_host)
             for name, trainer in self.trainers.items()
         }
-        if overlap:
-            react = partial(_in_turn, self._absorb, None, self._answer)
-        elif learns_on_host:
-            absorb = compiled(self._absorb, eager, stores_in_xla)
-            react = partial(_in_turn, absorb, learn, compiled(self._answer, eager))
-        else:
-            react = partial(_in_turn, self._absorb, self._learn, self._answer)
+        # Learning from replay follows the choice of the next action, so that it can overlap a step.
+        late = [name for name, x in self.trainers.items() if not (x.on_policy or self.env.in_graph)]
+        learn = partial(self._learn, [name for name in self.trainers if name not in late])
+        absorb, answer = self._absorb, self._answer
+        if learns_on_host:
+            absorb, answer = compiled(absorb, eager, stores_in_xla), compiled(answer, eager)
+
+        def react(step: EnvStep, heatup: tf.Tensor, ends: tf.Tensor) -> tuple[Command, tf.Tensor]:
+            absorb(step, heatup)
+            learn(tf.constant(True))
+            return answer(step, heatup, ends)
+
         self.loop = Loop(
             self.env,
             lambda: self.orders.read().command,
             react,
             eager=eager,
-            xla=stores_in_xla if overlap else not learns_on_host,
-            meanwhile=(lambda *_: learn()) if overlap else None,
+            xla=not learns_on_host,
+            afterwards=partial(self._learn, late) if late else None,
         )
 
     def _absorb(self, step: EnvStep, heatup: tf.Tensor) -> None:
@@ -300,10 +308,12 @@ class Collector(Stateful):
         self.agent_episodes.assign_add(totals[3:])
         return clear(complete, steps)
 
-    def _learn(self) -> tf.Tensor:
-        for train in self._train.values():
-            train()
-        return tf.constant(True)
+    def _learn(self, names: list[str], wanted: tf.Tensor) -> tf.Tensor:
+        """Gives `wanted` back, but only when these levels have taken their updates."""
+        for name in names:
+            self._train[name](wanted)
+            wanted &= self.trainers[name].updates >= 0
+        return wanted
 
     def _answer(
         self, step: EnvStep, heatup: tf.Tensor, ends: tf.Tensor
@@ -361,15 +371,6 @@ class Collector(Stateful):
         for rows in (x for each in self.learners.values() for x in each.giving_up()):
             reset_env |= rows
         return _PendingStep(Command(action, end_episode, reset_env, choice.order), *keep)
-
-
-def _in_turn(
-    absorb: Any, learn: Any, answer: Any, step: EnvStep, heatup: tf.Tensor, ends: tf.Tensor
-) -> tuple[Command, tf.Tensor]:
-    absorb(step, heatup)
-    if learn is not None:
-        learn()
-    return answer(step, heatup, ends)
 
 
 def _begin_episode(counts: _Counts, rows: tf.Tensor) -> _Counts:

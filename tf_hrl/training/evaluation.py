@@ -201,6 +201,12 @@ class Evaluator:
         means = uncentred(self.tally.means(), self.env, self._levels)
         return {"episodes": episodes} | as_line(means, self._player.level_names)
 
+    def trace(self) -> Callable[[], Any] | None:
+        """As `Loop.trace`. It touches no environment."""
+        if any(x.has_preconditions for x in self._levels):
+            self._guard.watch_preconditions()
+        return self.loop.trace()
+
     def start(self, seed: int) -> Observation:
         """Resets the environments, and chooses the first actions for `loop`."""
         share, rest = divmod(self._length.num_steps, self.env.rows)

@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_hrl.core.errors import NonFiniteError, UsageError
+from tf_hrl.core.process import usable_cores
 from tf_hrl.core.tensors import Nest, Observation, as_count, compiled, flatten_rows
 from tf_hrl.core.variables import counter
 from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep, StepIf
@@ -21,10 +22,15 @@ _MAX_GROWTH = 4
 class Loop:
     """Alternates the environment's step and `react`, which gives the next command and a go-ahead.
 
-    `xla` says that XLA can compile `react`. The whole loop is then one program, on a tensor task
-    and wherever XLA can call the environment. Any other is a graph loop, or Python's
-    if a step needs the caller's thread. Python gets control back about
-    twice a second; no result depends on when.
+    `afterwards` follows each `react`, if its argument is true, and the next step does not depend on
+    it. So the two may overlap, as `EnvironmentParameters.overlap` says.
+
+    `xla` says that XLA can compile both. The whole loop is then one program, on a tensor task and
+    wherever XLA can call the environment. Any other is a graph loop, or Python's if a step needs
+    the caller's thread. Python gets control back about twice a second; no result depends on when.
+
+    Attributes:
+        overlaps: Whether the next call will have steps and `afterwards` run at the same time.
     """
 
     def __init__(
@@ -35,22 +41,34 @@ class Loop:
         *,
         eager: bool,
         xla: bool,
-        meanwhile: Callable[..., tf.Tensor] | None = None,
+        afterwards: Callable[[tf.Tensor], tf.Tensor] | None = None,
     ) -> None:
         self._env, self._first_command = env, first_command
-        self._meanwhile = meanwhile
+        self._afterwards = afterwards
+        self.overlaps = bool(afterwards and env.parameters.overlap)
+        step_if = env.packed_step_from_xla() if xla and not eager else None
+        self._begin_if = env.head_start_from_xla() if step_if and afterwards else None
+        follows_at_once = afterwards and not (step_if or self.overlaps)
 
         def unpack_and_react(packed: Nest, *arguments: tf.Tensor) -> tuple[Command, tf.Tensor]:
-            return react(env.unpack(packed), *arguments)
+            answer = react(env.unpack(packed), *arguments)
+            if afterwards and follows_at_once:
+                afterwards(tf.constant(True))
+            return answer
 
         self._steps_per_call, self._has_run = 1, False
         self._call: Callable[..., Any]
         self._traced: Any = None
-        if xla and not eager and meanwhile is None and (step_if := env.packed_step_from_xla()):
+        self._is_one_program = bool(step_if) or (xla and env.in_graph and not eager)
+        if step_if:
             self._react = unpack_and_react
             self.program = compiled(partial(self._calling_loop, step_if))
             self._call = self._drive
-        elif env.needs_python_loop:
+            return
+        self._afterwards = (
+            compiled(afterwards, eager, xla) if afterwards and self.overlaps else None
+        )
+        if env.needs_python_loop:
             self._react = compiled(unpack_and_react, eager, xla)
             self._call = self.program = self._loop
         else:
@@ -66,27 +84,40 @@ class Loop:
             taken, go_on = self._call(tf.constant(asked, tf.int64), *arguments)
             taken, go_on = int(taken), bool(go_on)
         if taken:
-            fitting = int(taken * SECONDS_PER_CALL / (time.perf_counter() - start))
+            seconds = time.perf_counter() - start
+            fitting = int(taken * SECONDS_PER_CALL / seconds)
             self._steps_per_call = max(1, min(fitting, _MAX_GROWTH * max(self._steps_per_call, 8)))
+            if self._begin_if and self._env.parameters.overlap is None and usable_cores() > 1:
+                self.overlaps = self._env.wants_head_start(seconds, taken)
         return taken, go_on
+
+    def trace(self, *arguments: tf.Tensor) -> Callable[[], Any] | None:
+        """Traces a loop that is one XLA program, and gives what compiles it, on any thread."""
+        if self._has_run or not self._is_one_program:
+            return None
+        is_driven = self._call == self._drive
+        arguments = tf.constant(0, tf.int64), *[tf.constant(False)] * is_driven, *arguments
+        with self._env.own_errors(), cache.first_call():
+            self._traced = self.program.get_concrete_function(*arguments)
+        return partial(self._call_traced, *arguments)
 
     def slow_down(self) -> None:
         """Starts again from short calls, since steps are about to take longer."""
         self._steps_per_call = 1
 
-    def _drive(self, *arguments: tf.Tensor) -> Any:
+    def _drive(self, max_steps: tf.Tensor, *arguments: tf.Tensor) -> Any:
         """Runs the XLA program that calls Python, on whichever thread the environment chooses."""
+        arguments = max_steps, tf.constant(self.overlaps), *arguments
         if self._traced is None:  # here, within the caller's scopes
             self._traced = self.program.get_concrete_function(*arguments)
+        return self._env.drive(partial(self._call_traced, *arguments))
 
-        def on_device() -> Any:
-            with tf.device(arguments[0].device):
-                return self._traced(*arguments)
-
-        return self._env.drive(on_device)
+    def _call_traced(self, *arguments: tf.Tensor) -> Any:
+        with tf.device(arguments[0].device):
+            return self._traced(*arguments)
 
     def _loop(self, max_steps: tf.Tensor, *arguments: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        meanwhile = partial(self._meanwhile, *arguments) if self._meanwhile else None
+        meanwhile = partial(self._afterwards, tf.constant(True)) if self._afterwards else None
 
         def body(taken: tf.Tensor, _: tf.Tensor, command: Command) -> tuple[Any, ...]:
             command, go_on = self._react(self._env.packed_step(command, meanwhile), *arguments)
@@ -96,16 +127,21 @@ class Loop:
         taken, go_on, _ = tf.while_loop(
             lambda taken, go_on, _: (taken < max_steps) & go_on, body, start, parallel_iterations=1
         )
+        if meanwhile:  # what the last step earned
+            meanwhile()
         return taken, go_on
 
     def _calling_loop(
-        self, step_if: StepIf, max_steps: tf.Tensor, *arguments: tf.Tensor
+        self, step_if: StepIf, max_steps: tf.Tensor, overlaps: tf.Tensor, *arguments: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """`_loop` with the step last, so that it can end before reacting to a step that failed."""
 
         def body(taken: tf.Tensor, _: tf.Tensor, __: tf.Tensor, packed: Nest) -> tuple[Any, ...]:
             command, go_on = self._react(packed, *arguments)
-            return taken + 1, go_on, *step_if((taken + 1 < max_steps) & go_on, command)
+            wanted = (taken + 1 < max_steps) & go_on
+            if self._afterwards and self._begin_if:  # Each answer is used, which fixes their order.
+                wanted &= self._afterwards(self._begin_if(wanted & overlaps, command))
+            return taken + 1, go_on, *step_if(wanted, command)
 
         first = step_if(max_steps > 0, self._first_command())
         start = (tf.constant(0, tf.int64), tf.constant(True), *first)

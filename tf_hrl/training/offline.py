@@ -27,6 +27,9 @@ class OfflineCollector(Collector):
             self._program(tf.constant(min(left, max_batched_steps, _UPDATES_PER_CALL), tf.int64))
         self._check_losses()
 
+    def trace(self) -> None:
+        return None
+
     def _make_loop(self, eager: bool) -> None:
         on_host = any(trainer.needs_host for trainer in self.trainers.values())
         self._program = compiled(self._update, eager, xla=not on_host)

@@ -24,10 +24,11 @@ from tf_hrl.memory.windows import Window
 from tf_hrl.training.discounting import Discounting
 from tf_hrl.training.recorder import Above, Recorder
 from tf_hrl.training.sampler import Sample, Sampler, differs
+from tf_hrl.xla.kernels import products_in_bfloat16
 
 _IMITATION_HALF_LIFE = 10_000  # in updates
 _MOST_EXTRA_UPDATES = 2000  # with one step, so that a run can be watched and interrupted
-_MAKE_TARGETS = {"learn_from_batch", "targets", "train_critics", "regress_critics"}
+_MAKE_TARGETS = {"learn_from_batch", "targets", "train_critics"}
 
 
 class Trainer(Stateful):
@@ -77,15 +78,15 @@ class Trainer(Stateful):
             is_recorded = np.tile(mixed.is_recorded(self.sampler.count), self.sampler.length)
             self._imitation_weight = parameters.imitation_weight * is_recorded.astype(np.float32)
 
-    def train(self) -> None:
-        """Takes every update that is due."""
+    def train(self, wanted: tf.Tensor | bool = True) -> None:
+        """Takes every update that is due. Unless they are `wanted`, those from replay stay due."""
         self.level.agent.set_env_steps(self._env_steps())
         if self.on_policy:
             is_full = tf.reduce_any(self.memory.sizes() >= self.memory.ring.length)
             repeat(as_count(is_full), lambda _: self._learn_from_rollout())
             self.memory.forget(is_full)
             return
-        owed = self.credit // self._ratio.denominator
+        owed = self.credit // self._ratio.denominator * as_count(wanted)
         self.credit.assign_sub(owed * self._ratio.denominator)
         if self._extra_updates:
             left = tf.clip_by_value(self._extra_updates - self.updates, 0, _MOST_EXTRA_UPDATES)
@@ -210,7 +211,8 @@ class Trainer(Stateful):
             discount = tf.fill(batch.reward.shape, largest)
             batch = batch._replace(terminal=batch.terminal | ends, discount=discount)
         try:
-            metrics = dict(agent.learn_from_batch(wrap(batch), rng) or {})
+            with products_in_bfloat16(self.level.parameters.bfloat16):
+                metrics = dict(agent.learn_from_batch(wrap(batch), rng) or {})
         finally:
             agent.discount = own
         if "q" in metrics:

@@ -1,6 +1,8 @@
 """Products and convolutions, written so that XLA picks its quickest CPU routines."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 
 import keras
@@ -38,8 +40,21 @@ def _barrier(x: tf.Tensor) -> tuple[tf.Tensor, object]:
 _CLASHING_LENGTH = 128
 _PADDING = 8
 _MAX_ROWS = 512  # A longer column overflows the first cache, and transposing no longer pays.
-_MANY_ROWS = 256  # From here it pays in a small layer too.
+_MANY_ROWS, _MANY_ROWS_ALONE = 256, 64  # From here it pays in a small layer: in an ensemble, or not
 _FEW_OUTPUTS = 16  # With no more, their gradient is the cheaper operand to transpose.
+
+
+_IN_BFLOAT16 = ContextVar("in_bfloat16", default=False)
+
+
+@contextmanager
+def products_in_bfloat16(wanted: bool) -> Iterator[None]:
+    """Has `product` round its operands to bfloat16 under XLA. It still sums in float32."""
+    token = _IN_BFLOAT16.set(wanted)
+    try:
+        yield
+    finally:
+        _IN_BFLOAT16.reset(token)
 
 
 def product(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -47,10 +62,15 @@ def product(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 
     XLA's fastest routine takes no transposed left operand, and the other reads one slowly.
     """
-    if x.shape.is_fully_defined() and x.shape[:-2] == kernel.shape[:-2] and compiling_for_cpu():
+    is_plain = x.shape.is_fully_defined() and x.shape[:-2] == kernel.shape[:-2]
+    is_wide = min(kernel.shape[-2:]) > _FEW_OUTPUTS  # A value or an action keeps all its digits.
+    if is_plain and is_wide and _IN_BFLOAT16.get() and private.is_tracing_for_xla():
+        return _rounded_product(x, tf.convert_to_tensor(kernel))
+    if is_plain and compiling_for_cpu():
         rows, (inputs, outputs) = x.shape[-2], kernel.shape[-2:]
         is_vector = outputs == 1  # which needs neither routine
-        is_large = rows >= _MANY_ROWS or rows * max(inputs, outputs) >= LARGE
+        many = _MANY_ROWS if x.shape[:-2].num_elements() > 1 else _MANY_ROWS_ALONE
+        is_large = rows >= many or rows * max(inputs, outputs) >= LARGE
         if not is_vector and is_large and rows <= _MAX_ROWS:
             return _product(x, tf.convert_to_tensor(kernel))
     return tf.matmul(x, kernel)
@@ -65,6 +85,18 @@ def _product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable]:
         return dx, tf.matmul(_transposed(x), dy)
 
     return tf.matmul(x, kernel), gradient
+
+
+@tf.custom_gradient
+def _rounded_product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+    def times(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+        a, b = (optimization_barrier(tf.cast(each, tf.bfloat16)) for each in (a, b))
+        return tf.raw_ops.BatchMatMulV3(x=a, y=b, Tout=tf.float32)
+
+    def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return times(dy, tf.linalg.matrix_transpose(kernel)), times(_transposed(x), dy)
+
+    return times(x, kernel), gradient
 
 
 def _transposed(x: tf.Tensor) -> tf.Tensor:

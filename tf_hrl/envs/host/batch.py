@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
@@ -15,15 +15,26 @@ from gymnasium.wrappers import NormalizeObservation, TimeLimit
 
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.spaces import entry_name, leaves
-from tf_hrl.core.tensors import Nest, Observation, Packer, flatten_rows, spec, specs_of
-from tf_hrl.envs.batch import BatchedEnvironment, Command, EnvStep, GoalTerms, StepIf, given_origins
+from tf_hrl.core.tensors import Nest, Observation, flatten_rows, spec, specs_of
+from tf_hrl.envs.batch import (
+    BatchedEnvironment,
+    Command,
+    EnvStep,
+    GoalTerms,
+    HeadStartIf,
+    StepIf,
+    given_origins,
+)
 from tf_hrl.envs.events import HAPPENED, named_events
 from tf_hrl.envs.goals import GoalLayout
 from tf_hrl.envs.host import trials
+from tf_hrl.envs.host.bundle import ArrayBundle
 from tf_hrl.envs.host.caller import CallerThread
 from tf_hrl.envs.host.companions import Companions
 from tf_hrl.envs.host.episodes import EpisodeRunner
 from tf_hrl.envs.host.goal_terms import GoalTracker, can_terminate
+from tf_hrl.envs.host.head_start import HeadStart
+from tf_hrl.envs.host.processes import ProcessGroup
 from tf_hrl.envs.host.simulators import Reading, Simulators, WrapperGroup
 from tf_hrl.envs.host.vector import VectorGroup, VectorRunner
 from tf_hrl.envs.normalizers import RawObservations
@@ -48,46 +59,6 @@ _EXPORT_NOTES = (
 )
 
 
-class ArrayBundle:
-    """Joins a nest's floats and flags into one matrix. Integers and images travel beside it.
-
-    Each array costs time on its way out of Python.
-    """
-
-    def __init__(self, specs: Nest) -> None:
-        self._specs, flat = specs, tf.nest.flatten(specs)
-        self._joined = [i for i, s in enumerate(flat) if not s.dtype.is_integer]
-        self._apart = [i for i, s in enumerate(flat) if s.dtype.is_integer]
-        self._packer = Packer([flat[i] for i in self._joined])
-        self.piece_specs = [tf.TensorSpec([self._packer.width]), *(flat[i] for i in self._apart)]
-
-    def pack(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """The pieces, from the nest's arrays in the order of `tf.nest.flatten`."""
-        rows = len(arrays[0])
-        columns = [arrays[i].reshape(rows, -1) for i in self._joined]
-        matrix = np.concatenate(columns, axis=1, dtype=np.float32)
-        return [matrix, *(arrays[i] for i in self._apart)]
-
-    def unpack(self, pieces: Sequence[tf.Tensor]) -> Nest:
-        """The nest, from the pieces."""
-        return self._nested([*self._packer.unpack(pieces[0]), *pieces[1:]])
-
-    def unpack_arrays(self, pieces: Sequence[np.ndarray]) -> Nest:
-        """The same in NumPy."""
-        flat = tf.nest.flatten(self._specs)
-        specs = [flat[i] for i in self._joined]
-        parts = np.split(pieces[0], np.cumsum([x.shape.num_elements() for x in specs])[:-1], axis=1)
-        joined = (
-            part.reshape(len(part), *x.shape).astype(x.dtype.as_numpy_dtype)
-            for part, x in zip(parts, specs, strict=True)
-        )
-        return self._nested([*joined, *pieces[1:]])
-
-    def _nested(self, tensors: Sequence[Any]) -> Nest:
-        by_place = dict(zip(self._joined + self._apart, tensors, strict=True))
-        return tf.nest.pack_sequence_as(self._specs, [by_place[i] for i in sorted(by_place)])
-
-
 class HostBatch(BatchedEnvironment):
     """Gymnasium environments behind the batched interface.
 
@@ -97,7 +68,9 @@ class HostBatch(BatchedEnvironment):
     in_graph = False
     _bundle: ArrayBundle
     _callbacks: list[XlaCallback]  # the step's, and then those of `compute_reward`
+    _companions: Companions
     _goals: GoalTracker | None
+    _head_start: HeadStart
 
     def __init__(
         self,
@@ -121,8 +94,10 @@ class HostBatch(BatchedEnvironment):
             self.action_space = about.clipped_actions
         self.wants_normalization = RawObservations in about.wrappers
         self.export_notes = [note for kind, note in _EXPORT_NOTES if kind in about.wrappers]
+        self._thread, self._has_traced_learning = CallerThread(), False
         self._begin_rows()
         is_remote, runs_more = not isinstance(group, WrapperGroup), self._companions.runs_users_code
+        self._is_remote, self._is_split = is_remote, False
         self._takes_any_thread = not runs_more and (
             is_remote or self.declared("steps_on_any_thread", about.is_known_code)
         )
@@ -130,7 +105,6 @@ class HostBatch(BatchedEnvironment):
         self.needs_python_loop = not (self._takes_any_thread and (is_remote or about.is_known_code))
         # With `overlap` learning scores goals during a step, and a process takes one request.
         self._turn = threading.Lock() if is_remote else nullcontext()
-        self._thread, self._has_traced_learning = CallerThread(), False
         self._lender: HostBatch | None = None
         # The copies' own states: at the first `reset`, to which each returns, and before a loan.
         self._first_states: list[tuple[str, str]] = []
@@ -151,6 +125,7 @@ class HostBatch(BatchedEnvironment):
     def restart(self) -> Observation:
         self._guarded(self._episodes.set_own_states, self._lent_states)
         self._lent_states = []
+        self._head_start.forget()
         self._guarded(self._episodes.restart)
         return self._begun(np.ones(self.rows, bool))
 
@@ -195,8 +170,32 @@ class HostBatch(BatchedEnvironment):
         if not self.can_be_called_from_xla():
             return None
         inputs = tf.nest.flatten(self.command_spec)
-        callback = self._from_xla(self._step, inputs, self._bundle.piece_specs, self.rows)
+        callback = self._from_xla(
+            self._head_start.finish, inputs, self._bundle.piece_specs, self.rows
+        )
         return lambda wanted, command: callback.call_if(wanted, *tf.nest.flatten(command))
+
+    def head_start_from_xla(self) -> HeadStartIf:
+        inputs = tf.nest.flatten(self.command_spec)
+        callback = self._from_xla(self._begin_step, inputs, [], self.rows, anywhere=True)
+
+        def begin_if(wanted: tf.Tensor, command: Command) -> tf.Tensor:
+            begin = partial(callback.call_if, wanted, *tf.nest.flatten(command))
+            return tf.cond(wanted, lambda: begin()[0], lambda: tf.constant(True))
+
+        return begin_if
+
+    def wants_head_start(self, seconds: float, steps: int) -> bool:
+        # Any other `compute_reward` might read what a step changes.
+        is_pure = self.simulators.description.is_known_code and not self._is_remote
+        is_safe = is_pure or not self._scores_from_xla
+        return self._is_split or (is_safe and self._head_start.pays(seconds, steps))
+
+    def step_with(self, group: ProcessGroup) -> None:
+        """Before any use, takes the group that its own has joined."""
+        self.simulators, self.size_in_bytes = group, group.size_in_bytes
+        self._is_split = True
+        self._begin_rows()
 
     def unpack(self, packed: Nest) -> EnvStep:
         if tf.executing_eagerly():  # Each of TensorFlow's eager operations costs as much as a step.
@@ -223,6 +222,7 @@ class HostBatch(BatchedEnvironment):
         specs = [spec(), spec(dtype=tf.bool)] if can_end else [spec()]
         inputs = [flatten_rows(achieved), flatten_rows(desired), *([] if info is None else [info])]
         if self._callbacks and not tf.executing_eagerly():
+            self._scores_from_xla = True
             callback = self._from_xla(self._score, specs_of(inputs), specs, achieved.shape[0])
             returned, answers = callback.call_if(tf.constant(True), *inputs)
             answers = [tf.where(returned, answers[0], np.nan), *(x & returned for x in answers[1:])]
@@ -253,6 +253,7 @@ class HostBatch(BatchedEnvironment):
                 "get_checkpoint() and set_checkpoint(state)."
             )
         self._lent_states = []
+        self._head_start.forget()
         self._companions.restore(record, is_new=not self._episodes.observation)
         restarted = self._guarded(self._episodes.replay, record)
         return (restarted, self._begun(restarted)) if restarted.any() else None
@@ -315,7 +316,8 @@ class HostBatch(BatchedEnvironment):
         self._episodes.reward_origin = self.reward_origin
         if TimeLimit not in self.simulators.description.wrappers:
             self._episodes.asked_limit = self.parameters.max_frames or 0
-        self._goals, self._callbacks = None, []
+        self._goals, self._callbacks, self._scores_from_xla = None, [], False
+        self._head_start = HeadStart(self._step, self._thread)
         self._companions = Companions(
             self.parameters, self.rows, self.uncentred_space, self.origins, self.action_space
         )
@@ -374,6 +376,13 @@ class HostBatch(BatchedEnvironment):
         played = [action] * bool(self.parameters.controllers)
         return self._bundle.pack(arrays + played + [idle] * self.has_idle_steps)
 
+    def _begin_step(self, *command: np.ndarray) -> list[np.ndarray]:
+        if self._is_split:
+            cast(ProcessGroup, self.simulators).begin_step(command[0])
+        else:
+            self._head_start.begin(*command)
+        return []
+
     def _submit(self, *command: np.ndarray) -> bool:
         self._submitted = self._thread.helper.submit(self._step, *map(np.array, command))
         return True
@@ -410,12 +419,17 @@ class HostBatch(BatchedEnvironment):
         ]
 
     def _from_xla(
-        self, function: Callable[..., Any], inputs: Any, results: Any, rows: int
+        self,
+        function: Callable[..., Any],
+        inputs: Any,
+        results: Any,
+        rows: int,
+        anywhere: bool = False,
     ) -> XlaCallback:
         def call(*arrays: np.ndarray) -> Any:
             if self._error:  # The loop ends only at a step that fails.
                 raise self._error
-            if self._takes_any_thread:
+            if anywhere or self._takes_any_thread:
                 return self._guarded(function, *arrays)
             return self._thread.call(self._guarded, function, *arrays)
 

@@ -2,12 +2,14 @@
 
 import signal
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
 from tf_hrl.core.signals import stopping_on_signals
+
+Answer = tuple[Any, BaseException | None]
 
 
 class CallerThread:
@@ -19,8 +21,10 @@ class CallerThread:
 
     def __init__(self) -> None:
         self.helper = ThreadPoolExecutor(1)
-        self._requests: SimpleQueue[Callable[[], Any] | None] = SimpleQueue()
-        self._answers: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+        self._requests: SimpleQueue[tuple[Callable[[], Any], Callable[[Answer], None]] | None] = (
+            SimpleQueue()
+        )
+        self._answers: SimpleQueue[Answer] = SimpleQueue()
         self._is_serving = self._is_in_call = False
 
     def drive(self, program: Callable[[], Any]) -> Any:
@@ -49,23 +53,34 @@ class CallerThread:
         """Runs a function on the thread that is in `drive`, if there is one."""
         if not self._is_serving:
             return function(*arguments)
-        self._requests.put(partial(function, *arguments))
+        self._requests.put((partial(function, *arguments), self._answers.put))
         result, error = self._answers.get()
         if error is not None:
             raise error
         return result
 
+    def begin(self, function: Callable[..., Any], *arguments: Any) -> Future:
+        """Like `call`, but the program goes on meanwhile. Later calls wait for their turn."""
+        future: Future = Future()
+
+        def keep(answer: Answer) -> None:
+            result, error = answer
+            future.set_exception(error) if error else future.set_result(result)
+
+        self._requests.put((partial(function, *arguments), keep))
+        return future
+
     def _serve(self) -> None:
         try:
             while request := self._requests.get():
-                self._answers.put(self._answer(request))
+                request[1](self._answer(request[0]))
         except BaseException:  # raised by some other signal's handler
             self._serve()
             raise
         finally:
             self._is_serving = False
 
-    def _answer(self, request: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+    def _answer(self, request: Callable[[], Any]) -> Answer:
         try:
             self._is_in_call = True
             return request(), None

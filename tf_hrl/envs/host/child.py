@@ -79,7 +79,8 @@ def serve(channel: int, lifeline: int) -> None:
 
     Nothing is ever written to `lifeline`. It closes when the parent ends, however that happens.
     """
-    signal.signal(signal.SIGINT, lambda *_: None)  # The parent decides when to stop.
+    for number in (signal.SIGINT, signal.SIGTERM):  # The parent decides when to stop.
+        signal.signal(number, lambda *_: None)
     _end_with(lifeline)
     os.set_inheritable(channel, False)
     server, connection = _Server(), Connection(channel)

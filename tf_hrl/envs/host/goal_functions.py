@@ -1,6 +1,7 @@
 """Calls a goal environment's `compute_reward` and `compute_terminated`, in NumPy."""
 
 import copy
+import dis
 import inspect
 import threading
 import types
@@ -57,6 +58,7 @@ class GoalFunctions:
         objects = [*layers_of(wrapper), *(x for x in owners if not inspect.isclass(x))]
         self.stand_ins, self.needs_stand_ins = StandIns(objects), False
         self._takes_batches: dict[str, bool] = {}
+        self._constant = {name for name, x in self.functions.items() if _returns_constant(x)}
         self._drop_placeholder(wrapper.info)
 
     def score(
@@ -64,7 +66,8 @@ class GoalFunctions:
     ) -> Scores:
         """Gives the answers for flat goals [B, n]. Without `infos`, a function must read none."""
         missing = _MissingInfo()
-        each = np.array([missing] * len(achieved) if infos is None else infos, object)
+        # `np.array` would look into each info, which takes longer than most rewards do.
+        each = np.fromiter([missing] * len(achieved) if infos is None else infos, object)
         arguments = self._nested(achieved), self._nested(desired), each
         try:
             answers = {name: self._ask(name, *arguments) for name in self.functions}
@@ -99,6 +102,8 @@ class GoalFunctions:
     def _ask(self, name: str, achieved: Any, desired: Any, infos: np.ndarray) -> np.ndarray:
         """Asks for the whole batch at once, if the first time that gave the same answers."""
         function, rows = self._detached(self.functions[name]), len(infos)
+        if name in self._constant:
+            return np.full(rows, function(achieved, desired, infos))
         if self._takes_batches.get(name):
             return np.reshape(function(achieved, desired, infos), rows)
         whole = np.zeros(0)
@@ -155,6 +160,13 @@ class StandIns:
         if inspect.ismethod(value) and id(value.__self__) in self._by_id:
             return types.MethodType(value.__func__, self._by_id[id(value.__self__)])
         return self._by_id.get(id(value), value)
+
+
+def _returns_constant(function: Any) -> bool:
+    """As the `compute_terminated` of a task that never ends does, which takes no batch."""
+    code = getattr(function, "__code__", None)
+    steps = {x.opname for x in dis.get_instructions(code)} if code else {""}
+    return steps <= {"RESUME", "LOAD_CONST", "RETURN_CONST", "RETURN_VALUE"}
 
 
 def state_of(objects: Iterable[Any]) -> list[Any]:

@@ -1,6 +1,7 @@
 """Copies of an environment in other processes, which step at the same time."""
 
 import dataclasses
+import itertools
 import os
 import pickle
 import selectors
@@ -11,6 +12,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from multiprocessing import Pipe
 from typing import Any
 
@@ -22,7 +24,7 @@ from tf_hrl.core.children import describe_exit, start_child
 from tf_hrl.core.errors import UsageError, UserEnvironmentError
 from tf_hrl.core.resources import check_fits
 from tf_hrl.envs.host.child import Failure, Method, PickledEntryPoint, pickled_for, serve
-from tf_hrl.envs.host.simulators import Arrays, Result, Simulators
+from tf_hrl.envs.host.simulators import Arrays, Result, Simulators, WrapperGroup
 from tf_hrl.envs.making import Recipe, second_copy_failed
 
 _LEAST_BYTES_PER_PROCESS = 30 * 2**20
@@ -39,39 +41,60 @@ class NoSimulatorError(Exception):
 class ProcessGroup(Simulators):
     """Each process holds a run of neighbouring rows. `is_further` says that a copy exists already.
 
+    The rows before `first_row` are those of a group in this process, which it has to `join`.
+
     Attributes:
         size_in_bytes: What the processes take together.
     """
 
     def __init__(
-        self, recipe: Recipe, rows: int, processes: int, timeout: float, is_further: bool = False
+        self,
+        recipe: Recipe,
+        rows: int,
+        processes: int,
+        timeout: float,
+        is_further: bool = False,
+        first_row: int = 0,
     ) -> None:
         if sys.platform == "win32":
             raise UsageError("EnvironmentParameters.processes needs Linux or macOS. Set it to 1.")
-        self.rows, processes = rows, min(processes, rows)
-        size, fix = processes * _LEAST_BYTES_PER_PROCESS, "Lower EnvironmentParameters.processes."
-        check_fits(size, f"{processes:,} processes", fix)
-        self._starts = [rows * index // processes for index in range(processes + 1)]
-        self._children: list[_Child] = []
-        self._finalizer = weakref.finalize(self, _close_all, self._children)
+        self.rows, self.processes, first = rows, min(processes, rows), first_row
+        size = self.processes * _LEAST_BYTES_PER_PROCESS
+        check_fits(size, f"{self.processes:,} processes", "Lower EnvironmentParameters.processes.")
+        starts = [first + (rows - first) * i // self.processes for i in range(self.processes + 1)]
+        children: list[_Child] = []
+        self._finalizer = weakref.finalize(self, _close_all, children)
+        self._own: WrapperGroup | None = None
+        self._begun: Iterator[Any] | None = None
         try:
             registry = _pickled_registry()
-            for start, end in zip(self._starts, self._starts[1:], strict=False):
-                self._children.append(_Child(range(start, end), timeout))
-            for child in self._children:
-                child.send("make", recipe, registry, len(child.rows), processes)
-            made = self._await_copies(is_further)
+            for start, end in itertools.pairwise(starts):
+                children.append(_Child(range(start, end), timeout))
+            for child in children:
+                child.send("make", recipe, registry, len(child.rows), self.processes)
+            made = _await_copies(children, is_further)
         except BaseException:
             self.close()
             raise
         self.description, self.size_in_bytes = made[0][0], sum(size for _, size in made)
-        self._first = self._children[0]
+        self._children: list[Any] = [*children]
+        self._first, self._starts = self._children[0], starts
+
+    def join(self, own: WrapperGroup) -> None:
+        """Takes on the first rows, which this process steps while it waits for the others."""
+        self._own, self._first, self._starts = own, _Here(own), [0, *self._starts]
+        self._children.insert(0, self._first)
+
+    def begin_step(self, actions: np.ndarray) -> None:
+        """Sets the other processes going on the next `step`, which must be this one of all rows."""
+        self._begun = self._ask_rows("step", np.arange(self.rows), actions)
 
     def reset_rows(self, rows: np.ndarray, seeds: np.ndarray) -> list[Arrays]:
         return [first for part in self._ask_rows("reset_rows", rows, seeds) for first in part]
 
     def step(self, rows: np.ndarray, actions: np.ndarray) -> tuple[Arrays, list[Result]]:
-        batches, results = zip(*self._ask_rows("step", rows, actions), strict=True)
+        answers, self._begun = self._begun or self._ask_rows("step", rows, actions), None
+        batches, results = zip(*answers, strict=True)
         joined = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
         return joined, [result for part in results for result in part]
 
@@ -80,6 +103,8 @@ class ProcessGroup(Simulators):
         return child.ask("new_episode", row - child.rows.start)
 
     def declared(self, name: str, default: Any = None) -> Any:
+        if self._own:
+            return self._own.declared(name, default)
         [value] = self._first.ask("declared", name) or [default]
         if isinstance(value, Method):
             return lambda *given, **named: self._first.ask("call_declared", name, given, named)
@@ -92,36 +117,38 @@ class ProcessGroup(Simulators):
         return self._first.ask("on_first", function, *arguments)
 
     def on_all(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        self._begun = self._begun and iter(list(self._begun))  # if a failure left it unread
         for child in self._children:
             child.send("on_first", function, *arguments)
         return [child.receive() for child in self._children]
 
     def close(self) -> None:
         self._finalizer()
-
-    def _await_copies(self, is_further: bool) -> list[Any]:
-        made, failures = [], []
-        for child in self._children:
-            try:
-                made.append(child.receive(grace=_SECONDS_TO_START))
-            except UserEnvironmentError as error:
-                failures.append(error)
-        if failures and (made or is_further):
-            raise second_copy_failed(failures[0]) from failures[0].__cause__
-        if failures:
-            raise failures[0]
-        if None in made:
-            raise NoSimulatorError
-        return made
+        if self._own:
+            self._own.close()
 
     def _ask_rows(self, name: str, rows: np.ndarray, values: np.ndarray) -> Iterator[Any]:
         """Gives each process its share of the rows and values, and only then waits for any."""
         cuts, asked = np.searchsorted(rows, self._starts).tolist(), []
+        self._begun = None
         for child, start, end in zip(self._children, cuts, cuts[1:], strict=False):
             if start < end:
                 child.send(name, rows[start:end] - child.rows.start, values[start:end])
                 asked.append(child)
         return (child.receive() for child in asked)
+
+
+class _Here:
+    """This process's copies, which do what they were sent when their answer is wanted."""
+
+    def __init__(self, group: WrapperGroup) -> None:
+        self._group, self.rows = group, range(group.rows)
+
+    def ask(self, name: str, *arguments: Any) -> Any:
+        return getattr(self._group, name)(*arguments)
+
+    def send(self, name: str, *arguments: Any) -> None:
+        self.receive = partial(self.ask, name, *arguments)
 
 
 class _Child:
@@ -200,6 +227,22 @@ class _Child:
         first, last = self.rows[0], self.rows[-1]
         whose = f"environment {first}" if first == last else f"environments {first} to {last}"
         return f"The process of {whose}"
+
+
+def _await_copies(children: Sequence[_Child], is_further: bool) -> list[Any]:
+    made, failures = [], []
+    for child in children:
+        try:
+            made.append(child.receive(grace=_SECONDS_TO_START))
+        except UserEnvironmentError as error:
+            failures.append(error)
+    if failures and (made or is_further):
+        raise second_copy_failed(failures[0]) from failures[0].__cause__
+    if failures:
+        raise failures[0]
+    if None in made:
+        raise NoSimulatorError
+    return made
 
 
 def _close_all(children: Sequence[_Child]) -> None:

@@ -116,6 +116,7 @@ class WrapperGroup(Simulators):
     Attributes:
         space: That of the observations as they are read, before they are centred.
         left_out: The paths of the entries that cannot be read, and so have to be constant.
+        timings: For each step of a trial, its seconds and those that it spent on a core.
     """
 
     def __init__(self, members: Sequence[GymWrapper]) -> None:
@@ -138,12 +139,18 @@ class WrapperGroup(Simulators):
             isolate(member)
         self._is_index = isinstance(first.action_space, spaces.Discrete)
         self._action_dtype = first.action_space.dtype
+        self.timings: list[tuple[float, float]] = []
         self._seeded: set[int] = set()
         self._constants: dict[Any, Any] = {}
         self._fast: BatchStepper | None = None
         make_stepper = getattr(first.internal_env.unwrapped, "batch_stepper", None)
         if make_stepper and not inspection.overridden_methods(first) and _is_bare(first):
             self._fast = make_stepper([member.internal_env.unwrapped for member in members])
+
+    @property
+    def steps_together(self) -> bool:
+        """Whether the environment's own `batch_stepper` steps the copies."""
+        return self._fast is not None
 
     def read_as(self, reading: Reading) -> None:
         """Sets how the copies are read."""
@@ -256,6 +263,12 @@ class WrapperGroup(Simulators):
     ) -> Scores:
         """Gives what the goal functions give for flat goals."""
         return self.goal_functions.score(achieved, desired, infos)
+
+    def keep_only(self, rows: int) -> None:
+        """Closes all but the first copies."""
+        for member in self.members[rows:]:
+            member.close()
+        self.members, self.states, self.rows = self.members[:rows], self.states[:rows], rows
 
     def keep_infos(self) -> None:
         """Gives up the faster way to step, which has no infos and reads arrays as they come."""

@@ -3,6 +3,7 @@
 import copy
 import difflib
 import re
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -72,7 +73,9 @@ class Trial:
         if layout is not None and layout.is_empty(mask := self.seen[layout.name])[0]:
             raise layout.empty_error(f"at step {self.member.clock} of an episode")
         action = np.asarray(masks.random_action(self._actions, mask))[None]
+        wall, cpu = time.perf_counter(), time.thread_time()
         self.seen, [result] = self._group.step_each(np.array([self._row]), action)
+        self._group.timings.append((time.perf_counter() - wall, time.thread_time() - cpu))
         self.is_over = bool(result[1] or result[2])
         return self.seen, float(result[0])
 

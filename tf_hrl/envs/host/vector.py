@@ -153,9 +153,8 @@ class VectorRunner(EpisodeRunner):
             )
             return np.where(idle, np.nan, own)
 
-        success = np.nan_to_num(
-            np.fmax(column("is_success"), column("success")), nan=SUCCESS_UNKNOWN
-        )
+        success = np.where(np.isnan(first := column("is_success")), column("success"), first)
+        success = np.nan_to_num(success, nan=SUCCESS_UNKNOWN)
         logged = map(column, self._group.reading.log_info)
         results = np.column_stack([rewards, terminated, truncated, success, *logged])
         if self.reward_origin:
