@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -33,7 +34,7 @@ class Contender:
     """A process that trains only while one of its windows is being timed."""
 
     def __init__(
-        self, python: Any, script: str, settings: Mapping[str, Any], **variables: str
+        self, python: Any, script: str | Path, settings: Mapping[str, Any], **variables: str
     ) -> None:
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115 (it lives until `close`)
         # Start-up is that of a config's first run: bytecode is cached, and XLA's programs are not.
@@ -59,9 +60,9 @@ class Contender:
         print(seconds, file=self.process.stdin, flush=True)
         return self.read()["rate"]
 
-    def read(self) -> dict[str, Any]:
+    def read(self, patience: float = PATIENCE_SECONDS) -> dict[str, Any]:
         """The next answer, which is also kept as `last`."""
-        timer = threading.Timer(PATIENCE_SECONDS, self.process.kill)
+        timer = threading.Timer(patience, self.process.kill)
         timer.start()
         try:
             for line in self.process.stdout:
@@ -72,7 +73,7 @@ class Contender:
             timer.cancel()
         self._log.seek(0)
         raise ContenderError(
-            f"{self.process.args[1]} failed, or gave no answer in {PATIENCE_SECONDS} s:\n"
+            f"{self.process.args[1]} failed, or gave no answer in {patience:.0f} s:\n"
             + self._log.read()[-3000:]
         )
 
@@ -103,14 +104,22 @@ def start_ours(
     preset: str,
     bindings: Sequence[str] = (),
     learns: bool = True,
+    checkout: Path = REPOSITORY,
     **variables: str,
 ) -> Contender:
     """Starts `train` on a preset, in a folder that goes with `stack`."""
     root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     settings = {"arguments": train_arguments(preset, root, bindings), "learns": learns}
-    contender = Contender(sys.executable, "run_tf_hrl.py", settings, **variables)
+    script = checkout / CONTENDERS.relative_to(REPOSITORY) / "run_tf_hrl.py"
+    variables = {"PYTHONPATH": str(checkout)} | variables
+    contender = Contender(sys.executable, script, settings, **variables)
     stack.callback(contender.close)
     return contender
+
+
+def spread_of(values: Sequence[float], form: str) -> str:
+    """The median, and the range in brackets."""
+    return f"{statistics.median(values):{form}} ({min(values):{form}}–{max(values):{form}})"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""Installs Stable-Baselines3, SBX, tf-agents and Rejax, and times them in turn with tf_hrl.
+"""Installs Stable-Baselines3, SBX, tf-agents, RLtools and Rejax, and times them beside tf_hrl.
 
 For each preset, every library starts once per thread setting, and short trials pick its best.
 The winners then take turns at timed windows, so that a change in the machine's load meets them
@@ -23,13 +23,13 @@ OURS = "tf_hrl"
 TRIALS = 9
 LEADS = {
     "bench_td3_pendulum": 2.0,
-    "bench_td3_pendulum16": 2.0,
-    "bench_td3_cheetah": 1.8,
+    "bench_td3_pendulum16": 2.2,
+    "bench_td3_cheetah": 2.0,
     "bench_dqn_cartpole": 1.0,
     "bench_ppo_cartpole": 1.0,
-    "tensor_td3_pendulum": 1.0,
-    "tensor_dqn_cartpole": 1.0,
-    "tensor_ppo_cartpole": 1.0,
+    "tensor_td3_pendulum": 1.3,
+    "tensor_dqn_cartpole": 1.3,
+    "tensor_ppo_cartpole": 1.3,
 }
 # tf-agents and SBX need different releases of TensorFlow Probability, so they cannot share one.
 ENVIRONMENTS = {
@@ -41,6 +41,7 @@ PEERS = {
     "stable_baselines3": (".venv-peers", "run_baselines.py"),
     "sbx": (".venv-peers", "run_baselines.py"),
     "tf_agents": (".venv-peers-tf-agents", "run_tf_agents.py"),
+    "rltools": (".venv-peers", "run_rltools.py"),
     "rejax": (".venv-peers-rejax", "run_rejax.py"),
 }
 TITLES = {
@@ -48,6 +49,7 @@ TITLES = {
     "stable_baselines3": "SB3",
     "sbx": "SBX",
     "tf_agents": "tf-agents",
+    "rltools": "RLtools",
     "rejax": "Rejax",
 }
 SHARED_SETTINGS = {
@@ -77,8 +79,15 @@ def gin_file(preset: str) -> str:
 
 
 def entrants(preset: str) -> list[str]:
-    """Rejax runs only compiled environments, and the other peers only gymnasium's."""
-    return [x for x in TITLES if x == OURS or (x == "rejax") == is_on_tensor_task(preset)]
+    """Rejax runs only compiled environments, and the other peers only gymnasium's.
+
+    RLtools has no discrete actions, and takes one update for a step of all its environments.
+    """
+    if is_on_tensor_task(preset):
+        return [OURS, "rejax"]
+    case = read_case(preset)
+    suits_rltools = (case["algorithm"], case["num_envs"]) == ("TD3", 1)
+    return [x for x in TITLES if x != "rejax" and (x != "rltools" or suits_rltools)]
 
 
 def read_case(preset: str) -> dict[str, Any]:

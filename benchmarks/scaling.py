@@ -1,27 +1,32 @@
 """Measures how tf_hrl scales with environments, levels, replay and processes.
 
-Every figure but the processor's peak comes from the `train` command. The exit status is 1 if a
+Every figure but the bare loop's comes from the `train` command. The exit status is 1 if a
 part fails or misses its bound.
 """
 
 import argparse
 import itertools
 import statistics
+import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import gymnasium
 import harness
 import peers
 import records
-from harness import CORES, Contender, ContenderError, start_ours
+from harness import CORES, REPOSITORY, Contender, ContenderError, spread_of, start_ours
 
 from tf_hrl.core.errors import UsageError
 
 RARE_LINES = "VisualizationParameters.log_every_steps = 1000000"
 WORKERS_PRESET = "bench_td3_pendulum16"
+RELEASE, FETCH = "90b32f9", "gymnasium_robotics:FetchPush-v4"
 
 
 class Row(NamedTuple):
@@ -32,11 +37,23 @@ class Row(NamedTuple):
     met: bool = True  # whether it is within its bound
 
 
-def median_rates(contenders: Sequence[Contender], args: argparse.Namespace) -> list[float]:
+def window_rates(contenders: Sequence[Any], args: argparse.Namespace) -> list[Sequence[float]]:
     """Steps per second of each, over windows taken in turn after a short one to warm up."""
     lengths = [args.seconds / 4] + [args.seconds] * args.windows
     windows = [[contender.rate(seconds) for contender in contenders] for seconds in lengths]
-    return [statistics.median(rates) for rates in zip(*windows[1:], strict=True)]
+    return list(zip(*windows[1:], strict=True))
+
+
+def median_rates(contenders: Sequence[Contender], args: argparse.Namespace) -> list[float]:
+    return list(map(statistics.median, window_rates(contenders, args)))
+
+
+def against(what: str, rates: Sequence[float], base: Sequence[float], mark: float = 0.0) -> Row:
+    """Compares each window with the one of `base` that was taken beside it."""
+    ratios = [x / y for x, y in zip(rates, base, strict=True)]
+    figure = f"{statistics.median(rates):,.0f} steps/s"
+    figure += "" if rates is base else f", {spread_of(ratios, '.2f')}×"
+    return Row(what, figure, statistics.median(ratios) >= mark)
 
 
 def collection(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
@@ -121,17 +138,55 @@ def images(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
     return [filled_replays(stack, "bench_dqn_cartpole", bindings, sizes, "stacked-frame rows")[1]]
 
 
+class Together(NamedTuple):
+    """Runs that are timed at once, and whose steps are summed."""
+
+    contenders: Sequence[Contender]
+
+    def rate(self, seconds: float) -> float:
+        with ThreadPoolExecutor() as pool:
+            return sum(pool.map(lambda x: x.rate(seconds), self.contenders))
+
+
 def workers(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
-    variants = {"one process": 1, "two processes": 2}
-    chiefs = []
-    for count in variants.values():
-        chiefs.append(start_ours(stack, WORKERS_PRESET, [f"train.workers = {count}"]))
-        chiefs[-1].start_up()
-    chiefs[0].pin(CORES[:1])
-    rates = median_rates(chiefs, args)
+    runs = []
+    for count in (1, 1, 2):
+        bindings = [f"train.workers = {count}", "EnvironmentParameters.overlap = False"]
+        runs.append(start_ours(stack, WORKERS_PRESET, bindings))
+        runs[-1].start_up()
+    one, apart, joined = window_rates([runs[0], Together(runs[:2]), runs[2]], args)
     return [
-        Row(f"`{WORKERS_PRESET}`, {name}", f"{rate:,.0f} steps/s, {rate / rates[0]:.2f}×")
-        for name, rate in zip(variants, rates, strict=True)
+        against(f"`{WORKERS_PRESET}`, one process", one, one),
+        against("Two such runs at once, against one", apart, one),
+        against("One run of two workers, against those two runs", joined, apart, 0.9),
+    ]
+
+
+def fetch(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
+    release = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    archive = subprocess.check_output(["git", "-C", REPOSITORY, "archive", RELEASE])
+    subprocess.run(["tar", "-xC", release], input=archive, check=True)
+    its_her, env = str(release / "gin" / "her.gin"), f"EnvironmentParameters.env = '{FETCH}'"
+    alone = ["EnvironmentParameters.processes = 1", "EnvironmentParameters.overlap = False"]
+    runs = []
+    for preset, bindings, checkout in [
+        (its_her, [], release),
+        (its_her, [], REPOSITORY),
+        ("relay", alone, REPOSITORY),
+        ("relay", [], REPOSITORY),
+    ]:
+        runs.append(start_ours(stack, preset, [env, *bindings], checkout=checkout))
+        runs[-1].start_up()
+    idle = [env, *alone, "AgentParameters.updates_per_step = 0"]
+    runs.append(start_ours(stack, its_her, idle, learns=False))
+    runs[-1].start_up()
+    then, now, one, both, bare = window_rates(runs, args)
+    return [
+        against(f"FetchPush with `her` as it was at {RELEASE}", then, then),
+        against("The same config with today's code", now, then, 3),
+        against("Its simulators alone, in one process", bare, then),
+        against("FetchPush with `relay`, kept to one process", one, one),
+        against("The same by default", both, one),
     ]
 
 
@@ -144,15 +199,14 @@ def simulators(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
         RARE_LINES,
     ]
     contenders = []
-    for count in (1, 8):
+    for count in (1, None):
         own = [*bindings, f"EnvironmentParameters.processes = {count}"]
         contenders.append(start_ours(stack, "dqn", own, learns=False))
         contenders[-1].start_up()
-    one, eight = median_rates(contenders, args)
-    figure = f"{eight:,.0f} steps/s, {eight / one:.1f}×"
+    one, spread = window_rates(contenders, args)
     return [
-        Row("Eight simulators that sleep 10 ms a step, one process", f"{one:,.0f} steps/s, 1.00×"),
-        Row("The same in eight processes", figure, eight >= 6 * one),
+        against("Eight simulators that sleep 10 ms a step, one process", one, one),
+        against("The same in the processes that training chooses", spread, one, 3),
     ]
 
 
@@ -170,43 +224,42 @@ def envpool(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
     ]
 
 
-def td3_operations(preset: str) -> float:
-    """The floating-point operations in the matrix products of one update."""
-    case = peers.read_case(preset)
-    with gymnasium.make(case["env"]) as env:
-        (seen,), (acted,) = env.observation_space.shape, env.action_space.shape
-
-    def forward(inputs: int, outputs: int) -> int:
-        sizes = [inputs, *case["hidden_sizes"], outputs]
-        return 2 * case["batch_size"] * sum(a * b for a, b in itertools.pairwise(sizes))
-
-    actor, critic = forward(seen, acted), forward(seen + acted, 1)
-    # Three target passes and two trained critics, and on every second update the trained actor
-    # through one critic. Training a network costs three passes, and going through one costs two.
-    return actor + 2 * critic + 2 * 3 * critic + (3 * actor + 2 * critic) / 2
+def operations(sizes: Sequence[int], batch_size: int) -> int:
+    """The floating-point operations in the matrix products of one pass through a network."""
+    return 2 * batch_size * sum(a * b for a, b in itertools.pairwise(sizes))
 
 
 def limit(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
-    rows, peaks = [], {}
-    for threads in sorted({1, len(CORES)}):
-        variables = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), str(threads))
-        # Some machines hold OpenBLAS to an old kernel, which halves the peak.
-        variables |= {"OPENBLAS_CORETYPE": "", "OPENBLAS_L2_SIZE": ""}
-        with closing(Contender(sys.executable, "run_matmul.py", {}, **variables)) as contender:
-            peaks[threads] = contender.read()["gflops"]
-        what = f"The processor's peak on {threads} of {len(CORES)} cores"
-        rows.append(Row(what, f"{peaks[threads]:.0f} GFLOP/s"))
-    for (record,) in records.current("peers"):
-        if (preset := record["row"]).startswith("bench_td3"):
-            ours = record["libraries"][0]
-            used = td3_operations(preset) * ours["rate"] / 1e9
-            rows.append(Row(f"Matrix products of `{preset}`", f"{used:.0f} GFLOP/s"))
+    rows = []
+    for preset in (WORKERS_PRESET, "bench_td3_cheetah"):
+        case = peers.read_case(preset)
+        with gymnasium.make(case["env"]) as env:
+            (seen,), (acted,) = env.observation_space.shape, env.action_space.shape
+        batch, hidden = case["batch_size"], case["hidden_sizes"]
+        sizes = [seen + acted, *hidden, 1]
+        actor, critic = operations([seen, *hidden, acted], batch), operations(sizes, batch)
+        # Three target passes and two trained critics, and on every second update the trained actor
+        # through one critic. Training a network costs three passes, and going through one two.
+        update = actor + 2 * critic + 2 * 3 * critic + (3 * actor + 2 * critic) / 2
+        bare = Contender(sys.executable, "run_bare_loop.py", {"sizes": sizes, "batch_size": batch})
+        stack.callback(bare.close)
+        pair = [start_ours(stack, preset, ["train.threads = 1"]), bare]
+        for each in pair:
+            each.start_up()
+            each.pin(CORES[-1:])
+        rates = zip(window_rates(pair, args), (update, 3 * critic), strict=True)
+        ours, most = ([x * work / 1e9 for x in each] for each, work in rates)
+        shares = [x / y for x, y in zip(ours, most, strict=True)]
+        what = f"Whole steps of `{preset}` on one core, against a bare loop"
+        medians = f"{statistics.median(ours):.0f} of {statistics.median(most):.0f} GFLOP/s"
+        is_met = statistics.median(shares) >= 0.85
+        rows.append(Row(what, f"{medians}, {spread_of(shares, '.2f')}×", is_met))
     return rows
 
 
 PARTS = {
     x.__name__: x
-    for x in (collection, first_step, replay, workers, simulators, envpool, limit, images)
+    for x in (collection, first_step, replay, workers, fetch, simulators, envpool, limit, images)
 }
 
 

@@ -102,6 +102,9 @@ COLUMNS: dict[str, Columns] = {
     | {"Threshold": threshold, "Reached": count(lambda run: run.get("steps_to_pass"))}
     | {"Steps to reach it by seed": by_seed("steps_to_pass")},
     "deep_sea": EXPERIMENT | SCORES | {"Solved at episode": by_seed("bsuite_episode")},
+    "time_to_score": {"Task": part_of_row(0), "Library": part_of_row(1)}
+    | {"Seconds by seed": by_seed("seconds", "over"), "Median": median("seconds")}
+    | {"Seconds allowed": median("patience")},
     "peers": {
         "Preset": lambda runs: f"`{runs[0]['row']}`",
         "Library": of_libraries("{name}"),
