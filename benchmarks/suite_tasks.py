@@ -9,6 +9,8 @@ DISCRETE = ("ppo", "dqn", "recurrent_ppo", "recurrent_dqn", "explore")
 
 
 class Task(NamedTuple):
+    """An environment, its budget, and the general presets that may suit it."""
+
     env: str
     steps: int
     rivals: tuple[str, ...]

@@ -13,7 +13,7 @@ import tf_hrl
 from tests import toys
 from tests.commands import command
 from tests.hierarchy.test_relay import Magnet
-from tf_hrl.api.auto import choose
+from tf_hrl.api.auto import Choice, choice_for
 from tf_hrl.api.values import apply_arguments, base_config
 from tf_hrl.core.errors import UsageError
 
@@ -34,17 +34,21 @@ DATASET = {"DatasetParameters.path": "any.npz"}
 
 def chosen(env, settings):
     settings = {"EnvironmentParameters.max_frames": 3} | settings
-    return choose(apply_arguments(base_config("auto"), env, 0, settings))[0]
+    return " ".join(choice_for(apply_arguments(base_config("auto"), env, 0, settings)).presets)
 
 
 @pytest.mark.parametrize(
     ("env", "settings", "name"),
     [
         (partial(Lottery, BOX, BOX), {"SACAgent.tau": 0.1}, "sac"),
-        (partial(Lottery, BOX, FEW), {}, "ppo"),
-        (partial(Lottery, FEW, FEW), {}, "recurrent_ppo"),
+        (partial(Lottery, BOX, FEW), {}, "ppo dqn recurrent_dqn"),
+        (partial(Lottery, BOX, FEW), {"DQNAgent.double": False}, "dqn recurrent_dqn"),
+        (partial(Lottery, FEW, FEW), {}, "recurrent_dqn dqn"),
+        (partial(Lottery, FEW, FEW, 0), {}, "explore dqn"),
+        (partial(Lottery, BOX, FEW, 0), {}, "explore ppo"),
+        ("MountainCarContinuous-v0", {}, "explore ppo sac"),
         (partial(Lottery, BOX, spaces.Tuple([FEW, BOX])), {}, "pdqn"),
-        (partial(Lottery, BOX, BOX, 0), {}, "explore"),
+        (partial(Lottery, BOX, BOX, 0), {}, "explore ppo sac"),
         (partial(Lottery, BOX, BOX, 0), DATASET, "qc"),
         (partial(Lottery, BOX, FEW), DATASET, "dqn"),
         (Magnet, {"EnvironmentParameters.max_frames": 30}, "relay"),
@@ -66,7 +70,7 @@ def showing(name, kept, unit):
 @pytest.mark.parametrize(
     ("name", "kept", "unit", "preset"),
     [
-        ("CartPole-v1", [0, 1, 2, 3], 1.0, "ppo"),
+        ("CartPole-v1", [0, 1, 2, 3], 1.0, "ppo dqn recurrent_dqn"),
         ("CartPole-v1", [2, 0], 1e-6, "recurrent_ppo"),
         ("Pendulum-v1", [0, 1, 2], 1e3, "sac"),
         ("Pendulum-v1", [0, 1], 1.0, "recurrent_ppo"),
@@ -90,7 +94,7 @@ def test_it_is_the_default_and_its_run_is_one_of_the_chosen_preset(tmp_path, cap
     assert command("train", *flags, "--max_steps=2") == 0
     assert "auto takes the preset sac.\nRandom episodes differ" in capsys.readouterr().out
     with monkeypatch.context() as later:
-        later.setattr("tf_hrl.api.auto.choose", lambda _: ("ppo", "Play went otherwise."))
+        later.setattr("tf_hrl.api.auto.choose", lambda _: Choice(["ppo"], "Play went otherwise."))
         assert command("train", *flags, "--max_steps=4") == 0
     with closing(tf_hrl.load(tmp_path)) as model:
         assert (model.env_steps, model.graph.levels[0].agent.hidden_sizes) == (4, (4,))

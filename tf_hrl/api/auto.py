@@ -2,13 +2,15 @@
 
 import dataclasses
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from tf_hrl.api.check import holding_notes
-from tf_hrl.api.hidden_state import hides_state
+from tf_hrl.api.dependence import hides_state, pays_only_for_effort
 from tf_hrl.api.random_play import RandomPlayer
 from tf_hrl.config.building import Builder
 from tf_hrl.config.presets import AUTO, presets
@@ -33,34 +35,57 @@ _LONGEST_FLAT = 200  # steps in an episode; in longer ones, a goal may be far fo
 _ENV = "EnvironmentParameters.env"
 
 
-def with_choice_made(config: Config, earlier: str | None = None) -> tuple[Config, str | None]:
-    """Returns the config with a preset in the place of any `auto`, and that preset's name.
+class Choice(NamedTuple):
+    """The presets that may suit a task, with the likeliest first, and the reason."""
+
+    presets: Sequence[str]
+    reason: str
+
+    def announce(self) -> None:
+        print(f"auto takes the preset {self.presets[0]}.\n{self.reason}", flush=True)
+
+
+def choice_for(config: Config, earlier: str | None = None) -> Choice | None:
+    """Returns None unless the config has `auto` in it.
 
     A resumed run keeps its `earlier` choice, since random play might now lead to another.
     """
-    own = presets()[AUTO].resolve()
-    if own not in config.files:
-        return config, None
-    name, reason = (earlier, "The run began with it.") if earlier else choose(config)
-    print(f"auto takes the preset {name}.\n{reason}", flush=True)
-    chosen = read_config([name])
+    if presets()[AUTO].resolve() not in config.files:
+        return None
+    if earlier:
+        return Choice([earlier], "The run began with it.")
+    names, reason = choose(config)
+    # A binding for one preset's agent rules out the others.
+    return Choice([x for x in names if _is_valid(with_preset(config, x))] or names[:1], reason)
+
+
+def with_preset(config: Config, name: str) -> Config:
+    """Returns the config with a preset in the place of `auto`."""
+    own, chosen = presets()[AUTO].resolve(), read_config([name])
     is_kept = [x.location.path != own or x.setting == _ENV for x in config.bindings]
     ends = [len(chosen.bindings) + sum(is_kept[:end]) for end in config.file_ends]
-    made = dataclasses.replace(
+    return dataclasses.replace(
         config,
         bindings=chosen.bindings + [x for x, y in zip(config.bindings, is_kept, strict=True) if y],
         files=[x for x in config.files if x != own] + chosen.files,
         file_ends=chosen.file_ends + ends,
     )
-    return made, name
 
 
-def choose(config: Config) -> tuple[str, str]:
-    """Returns a general preset's name, and the reason. No run's seed changes it."""
+def _is_valid(config: Config) -> bool:
+    try:
+        plan_config(config)
+    except UsageError:
+        return False
+    return True
+
+
+def choose(config: Config) -> Choice:
+    """Reads the task. No run's seed changes the answer."""
     if config.value("Skills.skills"):
-        return "options", "You have given skills to choose from."
+        return Choice(["options"], "You have given skills to choose from.")
     if config.value("Subtasks.events"):
-        return "subtasks", "You have named the task's events."
+        return Choice(["subtasks"], "You have named the task's events.")
     if config.value("DatasetParameters.offline"):
         raise UsageError(
             "auto cannot tell what a dataset is to teach. Take flow_bc to repeat it, dqc_objects "
@@ -76,7 +101,7 @@ def choose(config: Config) -> tuple[str, str]:
         )
 
 
-def _for_goals(env: BatchedEnvironment, task: EnvironmentParameters) -> tuple[str, str] | None:
+def _for_goals(env: BatchedEnvironment, task: EnvironmentParameters) -> Choice | None:
     if not (is_goal_dict(env.observation_space) and is_continuous(env.action_space)):
         return None
     can_relabel = env.declared("compute_reward") is not None
@@ -86,32 +111,41 @@ def _for_goals(env: BatchedEnvironment, task: EnvironmentParameters) -> tuple[st
     if found["effector"]:
         reason = "The goal is about an object, which moves when something else comes near it"
         if can_plan and ((env.max_frames or 0) > _LONGEST_FLAT or not can_relabel):
-            return "planner_relay", f"{reason}, and a graph can cover its places."
-        return ("relay", f"{reason}.") if can_relabel else None
+            return Choice(["planner_relay"], f"{reason}, and a graph can cover its places.")
+        return Choice(["relay"], f"{reason}.") if can_relabel else None
     if can_plan:
-        return "planner", "The goal is a place of few numbers, so a graph can cover it."
-    return ("her", "The goal has too many numbers to plan over.") if can_relabel else None
+        return Choice(["planner"], "The goal is a place of few numbers, so a graph can cover it.")
+    return Choice(["her"], "The goal has too many numbers to plan over.") if can_relabel else None
 
 
-def _for_rewards(env: BatchedEnvironment, has_dataset: bool) -> tuple[str, str]:
-    episodes = RandomPlayer(env, seed=0).play(_EPISODES, patience=np.inf).episodes
+def _for_rewards(env: BatchedEnvironment, has_dataset: bool) -> Choice:
+    play = RandomPlayer(env, seed=0).play(_EPISODES, patience=np.inf)
+    episodes, is_mixed = play.episodes, isinstance(env.action_space, MixedActions)
+    is_discrete = not (is_mixed or is_continuous(env.action_space))
     same = Counter(x.total_reward for x in episodes).most_common(1)[0][1]
     is_rare = same >= _MOSTLY * len(episodes) and (same > 1 or episodes[0].total_reward == 0)
     reward = "Random episodes differ in their return"
     if is_rare:
         reward = f"{same} of {len(episodes)} random episodes have the same return"
+    elif not is_discrete and pays_only_for_effort(play):
+        is_rare, reward = True, "Random play meets only a cost of acting"
+    has_numbers = any(isinstance(leaf.space, spaces.Box) for leaf in env.leaves.values())
     if is_rare and not has_dataset:
-        return "explore", f"{reward}, so the reward has to be found first."
-    if isinstance(env.action_space, MixedActions):
-        return "pdqn", f"{reward}, and actions mix choices with numbers."
+        # Where a plain agent finds the reward too, the bonus for novelty only distracts.
+        plain = ["ppo" if has_numbers else "dqn"] if is_discrete else ["ppo", "sac"]
+        return Choice(["explore", *plain], f"{reward}, so the reward may be hard to find.")
+    if is_mixed:
+        return Choice(["pdqn"], f"{reward}, and actions mix choices with numbers.")
     if not has_dataset and hides_state(env):
-        return "recurrent_ppo", "The step before says much of what comes next, so state is hidden."
-    if is_continuous(env.action_space):
+        reason = "The step before says much of what comes next, so state is hidden."
+        return Choice(["recurrent_ppo"], reason)
+    if not is_discrete:
         if is_rare:
-            return "qc", f"{reward}, so the dataset has to show the way."
-        return "sac", f"{reward}, and actions are continuous."
+            return Choice(["qc"], f"{reward}, so the dataset has to show the way.")
+        return Choice(["sac"], f"{reward}, and actions are continuous.")
     if has_dataset:
-        return "dqn", "Actions are discrete, and a dataset needs an off-policy agent."
-    if not any(isinstance(leaf.space, spaces.Box) for leaf in env.leaves.values()):
-        return "recurrent_ppo", f"{reward}, and a few symbols may not show the whole state."
-    return "ppo", f"{reward}, and actions are discrete."
+        return Choice(["dqn"], "Actions are discrete, and a dataset needs an off-policy agent.")
+    if not has_numbers:
+        reason = f"{reward}, and a few symbols may not show the whole state."
+        return Choice(["recurrent_dqn", "dqn"], reason)
+    return Choice(["ppo", "dqn", "recurrent_dqn"], f"{reward}, and actions are discrete.")

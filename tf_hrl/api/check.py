@@ -173,7 +173,8 @@ def _describe_episodes(play: Play) -> str:
 
 def _describe_rewards(play: Play) -> str:
     returns = [episode.total_reward for episode in play.episodes]
-    return f"{_span(play.rewards)} a step, {describe_range(min(returns), max(returns))} an episode"
+    step, whole = (describe_range(min(x), max(x)) for x in (play.rewards, returns))
+    return f"{step} a step, {whole} an episode"
 
 
 def _describe_goals(env: BatchedEnvironment) -> str:

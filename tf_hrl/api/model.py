@@ -6,13 +6,15 @@ import json
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tf_hrl.api.auto import with_choice_made
+from tf_hrl.api.auto import choice_for, with_preset
 from tf_hrl.api.callbacks import ModelCallbacks, Progress
 from tf_hrl.api.instances import EnvironmentInstance, as_env
 from tf_hrl.api.isolation import Isolation
+from tf_hrl.api.race import Race, can_race
 from tf_hrl.api.run import Run
 from tf_hrl.api.summary import summarize
 from tf_hrl.api.values import apply_arguments, base_config, with_dataset
@@ -63,7 +65,8 @@ class Model:
     """
 
     _run: Run | None = None  # None once it is closed
-    _training: ModelCallbacks | None = None  # those of the call of `train` that is under way
+    _training: ModelCallbacks | Race | None = None  # of the call of `train` that is under way
+    _race: Race | None = None  # until `auto` has decided
     _policy: LivePolicy | None = None
     _policy_has: Arrays | None = None  # the weights that it acts with, if not the present ones
     _last_folder: RunFolder | None = None
@@ -120,6 +123,7 @@ class Model:
         """Trains further. Two calls give the same model as one call with the sum of their steps.
 
         Ctrl-C ends it within about a second with `KeyboardInterrupt`, and the model stays usable.
+        Under `auto`, the first call may begin with a race, which takes some of its steps.
 
         Args:
             steps: Environment steps, or offline, updates. By default what an interrupted call left,
@@ -131,7 +135,13 @@ class Model:
         if self._training:
             raise UsageError("The model is training already. Call train again when that returns.")
         self._refuse_if_spoilt()
-        run, end = self.run, self._end_after(steps)
+        end, race = self._end_after(steps), self._race
+        if race:
+            self._run_race(race, end)
+            if race.stop_wished:
+                return
+            end = self.run.max_steps
+        run = self.run
         hooks = ModelCallbacks(self, run, callbacks)
         with self._working(), ExitStack() as stack:
             folder = None if root_dir is None else RunFolder(root_dir)
@@ -274,17 +284,39 @@ class Model:
         self._claimed: set[Path] = set()
         self._own_folders: dict[Path, Fingerprint] = {}
         with self._isolation.entered():
-            config, preset = with_choice_made(config, stored and stored.record.get("preset"))
+            choice = choice_for(config, stored and stored.record.get("preset"))
+            chosen = with_preset(config, choice.presets[0]) if choice else config
             resumed = (stored.folder, stored.record, accept_changes) if stored else ()
-            run = Run(RunConfig(config, *resumed), started)
+            run = Run(RunConfig(chosen, *resumed), started)
             with run.config.in_force(), ExitStack() as on_failure:
                 on_failure.callback(run.graph.close)
                 run.build(stored, device, eager, ray)
                 on_failure.pop_all()
-        run.record |= {"preset": preset} if preset else {}
         self._run = run
         if stored:
             self._remember(stored.folder, stored.fingerprint)
+        if choice is None:
+            return
+        run.take_choice(choice.presets[0], run.max_steps, run.record.get("race_steps", 0))
+        if len(choice.presets) > 1 and can_race(run):
+            open_rival = partial(
+                open_model, stored=None, started=started, device=device, eager=eager
+            )
+            self._race = Race(choice, lambda name: open_rival(with_preset(config, name)))
+        else:
+            choice.announce()
+
+    def _run_race(self, race: Race, end: int | None) -> None:
+        """Becomes the winner, or whichever leads if the race is cut short."""
+        self._race, favourite = None, Model.__new__(Model)
+        vars(favourite).update(vars(self), _training=None)
+        self._training = race
+        steps = 0 if self._own_folders else self.graph.planned_steps(end)  # Saving has decided.
+        with trusting(self._trust), self._isolation.entered(seed=0):
+            try:
+                race.play(favourite, steps or 0)
+            finally:
+                vars(self).update(vars(race.finish(end)), _training=None, _policy=None)
 
     def _train(self, hooks: ModelCallbacks, folder: RunFolder | None, progress_bar: bool) -> None:
         run, graph = self.run, self.graph
@@ -404,9 +436,11 @@ def open_model(
     eager: bool = False,
     ray: str | None = None,
 ) -> Model:
-    """The model of a config that is read already, going on from what is `stored`."""
+    """The model of a config that is read already, after any race, or going on from `stored`."""
     model = Model.__new__(Model)
     model._open(config, stored, started, accept_changes, device, eager, ray)
+    if model._race:
+        model._run_race(model._race, model.run.max_steps)
     return model
 
 

@@ -45,7 +45,8 @@ class Play:
 
     entries: dict[str, Extent]  # by input name
     episodes: list[Episode] = dataclasses.field(default_factory=list)
-    rewards: Extent = dataclasses.field(default_factory=Extent)
+    actions: list[np.ndarray] = dataclasses.field(default_factory=list)
+    rewards: list[float] = dataclasses.field(default_factory=list)
     allowed: Extent = dataclasses.field(default_factory=Extent)  # how many of a mask's flags
     other_rewards: Extent = dataclasses.field(default_factory=Extent)  # beyond compute_reward's
     seconds: list[float] = dataclasses.field(default_factory=list)  # of each step
@@ -90,7 +91,7 @@ class RandomPlayer:
             self._see(step.observation, len(rewards))
             if not np.isfinite(rewards[-1]):
                 self._refuse("The reward", len(rewards))
-            self._play.rewards.add(rewards[-1])
+            self._play.rewards.append(rewards[-1])
             if step.goal_terms:
                 self._play.other_rewards.add(step.goal_terms.reward.numpy().item())
             if step.terminated or step.truncated:
@@ -104,6 +105,7 @@ class RandomPlayer:
     def _take_step(self, observation: Observation) -> EnvStep:
         env, never = self._env, tf.constant([False])
         action = np.array([self._choose(observation)], env.action_spec.dtype.as_numpy_dtype)
+        self._play.actions.append(action)
         command, start = Command(tf.constant(action), never, never), time.perf_counter()
         with env.own_errors():
             packed = self._step(command)

@@ -122,9 +122,19 @@ class Run(Callback):
     def planned_steps(self) -> int | None:
         return self.graph.planned_steps(self.max_steps)
 
+    def take_choice(self, preset: str, end: int | None, race_steps: int) -> None:
+        """Notes what `auto` chose. The steps that other presets took bring the `end` nearer."""
+        self.record |= {"preset": preset, "race_steps": race_steps}
+        planned = self.graph.planned_steps(end)
+        self.max_steps = max(planned - race_steps, 1) if planned and race_steps else end
+
     @property
     def wall_seconds(self) -> float:
         return round((self._paused_at or time.monotonic()) - self._origin, 3)
+
+    @wall_seconds.setter
+    def wall_seconds(self, seconds: float) -> None:
+        self._origin += self.wall_seconds - seconds
 
     @property
     def seconds(self) -> dict[str, float]:

@@ -14,6 +14,7 @@ from tf_hrl.report.estimates import Estimate, interquartile_mean
 from tf_hrl.report.records import Run, Series, aligned
 from tf_hrl.report.sections import Section
 from tf_hrl.report.tables import Table, csv_text
+from tf_hrl.runs.metrics import after_race
 
 _MOST_POINTS = 50
 _BAND_RESAMPLES = 2000
@@ -78,7 +79,8 @@ def curves_of(
         if comparison.is_whole(preset, [task]) and all(x.resolve() in runs for x in roots):
             for root, result in zip(roots, cell.runs, strict=True):
                 run = runs[root.resolve()]
-                lines = [line for line in run.lines if line["env_steps"] <= result["env_steps"]]
+                lines = after_race(run.lines, run.record)
+                lines = [line for line in lines if line["env_steps"] <= result["env_steps"]]
                 series = dataclasses.replace(run, lines=lines).series("eval", cell.metric, over)
                 seeds.setdefault((preset, task), []).append(series)
     bands = {key: _band([each]) for key, each in seeds.items()}

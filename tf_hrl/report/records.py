@@ -62,7 +62,8 @@ class Run:
         """The export's score and its count of fresh episodes. A sweep's verdict comes first."""
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             judged = json.loads(self.folder.root.with_suffix(".json").read_bytes())
-            if self.record["finished"] and judged["env_steps"] == self.record["env_steps"]:
+            steps = self.record["env_steps"] + self.record.get("race_steps", 0)
+            if self.record["finished"] and judged["env_steps"] == steps:
                 return judged["value"], judged["figures"].get("episodes")
         fresh = self.record.get("fresh_evaluation") or {}
         return fresh.get(self.mark.metric), fresh.get("episodes")

@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,3 +44,8 @@ def to_json(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return to_json(value.tolist())
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def after_race(lines: Iterable[Line], record: Mapping[str, Any]) -> list[Line]:
+    """Returns the lines with the steps added that other presets took in `auto`'s race."""
+    return [x | {"env_steps": x["env_steps"] + record.get("race_steps", 0)} for x in lines]

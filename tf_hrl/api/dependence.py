@@ -1,8 +1,9 @@
-"""Tells from random play whether an observation leaves out part of the state."""
+"""Tells from random play what the next observation and the reward depend on."""
 
 import numpy as np
 from gymnasium import spaces
 
+from tf_hrl.api.random_play import Play
 from tf_hrl.core.spaces import is_image
 from tf_hrl.envs.batch import BatchedEnvironment
 from tf_hrl.hierarchy.directives import joined
@@ -11,6 +12,7 @@ from tf_hrl.hierarchy.estimates import play_at_random
 _MOST_INPUTS = 24  # Random play is too short to fit the products of more.
 _FEWEST_STEPS = 1000
 _UNEXPLAINED, _WITH_THE_PAST = 0.3, 0.25
+_ROUNDING = 1e-6
 
 
 def hides_state(env: BatchedEnvironment) -> bool:
@@ -40,6 +42,15 @@ def hides_state(env: BatchedEnvironment) -> bool:
         _unexplained(x, target) for x in (present, np.hstack([present, _standardised(past)]))
     )
     return bool(np.mean((alone > _UNEXPLAINED) & (helped < _WITH_THE_PAST * alone)) >= 0.5)
+
+
+def pays_only_for_effort(play: Play) -> bool:
+    """Whether the rewards vary, but with nothing except the size of the actions."""
+    actions, rewards = (np.reshape(x, [len(x), -1]) for x in (play.actions, play.rewards))
+    sizes = np.hstack([np.abs(actions), np.square(actions), np.ones_like(rewards)])
+    target = _standardised(rewards)
+    is_testable = target.size > 2 * sizes.shape[1]
+    return is_testable and bool(_unexplained(sizes, target) < _ROUNDING)
 
 
 def _standardised(x: np.ndarray) -> np.ndarray:
