@@ -78,4 +78,4 @@ def test_a_kept_run_trains_on_and_reads_its_spaces_as_before(name, tmp_path):
 
 
 def test_a_run_of_every_released_format_is_kept():
-    assert set(map(format_of, NAMES)) >= {1, 2}
+    assert set(map(format_of, NAMES)) >= set(range(1, FORMAT_VERSION + 1))

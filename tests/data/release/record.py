@@ -152,6 +152,15 @@ Recurrence.size = 4
 Recurrence.sequence_length = 4
 Recurrence.burn_in = 2
 """
+EXPLORE = f"""{SMALL}{PPO}
+ScheduleParameters.heatup_steps = 0
+EnvironmentParameters.num_envs = 2
+EnvironmentParameters.max_frames = 9
+PPOAgent.rollout_steps = 4
+PPOAgent.batch_size = 8
+Recurrence.size = 4
+Recurrence.sequence_length = 4
+"""
 LEARNED = f"""{SMALL}{TD3}
 HRLGraphManager.consecutive_steps_to_run_each_level = [1, 3]
 EnvironmentParameters.num_envs = 2
@@ -187,6 +196,8 @@ RUNS = {
     "recurrent_dqn": ("recurrent_dqn", RECURRENT, 60, 68),
     "learned_goals": ("hiro_learned_goals", LEARNED, 88, 96),
     "offline": ("hiql", OFFLINE, 6, 9),
+    "explore": ("explore", EXPLORE, 60, 72),
+    "planner_relay": ("planner_relay", PLANNER, 88, 96),
 }
 
 
