@@ -23,6 +23,7 @@ import records
 from harness import CORES, REPOSITORY, Contender, ContenderError, spread_of, start_ours
 
 from tf_hrl.core.errors import UsageError
+from tf_hrl.core.process import processor_features
 
 RARE_LINES = "VisualizationParameters.log_every_steps = 1000000"
 WORKERS_PRESET = "bench_td3_pendulum16"
@@ -257,10 +258,20 @@ def limit(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
     return rows
 
 
-PARTS = {
-    x.__name__: x
-    for x in (collection, first_step, replay, workers, fetch, simulators, envpool, limit, images)
-}
+def bfloat16(stack: ExitStack, args: argparse.Namespace) -> list[Row]:
+    if "avx512_bf16" not in processor_features():
+        raise ContenderError("This processor has no bfloat16 products to time.")
+    runs = []
+    for wanted in (False, True):
+        bindings = ["train.threads = 1", f"AgentParameters.bfloat16 = {wanted}"]
+        runs.append(start_ours(stack, "bench_td3_cheetah", bindings))
+        runs[-1].start_up()
+    plain, rounded = window_rates(runs, args)
+    return [against("`bench_td3_cheetah` in bfloat16, against float32, one thread", rounded, plain)]
+
+
+PARTS = {x.__name__: x for x in (collection, first_step, replay, workers, fetch, simulators)}
+PARTS |= {x.__name__: x for x in (envpool, limit, images, bfloat16)}
 
 
 def run(args: argparse.Namespace) -> int:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+RANDOM, PEER = "random play", "SB3"  # the rows that are no preset
 DENSE = ("sac", "td3", "ppo")
 MAZE = ("planner", "her", "hiro")
 ARM = ("relay", "her", "planner")

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import records
 from records import REPOSITORY, Record
+from suite_tasks import PEER, RANDOM, TASKS
 
+from tf_hrl.report.estimates import interquartile_mean
 from tf_hrl.report.tables import MISSING, markdown_table, number
 from tf_hrl.runs.files import write_text
 
@@ -73,6 +75,54 @@ def of_libraries(template: str) -> Callable[[Runs], str]:
     return lambda runs: "<br>".join(template.format(**x) for x in runs[0]["libraries"])
 
 
+def methods(runs: Runs) -> dict[str, list[Record]]:
+    """Splits the runs of one task of the suite."""
+    found: dict[str, list[Record]] = {}
+    for run in runs:
+        found.setdefault(run["row"].partition(": ")[2], []).append(run)
+    return found
+
+
+def took(runs: Runs) -> str:
+    def cell(run: Record) -> str:
+        return f"`{run.get('preset')}`" + (", raced" if run.get("race_steps") else "")
+
+    cells = list(map(cell, methods(runs)["auto"]))
+    return "; ".join(cells[:1] if len(set(cells)) == 1 else cells)
+
+
+def others(runs: Runs) -> str:
+    def line(name: str, own: Runs) -> str:
+        text = f"{name if name in (PEER, RANDOM) else f'`{name}`'}: {by_seed('score')(own)}"
+        if name == PEER:
+            text += f", mean {interquartile_mean([[x['score'] for x in own]])}"
+        return text
+
+    return "<br>".join(line(*x) for x in methods(runs).items() if x[0] != "auto")
+
+
+def near_the_best(runs: Runs) -> str:
+    """Counts `auto`'s seeds that go 90% of the way from random play to the best preset's mean."""
+    found = methods(runs)
+    floor, own = found.pop(RANDOM, [{"score": 0}])[0]["score"], found.pop("auto")
+    presets = [x for name, x in found.items() if name != PEER]
+    if not any(run.get("race_steps") for run in own):  # Then its runs are those of one preset.
+        presets.append(own)
+    best = max(statistics.mean(run.get("score", floor) for run in each) for each in presets)
+    return count(lambda run: run.get("score", -math.inf) - floor >= 0.9 * (best - floor))(own)
+
+
+def by_task(rows: Sequence[Runs]) -> list[Runs]:
+    """Joins the suite's rows, as far as they are of the last commit that ran each task."""
+    joined = []
+    for task in TASKS:
+        runs = [run for row in rows for run in row if run["row"].startswith(f"{task.name}: ")]
+        if own := methods(runs).get("auto"):
+            kept = [x for x in runs if x["commit"] == own[0]["commit"]]
+            joined.append([run | {"task": task} for run in kept])
+    return joined
+
+
 EXPERIMENT: Columns = {"Task": part_of_row(0), "Method": part_of_row(1), "Seeds": seeds}
 STEPS: Columns = {"Steps": median("steps")}
 SCORES: Columns = {"Score by seed": by_seed("score", MISSING)}
@@ -84,6 +134,15 @@ MEASURED: Columns = {
     "Measured": lambda runs: "; ".join(run["figure"] for run in runs),
 }
 COLUMNS: dict[str, Columns] = {
+    "suite": {
+        "Task": lambda runs: f"`{runs[0]['task'].name}`",
+        "Held out": lambda runs: "yes" if runs[0]["task"].is_held_out else "no",
+        "Steps": lambda runs: number(runs[0]["task"].steps),
+        "`auto` took": took,
+        "Its score by seed": lambda runs: by_seed("score")(methods(runs)["auto"]),
+        "The others": others,
+        "Seeds at 90% of the best": near_the_best,
+    },
     "goals": EXPERIMENT | PASSES | SCORES,
     "key_door": EXPERIMENT | STEPS | SCORES,
     "options": SCORED | {"Steps that an option lasts": by_seed("turn_length", MISSING)},
@@ -119,7 +178,7 @@ COLUMNS: dict[str, Columns] = {
 
 def table(name: str) -> str:
     """Formats a table's current records, with their commits and processors."""
-    rows = records.current(name)
+    rows = by_task(records.current(name)) if name == "suite" else records.current(name)
     columns = COLUMNS.get(name, MEASURED) | {"Commit": lambda runs: runs[0]["commit"]}
     cells = [[column(runs) for column in columns.values()] for runs in rows]
     processors = dict.fromkeys(run["processor"] for runs in rows for run in runs)

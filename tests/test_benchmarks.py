@@ -81,3 +81,13 @@ def test_a_row_stays_until_a_later_commit_has_all_its_seeds_and_failures_show(le
     assert rows() == [("failed", "bbb"), ("1; 0.75; 0.5", "aaa")]
     learn("bbb", "ants", "Push", score=0.5)
     assert rows() == [("failed; 0.25; 0", "bbb")]
+
+
+def test_auto_is_measured_from_random_play_to_the_best_preset_and_not_to_the_peer(script):
+    def runs(method, *scores, **more):
+        return [{"row": f"Task: {method}", "score": x, **more} for x in scores]
+
+    rest = runs("random play", -100) + runs("ppo", -30, -10) + runs("dqn", -90) + runs("SB3", 0)
+    near = script("tables").near_the_best
+    assert near(rest + runs("auto", -27, -29, 20, race_steps=5)) == "2 of 3"  # of -28
+    assert near(rest + runs("auto", -27, -29, 20, race_steps=0)) == "1 of 3"  # of -20.8
