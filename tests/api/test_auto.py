@@ -28,6 +28,16 @@ class Lottery(toys.Noise):
         return observation, self.unit * self.np_random.uniform(), False, False, {}
 
 
+class Effort(toys.Noise):
+    def __init__(self, for_lasting):
+        super().__init__(BOX, BOX)
+        self.for_lasting = for_lasting
+
+    def step(self, action):
+        observation, *_ = super().step(action)
+        return observation, self.for_lasting - 0.1 * float(action @ action), False, False, {}
+
+
 BOX, FEW = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
 DATASET = {"DatasetParameters.path": "any.npz"}
 
@@ -46,7 +56,10 @@ def chosen(env, settings):
         (partial(Lottery, FEW, FEW), {}, "recurrent_dqn dqn"),
         (partial(Lottery, FEW, FEW, 0), {}, "explore dqn"),
         (partial(Lottery, BOX, FEW, 0), {}, "explore ppo"),
-        ("MountainCarContinuous-v0", {}, "explore ppo sac"),
+        (partial(Lottery, BOX, spaces.Tuple([FEW, BOX]), 0), {}, "explore pdqn"),
+        (partial(Effort, 0), {}, "explore ppo sac"),
+        (partial(Effort, 1), {}, "sac"),
+        (partial(Effort, -1), {}, "sac"),
         (partial(Lottery, BOX, spaces.Tuple([FEW, BOX])), {}, "pdqn"),
         (partial(Lottery, BOX, BOX, 0), {}, "explore ppo sac"),
         (partial(Lottery, BOX, BOX, 0), DATASET, "qc"),

@@ -1,6 +1,6 @@
 """The race that `auto` holds where reading a task does not decide."""
 
-import json
+import re
 from contextlib import closing
 
 import gymnasium
@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 
 import tf_hrl
 from tests.commands import command, weights
-from tf_hrl.api.race import Race, rounds_within
+from tf_hrl.agents import DQNAgent
+from tf_hrl.api.race import rounds_within
+from tf_hrl.core.errors import NonFiniteError
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.sweep.verdict import judge_run
 
@@ -57,24 +59,52 @@ def test_the_winner_goes_on_with_the_steps_that_are_left_and_its_config_repeats_
     assert command("train", f"--gin_file={raced.config}", f"--root_dir={again.root}") == 0
     assert weights(again.root) == weights(raced.root)
 
-    flags.append("--gin_file=auto")
-    assert command("train", *flags, "--max_steps=10000") == 0
-    assert "is already finished" in capsys.readouterr().out
+    assert judge_run(again)["env_steps"] == 10_000
+    short = [f"--gin_file={raced.config}", f"--root_dir={tmp_path / 'short'}", "--max_steps=2016"]
+    assert command("train", *short) == 2
+    assert "took 2,016 steps, which leaves it none" in capsys.readouterr().err
+
+    for source in ([], ["--gin_file=auto"]):
+        assert command("train", *flags, *source, "--max_steps=10000") == 0
+        assert "is already finished" in capsys.readouterr().out
     assert command("train", *flags, "--max_steps=10100") == 0
-    assert json.loads(raced.record.read_bytes())["env_steps"] == 8084
+    assert raced.read_record()["env_steps"] == 8084
+
+
+class Stopping(tf_hrl.Callback):
+    def on_progress(self, model):
+        model.stop()
 
 
 @pytest.mark.slow
-def test_a_model_races_when_it_first_trains_and_can_be_stopped_meanwhile(monkeypatch):
-    with closing(tf_hrl.Model(env=ENV)) as model:
-        assert model.env_steps == 0
-        monkeypatch.setattr(Race, "on_evaluation", lambda *_: model.stop())
-        model.train(10_000, progress_bar=False)
-        assert (model.env_steps, model.run.record["preset"]) == (2016, "explore")
+def test_a_model_races_when_it_first_trains_and_a_stopped_race_goes_on():
+    settings = {"ScheduleParameters.improve_steps": 10_000}
+    with closing(tf_hrl.Model(env=ENV, settings=settings)) as model:
+        model.train(callbacks=[Stopping()], progress_bar=False)
+        assert 0 < model.env_steps < 2000
+        assert "preset" not in model.run.record
         model.train(progress_bar=False)
-        assert model.env_steps == 10_016
+        # The schedule of dqn adds 1,000 steps of heatup.
+        assert (model.run.record["preset"], model.env_steps) == ("dqn", 11_000 - 2016)
+        assert model.act(0) == 7
 
 
-def test_one_environment_that_is_already_made_is_not_shared_in_a_race(capsys):
-    with closing(tf_hrl.Model(env=Lever())):
-        assert capsys.readouterr().out.startswith("auto takes the preset explore.")
+@pytest.mark.slow
+def test_a_rival_that_fails_drops_out(monkeypatch, caplog):
+    def fail(*_):
+        raise NonFiniteError("It diverged.")
+
+    monkeypatch.setattr(DQNAgent, "check_compiles", fail)
+    with closing(tf_hrl.Model(env=ENV)) as model:
+        model.train(10_000, progress_bar=False)
+        assert (model.run.record["preset"], model.env_steps) == ("explore", 10_016)
+    assert re.search("dqn is left out of the race: .*It diverged", caplog.text)
+
+
+def test_a_simulator_that_exists_once_is_not_shared_in_a_race(capsys):
+    one = Lever()
+    for env, settings in ((one, {}), (lambda: one, {"EnvironmentParameters.num_envs": 1})):
+        with closing(tf_hrl.Model(env=env, settings=settings)):
+            first, second = capsys.readouterr().out.splitlines()
+        assert first == "auto takes the preset explore."
+        assert second.endswith("not race dqn, as there is only one copy of the environment.")

@@ -123,16 +123,18 @@ def _for_rewards(env: BatchedEnvironment, has_dataset: bool) -> Choice:
     episodes, is_mixed = play.episodes, isinstance(env.action_space, MixedActions)
     is_discrete = not (is_mixed or is_continuous(env.action_space))
     same = Counter(x.total_reward for x in episodes).most_common(1)[0][1]
-    is_rare = same >= _MOSTLY * len(episodes) and (same > 1 or episodes[0].total_reward == 0)
-    reward = "Random episodes differ in their return"
+    is_rare = same >= _MOSTLY * len(episodes) and (same > 1 or not np.ptp(play.rewards))
+    reward = "Random episodes differ in their return" if episodes[1:] else "The reward varies"
     if is_rare:
         reward = f"{same} of {len(episodes)} random episodes have the same return"
     elif not is_discrete and pays_only_for_effort(play):
         is_rare, reward = True, "Random play meets only a cost of acting"
-    has_numbers = any(isinstance(leaf.space, spaces.Box) for leaf in env.leaves.values())
+    readings = [leaf.space for name, leaf in env.leaves.items() if name != env.mask_name]
+    has_numbers = any(isinstance(space, spaces.Box) for space in readings)
     if is_rare and not has_dataset:
         # Where a plain agent finds the reward too, the bonus for novelty only distracts.
         plain = ["ppo" if has_numbers else "dqn"] if is_discrete else ["ppo", "sac"]
+        plain = ["pdqn"] if is_mixed else plain
         return Choice(["explore", *plain], f"{reward}, so the reward may be hard to find.")
     if is_mixed:
         return Choice(["pdqn"], f"{reward}, and actions mix choices with numbers.")

@@ -5,14 +5,17 @@ import sys
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tqdm import TqdmWarning
 
-from tf_hrl.api.run import Run
 from tf_hrl.core.errors import UsageError
 from tf_hrl.graph import Callback
 from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.runs.metrics import Line
+
+if TYPE_CHECKING:
+    from tf_hrl.api.model import Model
 
 # In a notebook without ipywidgets it warns, and draws the bar as text.
 with warnings.catch_warnings(action="ignore", category=TqdmWarning):
@@ -28,8 +31,8 @@ class ModelCallbacks(Callback):
         stop_wished: Set it to stop training once every callback has been called.
     """
 
-    def __init__(self, model: object, run: Run, callbacks: Iterable[Callback] | Callback):
-        self._model, self._run, self.stop_wished = model, run, False
+    def __init__(self, model: "Model", callbacks: Iterable[Callback] | Callback):
+        self._model, self.stop_wished = model, False
         self._callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
         for each in self._callbacks:
             if not isinstance(each, Callback):
@@ -46,11 +49,11 @@ class ModelCallbacks(Callback):
 
     def on_metrics(self, graph: GraphManager, line: Line) -> None:
         for callback in self._callbacks:
-            callback.on_metrics(self._model, json.loads(self._run.results.lines[-1]))
+            callback.on_metrics(self._model, json.loads(self._model.run.results.lines[-1]))
 
     def on_evaluation(self, graph: GraphManager, line: Line) -> None:
         for callback in self._callbacks:
-            callback.on_evaluation(self._model, json.loads(self._run.results.lines[-1]))
+            callback.on_evaluation(self._model, json.loads(self._model.run.results.lines[-1]))
 
     def on_saved(self, path: Path) -> None:
         for callback in self._callbacks:

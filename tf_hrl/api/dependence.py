@@ -45,12 +45,12 @@ def hides_state(env: BatchedEnvironment) -> bool:
 
 
 def pays_only_for_effort(play: Play) -> bool:
-    """Whether the rewards vary, but with nothing except the size of the actions."""
+    """Whether the rewards are only a cost, which goes with the size of the actions."""
     actions, rewards = (np.reshape(x, [len(x), -1]) for x in (play.actions, play.rewards))
-    sizes = np.hstack([np.abs(actions), np.square(actions), np.ones_like(rewards)])
-    target = _standardised(rewards)
-    is_testable = target.size > 2 * sizes.shape[1]
-    return is_testable and bool(_unexplained(sizes, target) < _ROUNDING)
+    # With no constant, since pay for each step tells how long an episode should last.
+    sizes = np.hstack([np.abs(actions), np.square(actions)]).astype(float)
+    is_testable = len(rewards) > 2 * sizes.shape[1] and rewards.max() <= 0
+    return is_testable and bool(_unexplained(sizes, rewards) < _ROUNDING * np.var(rewards))
 
 
 def _standardised(x: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from tf_hrl.api.auto import choice_for, with_preset
 from tf_hrl.api.callbacks import ModelCallbacks, Progress
 from tf_hrl.api.instances import EnvironmentInstance, as_env
 from tf_hrl.api.isolation import Isolation
-from tf_hrl.api.race import Race, can_race
+from tf_hrl.api.race import Race, obstacle_in
 from tf_hrl.api.run import Run
 from tf_hrl.api.summary import summarize
 from tf_hrl.api.values import apply_arguments, base_config, with_dataset
@@ -65,7 +65,7 @@ class Model:
     """
 
     _run: Run | None = None  # None once it is closed
-    _training: ModelCallbacks | Race | None = None  # of the call of `train` that is under way
+    _training: ModelCallbacks | None = None  # those of the call of `train` that is under way
     _race: Race | None = None  # until `auto` has decided
     _policy: LivePolicy | None = None
     _policy_has: Arrays | None = None  # the weights that it acts with, if not the present ones
@@ -123,7 +123,7 @@ class Model:
         """Trains further. Two calls give the same model as one call with the sum of their steps.
 
         Ctrl-C ends it within about a second with `KeyboardInterrupt`, and the model stays usable.
-        Under `auto`, the first call may begin with a race, which takes some of its steps.
+        Under `auto`, a first call that is long enough may spend some of its steps on a race.
 
         Args:
             steps: Environment steps, or offline, updates. By default what an interrupted call left,
@@ -135,26 +135,18 @@ class Model:
         if self._training:
             raise UsageError("The model is training already. Call train again when that returns.")
         self._refuse_if_spoilt()
-        end, race = self._end_after(steps), self._race
-        if race:
-            self._run_race(race, end)
-            if race.stop_wished:
-                return
-            end = self.run.max_steps
-        run = self.run
-        hooks = ModelCallbacks(self, run, callbacks)
-        with self._working(), ExitStack() as stack:
-            folder = None if root_dir is None else RunFolder(root_dir)
+        end, hooks = self._end_after(steps), ModelCallbacks(self, callbacks)
+        folder = None if root_dir is None else RunFolder(root_dir)
+        with ExitStack() as stack:
             if folder and not stack.enter_context(self._claiming(folder)):
                 raise UsageError(
                     f"{folder.root} holds another run. Go on with that one through tf_hrl.load, or "
                     "choose another root_dir."
                 )
-            run.max_steps, self._training = end, hooks
-            try:
-                self._train(hooks, folder, progress_bar)
-            finally:
-                self._training = None
+            self.run.max_steps = end
+            if self._hold_race(hooks):
+                with self._working(), self._followed_by(hooks):
+                    self._train(hooks, folder, progress_bar)
 
     def stop(self) -> None:
         """Makes `train` return, when called by a callback or by another thread."""
@@ -229,6 +221,9 @@ class Model:
         Another run that is in the folder moves into its `replaced/`, so nothing is lost.
         """
         self._refuse_if_spoilt()
+        if self._race and self._training:
+            raise UsageError("The presets are racing, so there is no run to save yet.")
+        self._take_leader("the model is saved first")
         folder = RunFolder(root_dir)
         with self._working(seed=0), self._claiming(folder) as is_free:
             with nullcontext() if is_free else replacing_run(folder):
@@ -253,10 +248,12 @@ class Model:
         """Closes the model's environments and frees its memory. Its metrics stay readable."""
         if self._training:
             raise UsageError("The model is training. Call stop, and close it when train returns.")
+        if self._race:
+            self._race.close()
         if self._run:
             self._closed_at, self._closed_lines = self.env_steps, self.run.results.lines
             self.graph.close()
-            self._run = self._policy = self._policy_has = None
+            self._run = self._race = self._policy = self._policy_has = None
             gc.collect()  # The replay hangs on circles of references, and may be large.
 
     def __repr__(self) -> str:
@@ -295,28 +292,39 @@ class Model:
         self._run = run
         if stored:
             self._remember(stored.folder, stored.fingerprint)
-        if choice is None:
-            return
-        run.take_choice(choice.presets[0], run.max_steps, run.record.get("race_steps", 0))
-        if len(choice.presets) > 1 and can_race(run):
-            open_rival = partial(
-                open_model, stored=None, started=started, device=device, eager=eager
-            )
-            self._race = Race(choice, lambda name: open_rival(with_preset(config, name)))
-        else:
+        if choice and len(choice.presets) > 1:
+            favourite = Model.__new__(Model)  # This model again, but with no race to hold.
+            vars(favourite).update(vars(self))
+            opened = partial(open_model, stored=None, started=started, device=device, eager=eager)
+            self._race = Race(choice, favourite, lambda name: opened(with_preset(config, name)))
+            if obstacle := obstacle_in(run):
+                self._take_leader(obstacle)
+        elif choice:
+            run.record["preset"] = choice.presets[0]
             choice.announce()
 
-    def _run_race(self, race: Race, end: int | None) -> None:
-        """Becomes the winner, or whichever leads if the race is cut short."""
-        self._race, favourite = None, Model.__new__(Model)
-        vars(favourite).update(vars(self), _training=None)
-        self._training = race
-        steps = 0 if self._own_folders else self.graph.planned_steps(end)  # Saving has decided.
-        with trusting(self._trust), self._isolation.entered(seed=0):
-            try:
-                race.play(favourite, steps or 0)
-            finally:
-                vars(self).update(vars(race.finish(end)), _training=None, _policy=None)
+    def _hold_race(self, hooks: ModelCallbacks) -> bool:
+        """Decides any race that `auto` has left open. Returns False if it is stopped first."""
+        if self._race:
+            with trusting(self._trust), self._isolation.entered(seed=0), self._followed_by(hooks):
+                self._race.play(self.run.max_steps, hooks)
+            if not hooks.stop_wished:
+                self._take_leader("the run is too short")
+        return self._race is None
+
+    def _take_leader(self, obstacle: str) -> None:
+        """Ends any race. `obstacle` says why, if it has not begun."""
+        if race := self._race:
+            winner, self._race = race.finish(self.run.max_steps, obstacle), None
+            self._run, self._isolation, self._policy = winner._run, winner._isolation, None
+
+    @contextmanager
+    def _followed_by(self, hooks: ModelCallbacks) -> Iterator[None]:
+        self._training = hooks
+        try:
+            yield
+        finally:
+            self._training = None
 
     def _train(self, hooks: ModelCallbacks, folder: RunFolder | None, progress_bar: bool) -> None:
         run, graph = self.run, self.graph
@@ -436,12 +444,15 @@ def open_model(
     eager: bool = False,
     ray: str | None = None,
 ) -> Model:
-    """The model of a config that is read already, after any race, or going on from `stored`."""
+    """The model of a config that is read already, going on from what is `stored`."""
     model = Model.__new__(Model)
     model._open(config, stored, started, accept_changes, device, eager, ray)
-    if model._race:
-        model._run_race(model._race, model.run.max_steps)
     return model
+
+
+def hold_race(model: Model, callbacks: Iterable[Callback]) -> bool:
+    """Does the first part of `Model.train`. Returns False if the race is stopped."""
+    return model._hold_race(ModelCallbacks(model, callbacks))
 
 
 def load(

@@ -30,12 +30,11 @@ from tf_hrl.runs.loading import migrated_weights, restore_checkpoint
 from tf_hrl.runs.metrics import Line, MetricsLog, read_metrics, to_json
 from tf_hrl.runs.tensorboard import TensorBoardLog
 from tf_hrl.serving.export import export_policy
-from tf_hrl.training.evaluation import fresh_seed, returns_differ, standard_error
+from tf_hrl.training.evaluation import differ_beyond_luck, fresh_seed
 from tf_hrl.training.snapshot import holding_weights
 
 _LOG = logging.getLogger(__name__)
 _SAME_BITS_NEED = ("device", "eager", "threads", "workers", "processor", "versions")
-_FEWEST_EPISODES = 5  # from which a spread is trusted
 _SHARE_OF_RUN = 0.02
 _LONGEST_GAP_SECONDS = 600
 _SHARE_OF_TIME = 0.02
@@ -62,7 +61,14 @@ class Run(Callback):
 
     def __init__(self, config: RunConfig, started: float):
         self.config, self.settings = config, config.settings
-        self.graph, self.max_steps = self.settings.graph_manager, self.settings.max_steps
+        self.graph = self.settings.graph_manager
+        is_continued = self.settings.init_from  # Any race was that of the run that it starts from.
+        self.plan_end(self.settings.max_steps, 0 if is_continued else self.settings.race_steps)
+        if self.race_steps and self.max_steps is not None and self.max_steps < 1:
+            raise UsageError(
+                f"The race that chose this config took {self.race_steps:,} steps, which leaves it "
+                "none. Give it more steps, or delete train.race_steps from a copy of the config."
+            )
         self.record: dict[str, Any] = {}
         self.results, self.is_finished = Results([], None, {}), False
         # Closing lines belong in no checkpoint, since further training takes them back.
@@ -122,11 +128,10 @@ class Run(Callback):
     def planned_steps(self) -> int | None:
         return self.graph.planned_steps(self.max_steps)
 
-    def take_choice(self, preset: str, end: int | None, race_steps: int) -> None:
-        """Notes what `auto` chose. The steps that other presets took bring the `end` nearer."""
-        self.record |= {"preset": preset, "race_steps": race_steps}
-        planned = self.graph.planned_steps(end)
-        self.max_steps = max(planned - race_steps, 1) if planned and race_steps else end
+    def plan_end(self, max_steps: int | None, race_steps: int) -> None:
+        """`max_steps` includes the steps that other presets took in `auto`'s race."""
+        planned, self.race_steps = self.graph.planned_steps(max_steps), race_steps
+        self.max_steps = planned - race_steps if planned and race_steps else max_steps
 
     @property
     def wall_seconds(self) -> float:
@@ -276,10 +281,11 @@ class Run(Callback):
         """Writes the record, the config and the metrics so far."""
         self.record |= self.config.record()
         self.record |= {"auto": self.graph.auto_settings(), "budget": self.budget()}
-        self.record["finished"] = False
+        self.record |= {"finished": False, "race_steps": self.race_steps}
         if not folder.record.exists():  # It is what marks the folder as a run.
             folder.write_record(self.record)
-        self.config.write(folder, self.max_steps)
+        total = self.max_steps and self.max_steps + self.race_steps
+        self.config.write(folder, max_steps=total, race_steps=self.race_steps)
         # Only now, when the config spells out an older run's behaviour, may its version rise.
         folder.write_record(self.record)
         Checkpoints(folder.checkpoints).set_aside_after(self.graph.env_steps)
@@ -341,9 +347,6 @@ def checkpoint_is_due(share_of_run: float, seconds: float, last_cost: float) -> 
 
 def _is_beyond_luck(line: Line, other: Line, threshold: PresetValidationParameters) -> bool:
     """Whether the return decides between two evaluations, by more than their episodes explain."""
-    errors = [standard_error(each) for each in (line, other)]
-    if None in errors or line["episodes"] < _FEWEST_EPISODES:
-        return False
     if threshold.metric != "return_mean" and threshold.value(line) != threshold.value(other):
         return False
-    return returns_differ(line, other)
+    return differ_beyond_luck(line, other)

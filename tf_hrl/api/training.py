@@ -10,7 +10,7 @@ from typing import Any
 
 from tf_hrl import agents
 from tf_hrl.api.callbacks import describe_evaluation
-from tf_hrl.api.model import Model, open_model
+from tf_hrl.api.model import Model, hold_race, open_model
 from tf_hrl.api.run import Run
 from tf_hrl.api.summary import summarize
 from tf_hrl.config.statements import Config, Reference
@@ -45,13 +45,18 @@ def train(
     Returns the exit status. `started` is `time.monotonic()` at the start of the command.
     """
     started = time.monotonic() if started is None else started
-    with folder.claimed() as record:
-        stored = find_stored(folder)
-        _set_up_process(config, record if stored else {}, device)
-        model = open_model(config, stored, started, accept_changes, device, eager, ray)
-    resumes = stored is not None
-    del stored  # which holds a copy of the replay
-    with contextlib.closing(model):
+    with contextlib.ExitStack() as stack:
+        with folder.claimed() as record:
+            stored = find_stored(folder)
+            _set_up_process(config, record if stored else {}, device)
+            model = open_model(config, stored, started, accept_changes, device, eager, ray)
+            stack.callback(model.close)
+            with stopping_on_signals(model.stop) as signals:
+                if not hold_race(model, callbacks) or signals:
+                    print("Stopped before a preset was chosen. The same command starts again.")
+                    return exit_status(signals[0] if signals else signal.SIGTERM)
+        resumes = stored is not None
+        del stored  # which holds a copy of the replay
         if _has_nothing_left(model.run, folder, record):
             print(
                 f"{folder.root} is already finished, at step {model.env_steps:,}. Its policy is "
@@ -103,6 +108,8 @@ def _opening_lines(run: Run, folder: RunFolder, resumes: bool, had_record: bool)
     ]
     if settings.workers > 1:
         lines.append(f"{settings.workers} processes take part, and steps count over all.")
+    if settings.race_steps and run.race_steps:
+        lines.append(f"{run.race_steps:,} of its steps went to the race that chose its preset.")
     if resumes:
         lines.append(
             f"Resuming from the checkpoint at step {graph.env_steps:,}: restored the weights, "

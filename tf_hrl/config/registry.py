@@ -77,6 +77,7 @@ _ELSEWHERE = {
 # They keep an older run reading its spaces as it did, so only a stored config binds them.
 PRIVATE_SETTINGS = (
     "train.reading_version",
+    "train.race_steps",
     "EnvironmentParameters.reading_version",
     "AgentParameters.reading_version",
     "AgentParameters.share_goal_statistics",

@@ -186,6 +186,12 @@ class GraphManager:
         """The real steps of heatup and training, over all environments."""
         return self.collector.env_steps
 
+    @property
+    def evaluates_in_training_copy(self) -> bool:
+        """Whether the scheduled evaluations cannot have an environment of their own."""
+        evaluator = self._evaluators.get(self.schedule_params.evaluation_steps)
+        return bool(evaluator and evaluator.borrows)
+
     def planned_steps(self, max_steps: int | None = None) -> int | None:
         """About how many real steps `improve` will take in all, if the schedule tells."""
         schedule = self.schedule_params
@@ -360,8 +366,7 @@ class GraphManager:
 
     def _would_break_into_episode(self) -> bool:
         """Whether evaluation needs training's own copy, in an episode that is sure to end."""
-        evaluator = self._evaluators.get(self.schedule_params.evaluation_steps)
-        if not (evaluator and evaluator.borrows and self.collector.env.step_limit):
+        if not (self.evaluates_in_training_copy and self.collector.env.step_limit):
             return False
         return self.collector.is_mid_episode
 

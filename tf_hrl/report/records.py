@@ -16,7 +16,7 @@ from tf_hrl.config.reading import read_config
 from tf_hrl.config.statements import Config
 from tf_hrl.core.errors import UsageError
 from tf_hrl.runs.folder import RunFolder
-from tf_hrl.runs.metrics import Line, read_metrics
+from tf_hrl.runs.metrics import Line, all_steps, read_metrics
 
 Paths = dict[str, Any]  # what `paths.gather` gives
 
@@ -62,8 +62,7 @@ class Run:
         """The export's score and its count of fresh episodes. A sweep's verdict comes first."""
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             judged = json.loads(self.folder.root.with_suffix(".json").read_bytes())
-            steps = self.record["env_steps"] + self.record.get("race_steps", 0)
-            if self.record["finished"] and judged["env_steps"] == steps:
+            if self.record["finished"] and judged["env_steps"] == all_steps(self.record):
                 return judged["value"], judged["figures"].get("episodes")
         fresh = self.record.get("fresh_evaluation") or {}
         return fresh.get(self.mark.metric), fresh.get("episodes")

@@ -121,15 +121,16 @@ class RunConfig:
             "inputs": self._record.get("inputs", {}) | self._inputs,
         }
 
-    def write(self, folder: RunFolder, max_steps: int | None) -> None:
-        """Writes `config.gin`, and copies of the runs that it loads levels from."""
+    def write(self, folder: RunFolder, **settings: int | None) -> None:
+        """Writes `config.gin` with these settings of `train`, and copies the runs that it loads."""
         if self._kept:
             prefer_copies(self.plan, self._kept)
         keep_copies(self.plan, folder)
         graph = self.settings.graph_manager
         added = [*self._estimates(), *implicit_filters(graph, self._builder, self.plan.registry)]
-        if max_steps != self.settings.max_steps:
-            added.append(Binding("", "train", "max_steps", max_steps, ADDED))
+        for name, value in settings.items():
+            if value != getattr(self.settings, name):
+                added.append(Binding("", "train", name, value, ADDED))
         write_text(folder.config, signed(config_text(self.plan, added)))
         supplied = [x.target for x in self.plan.used if Supplied in map(type, leaves_of(x.value))]
         if targets := ", ".join(supplied):

@@ -46,6 +46,10 @@ def to_json(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def all_steps(record: Mapping[str, Any], point: Mapping[str, Any] | None = None) -> int:
+    """Returns a run's steps at a point or its end, with those of others in `auto`'s race."""
+    return (point or record)["env_steps"] + record.get("race_steps", 0)
+
+
 def after_race(lines: Iterable[Line], record: Mapping[str, Any]) -> list[Line]:
-    """Returns the lines with the steps added that other presets took in `auto`'s race."""
-    return [x | {"env_steps": x["env_steps"] + record.get("race_steps", 0)} for x in lines]
+    return [line | {"env_steps": all_steps(record, line)} for line in lines]

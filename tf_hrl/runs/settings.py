@@ -31,6 +31,8 @@ class TrainSettings:
         task_parameters: The device, eager execution, and whether to stop at the threshold.
         init_from: A run from whose exported weights every level starts, under these settings.
         reading_version: The format in which the run began. Only the run's own config binds it.
+        race_steps: The part of the run's steps that other presets took in `auto`'s race. Only the
+            run's own config binds it.
     """
 
     graph_manager: GraphManager
@@ -44,6 +46,7 @@ class TrainSettings:
     task_parameters: TaskParameters = dataclasses.field(default_factory=TaskParameters)
     reading_version: Literal[1, 2, 3] = 3
     init_from: str | None = None
+    race_steps: int = 0
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**31:

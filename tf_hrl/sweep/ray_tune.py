@@ -98,7 +98,8 @@ class _Reporter(Callback):
     def on_evaluation(self, model: Any, line: dict[str, Any]) -> None:
         if (score := model.graph.preset_validation_params.value(line)) is not None:
             self.decided.clear()
-            self.reports.put({"env_steps": line["env_steps"], "score": score})
+            steps = line["env_steps"] + model.run.race_steps
+            self.reports.put({"env_steps": steps, "score": score})
             if not self.must_stop:
                 self.decided.wait()
         self.on_progress(model)

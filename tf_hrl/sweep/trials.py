@@ -20,7 +20,7 @@ from tf_hrl.report.records import Run
 from tf_hrl.runs.digests import config_digest
 from tf_hrl.runs.files import write_text
 from tf_hrl.runs.folder import RunFolder
-from tf_hrl.runs.metrics import read_metrics
+from tf_hrl.runs.metrics import after_race, read_metrics
 
 Result = dict[str, Any]
 
@@ -148,6 +148,7 @@ class Trial:
         """Returns the step and the mark's metric of each evaluation in training."""
         folder = RunFolder(self.root)
         lines = read_metrics(folder.metrics) if folder.metrics.exists() else []
+        lines = after_race(lines, folder.read_record() if folder.record.exists() else {})
         run = Run(self.label, folder, {}, lines, self.variant.config())
         series = zip(*run.series("eval", run.mark.metric), strict=True)
         return [(int(steps), float(value)) for steps, value in series]

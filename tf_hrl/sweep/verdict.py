@@ -7,7 +7,7 @@ from typing import Any
 from tf_hrl.graph import EnvironmentEpisodes, PresetValidationParameters
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.runs.loading import load_run, load_task
-from tf_hrl.runs.metrics import Line, after_race, read_metrics, to_json
+from tf_hrl.runs.metrics import Line, after_race, all_steps, read_metrics, to_json
 from tf_hrl.serving.evaluation import evaluate_export
 from tf_hrl.sweep.trials import Result
 from tf_hrl.training.evaluation import fresh_seed
@@ -22,8 +22,7 @@ def judge_run(folder: RunFolder, accept_changes: bool = False) -> Result:
     if mark.metric.startswith("level_"):
         metrics["levels"] = _level_metrics(folder, mark.episodes)
     record = folder.read_record()
-    lost = record.get("race_steps", 0)
-    exported_at = record["exported"]["env_steps"] + lost
+    exported_at = all_steps(record, record["exported"])
     # A budget is kept to within one batched step.
     rows = record.get("rows", env_params.num_envs)
     in_budget = mark.max_steps is None or exported_at < mark.max_steps + rows
@@ -34,7 +33,7 @@ def judge_run(folder: RunFolder, accept_changes: bool = False) -> Result:
             "value": mark.value(metrics),
             "passed": None if mark.threshold is None else mark.passes(metrics) and in_budget,
             "in_budget": in_budget,
-            "env_steps": record["env_steps"] + lost,
+            "env_steps": all_steps(record),
             **milestones(after_race(read_metrics(folder.metrics), record), mark),
             "figures": metrics,
         }

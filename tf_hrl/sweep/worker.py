@@ -13,6 +13,7 @@ from tf_hrl.core.errors import NonFiniteError, UsageError, UserEnvironmentError,
 from tf_hrl.runs.checkpoints import Checkpoints
 from tf_hrl.runs.digests import INCIDENTAL, config_digest, source_digests
 from tf_hrl.runs.folder import RunFolder
+from tf_hrl.runs.metrics import all_steps
 from tf_hrl.sweep.trials import Result, Trial
 
 if TYPE_CHECKING:
@@ -141,7 +142,7 @@ def _check_same_length(
     folder: RunFolder, earlier: dict[str, Any], now: dict[str, Any], was_judged: bool
 ) -> None:
     """Refuses a run that has gone further than it is now asked to, which `train` calls finished."""
-    steps = folder.read_record()["env_steps"]
+    steps = all_steps(folder.read_record())
     is_over = earlier["limit"] != now["limit"] and steps > (now["limit"] or steps)
     ends_now = now["stops"] and not was_judged  # as an unfinished run may be told to
     if is_over or (earlier["settings"] != now["settings"] and not ends_now):

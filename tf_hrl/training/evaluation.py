@@ -83,7 +83,14 @@ def returns_differ(line: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
     return abs(line["return_mean"] - other["return_mean"]) >= _STANDARD_ERRORS * error
 
 
+def differ_beyond_luck(line: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """`returns_differ`, if the evaluations have enough episodes to show their spread."""
+    is_known = None not in map(standard_error, (line, other))
+    return is_known and line["episodes"] >= _FEWEST_EPISODES and returns_differ(line, other)
+
+
 _STANDARD_ERRORS = 3
+_FEWEST_EPISODES = 5
 _MAX_TENSOR_ROWS = 256
 _MAX_GYMNASIUM_ROWS = 25
 

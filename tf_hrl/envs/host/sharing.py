@@ -83,7 +83,11 @@ def _is_stateless(owner: Any, seen: set[int]) -> bool:
 
 
 def _is_constant(name: str, value: Any) -> bool:
-    return name.isupper() and not isinstance(value, list) and is_plain(value)
+    return name.isupper() and _is_immutable(value)
+
+
+def _is_immutable(value: Any) -> bool:
+    return not isinstance(value, list) and is_plain(value)
 
 
 def _is_plain_function(value: Any) -> bool:
@@ -91,7 +95,7 @@ def _is_plain_function(value: Any) -> bool:
         return inspect.isbuiltin(value) and inspect.ismodule(value.__self__)
     defaults = *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()
     is_closure = set(value.__code__.co_freevars) - {"__class__"}
-    return not is_closure and all(_is_constant("X", x) for x in defaults)
+    return not is_closure and all(map(_is_immutable, defaults))
 
 
 def _nodes_in_functions(module: ModuleType) -> list[ast.AST]:
