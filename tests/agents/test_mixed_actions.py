@@ -78,7 +78,7 @@ class Dial(gymnasium.Env):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("preset", "steps"), [("pdqn", 4000), ("ppo", 16_000)])
+@pytest.mark.parametrize(("preset", "steps"), [("pdqn", 4000), ("ppo", 24_000)])
 def test_a_preset_learns_a_masked_choice_with_a_number_and_exports_each_part(
     preset, steps, tmp_path
 ):

@@ -7,6 +7,7 @@ import pytest
 
 from tf_hrl.api.run import Run, checkpoint_is_due
 from tf_hrl.graph import PresetValidationParameters, ScheduleParameters
+from tf_hrl.runs.settings import TrainSettings
 from tf_hrl.training.evaluation import Evaluation
 
 
@@ -39,7 +40,7 @@ class Graph:
 
 
 def run_of(graph, checkpoint=None):
-    run = Run(SimpleNamespace(settings=SimpleNamespace(graph_manager=graph, max_steps=None)), 0)
+    run = Run(SimpleNamespace(settings=TrainSettings(graph)), 0)
     if checkpoint:
         run.go_on_from(checkpoint)
     return run

@@ -10,7 +10,7 @@ import pytest
 
 from tests.commands import SCRIPTS, TINY, command, script, weights
 from tests.report.written import write_run
-from tests.sweep.stored import store_result
+from tests.sweep.stored import slot_that, store_result
 from tf_hrl.config import preset_headers
 from tf_hrl.report.tables import number
 from tf_hrl.sweep import pool
@@ -48,16 +48,6 @@ def make():
         os.kill(os.getpid(), 9)
     return gymnasium.make("Pendulum-v1", g=next(copies))
 """
-
-
-def slot_that(run):
-    """A `Slot` that has `run` give a trial's exit status, in this process."""
-
-    class Here(pool.Slot):
-        def launch(self, trial):
-            self._endings.put((self, run(trial, self._attempt, self._variables)))
-
-    return Here
 
 
 @pytest.fixture

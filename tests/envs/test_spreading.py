@@ -16,7 +16,7 @@ from tests.envs.simulators import Cliff
 from tests.envs.stepping import batch
 from tf_hrl.core import process
 from tf_hrl.envs.factory import spread_if_slow
-from tf_hrl.envs.host import head_start, trials
+from tf_hrl.envs.host import head_start, spreading, trials
 from tf_hrl.envs.host.processes import ProcessGroup
 from tf_hrl.hierarchy import HindsightGoals
 
@@ -67,6 +67,7 @@ def slow(monkeypatch):
 def take(monkeypatch, seconds, busy):
     clocks = {"perf_counter": seconds, "thread_time": seconds * busy}
     ticking = {name: itertools.count(0, step).__next__ for name, step in clocks.items()}
+    monkeypatch.setattr(spreading, "_SHARE_OF_MEMORY", 100)  # The tests' own process is large.
     monkeypatch.setattr(trials, "time", SimpleNamespace(**ticking))
 
 
@@ -122,6 +123,8 @@ def test_the_timing_decides_how_many_processes(seconds, busy, cores, expected, m
     monkeypatch.setattr(process, "_claimed", cores)
     take(monkeypatch, seconds, busy)
     assert processes("Pendulum-v1", rows=5) == expected
+    monkeypatch.setattr(spreading, "_SHARE_OF_MEMORY", 1e-9)
+    assert processes("Pendulum-v1", rows=5) == 0
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,6 @@
 import contextlib
 import csv
 import shutil
-import subprocess
-import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -12,7 +10,7 @@ import pytest
 from tests.cli.test_report import Page
 from tests.commands import command
 from tests.report.written import write_run
-from tests.sweep.stored import store_result
+from tests.sweep.stored import slot_that, store_result
 from tf_hrl.report.comparison import Comparison
 from tf_hrl.report.records import read_groups
 from tf_hrl.report.tables import Table, csv_text
@@ -44,13 +42,13 @@ def sweep(folder, scores, *flags, steps=None):
             run = RunFolder(trial.root)
             run.write_record(run.read_record() | length | {"fresh_evaluation": {"success_rate": 7}})
             store_result(trial, score, threshold=-1e9, **length)
-        return subprocess.Popen([sys.executable, "-S", "-c", ""])
+        return 0
 
     for preset in scores:
         (folder / f"{preset}.gin").touch()
     flags += ("--preset", *(f"{x}.gin" for x in scores), "--env", *next(iter(scores.values())))
     with pytest.MonkeyPatch.context() as patch, contextlib.chdir(folder):
-        patch.setattr(pool, "launch", launch)
+        patch.setattr(pool, "Slot", slot_that(launch))
         patch.setattr(pool, "_POLL_SECONDS", 0.01)
         return command("sweep", *flags, "--seeds", "0-1", "--jobs", 1, "--root_dir", "s"), launched
 

@@ -180,7 +180,7 @@ def test_levels_that_share_a_scope_keep_their_own_estimated_bounds(tmp_path):
     graph = first.settings.graph_manager.create_graph()
     graph.close()
     folder.write_record(first.record())
-    first.write(folder, None)
+    first.write(folder)
     assert "shared/level_2/GoalSpace.low = [" in folder.config.read_text()
 
     resumed = RunConfig(config, folder, folder.read_record())
@@ -216,7 +216,7 @@ def test_the_origins_that_a_run_chose_are_stored_and_are_no_change(tmp_path):
     first = RunConfig(config)
     first.settings.graph_manager.create_graph().close()
     folder.write_record(first.record())
-    first.write(folder, None)
+    first.write(folder)
     resumed = RunConfig(config, folder, folder.read_record())
     for settings in (load_settings(tmp_path), resumed.settings):
         [origin] = settings.graph_manager.env_params.origins.values()

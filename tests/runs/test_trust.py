@@ -157,7 +157,7 @@ def test_a_loaded_level_is_checked_too_and_stays_open_once_it_was_trusted(theirs
         mine.write_record(config.record())
         (stray := mine.sources / "stray/deeper/config.gin").parent.mkdir(parents=True)
         stray.write_text("import json")
-        config.write(mine, None)
+        config.write(mine)
     assert stray.read_text() == "import json"
     load_task(mine.root)
     [copy] = mine.sources.glob("*/config.gin")

@@ -1,5 +1,17 @@
 """Results written as a trial's process would leave them."""
 
+from tf_hrl.sweep import pool
+
+
+def slot_that(run):
+    """A `Slot` that has `run` give a trial's exit status, in this process."""
+
+    class Here(pool.Slot):
+        def launch(self, trial):
+            self._endings.put((self, run(trial, self._attempt, self._variables)))
+
+    return Here
+
 
 def store_result(trial, value, threshold=0.9, **more):
     passed = value >= threshold

@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from tqdm import TqdmWarning
 
@@ -13,9 +13,6 @@ from tf_hrl.core.errors import UsageError
 from tf_hrl.graph import Callback
 from tf_hrl.graph.graph_manager import GraphManager
 from tf_hrl.runs.metrics import Line
-
-if TYPE_CHECKING:
-    from tf_hrl.api.model import Model
 
 # In a notebook without ipywidgets it warns, and draws the bar as text.
 with warnings.catch_warnings(action="ignore", category=TqdmWarning):
@@ -31,7 +28,7 @@ class ModelCallbacks(Callback):
         stop_wished: Set it to stop training once every callback has been called.
     """
 
-    def __init__(self, model: "Model", callbacks: Iterable[Callback] | Callback):
+    def __init__(self, model: Any, callbacks: Iterable[Callback] | Callback):
         self._model, self.stop_wished = model, False
         self._callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
         for each in self._callbacks:

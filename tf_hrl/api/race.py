@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Any
 
 from tf_hrl.api.auto import Choice
 from tf_hrl.api.callbacks import ModelCallbacks
@@ -13,8 +13,7 @@ from tf_hrl.graph import Callback
 from tf_hrl.runs.metrics import Line
 from tf_hrl.training.evaluation import differ_beyond_luck
 
-if TYPE_CHECKING:
-    from tf_hrl.api.model import Model
+Model = Any  # Its module imports this one.
 
 _LOG = logging.getLogger(__name__)
 _ROUNDS = 3
@@ -46,7 +45,7 @@ class Race(Callback):
     A quick start says little about the end, so only rivals can drop out early.
     """
 
-    def __init__(self, choice: Choice, favourite: "Model", open_rival: Callable[[str], "Model"]):
+    def __init__(self, choice: Choice, favourite: Model, open_rival: Callable[[str], Model]):
         self._choice, self._open_rival, self._favourite = choice, open_rival, choice.presets[0]
         self._models = {self._favourite: favourite}
         self._left: list[str] = []
@@ -71,7 +70,7 @@ class Race(Callback):
             for model in self._models.values():
                 model.run.max_steps, model.run.is_finished = end, False
 
-    def finish(self, end: int | None, obstacle: str) -> "Model":
+    def finish(self, end: int | None, obstacle: str) -> Model:
         """Closes the losers. Returns the leader, with their steps taken off its way to `end`."""
         name, reason = (
             max(self._ahead, key=self._score, default=self._favourite),
@@ -100,7 +99,7 @@ class Race(Callback):
         for name in self._models.keys() - {self._favourite}:
             self._models[name].close()
 
-    def on_progress(self, model: "Model") -> None:
+    def on_progress(self, model: Model) -> None:
         self._hooks.on_progress(model.graph)
 
     def _line_up(self, end: int | None) -> None:

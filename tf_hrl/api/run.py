@@ -130,8 +130,9 @@ class Run(Callback):
 
     def plan_end(self, max_steps: int | None, race_steps: int) -> None:
         """`max_steps` includes the steps that other presets took in `auto`'s race."""
-        planned, self.race_steps = self.graph.planned_steps(max_steps), race_steps
-        self.max_steps = planned - race_steps if planned and race_steps else max_steps
+        self.max_steps, self.race_steps = max_steps, race_steps
+        if race_steps and (planned := self.planned_steps()):
+            self.max_steps = planned - race_steps
 
     @property
     def wall_seconds(self) -> float:

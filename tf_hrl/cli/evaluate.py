@@ -118,7 +118,8 @@ def run(args: argparse.Namespace) -> int:
         played = evaluate_graph(graph, episodes, args.seed, None, env_params, recording, show)
     which = "exported weights" if args.checkpoint is None else f"checkpoint '{args.checkpoint}'"
     weights = version or f"the {which} of {source}"
-    print(f"Played {played.metrics['episodes']} episodes with {weights}", played, sep="\n")
+    count = played.metrics["episodes"]
+    print(f"Played {count} episode{'s' * (count != 1)} with {weights}", played, sep="\n")
     if played.metrics.get("cut_off_share"):
         print(f"Episodes that had not ended were cut off at {env_params.max_eval_frames:,} steps.")
     if recording and args.save_episodes:
