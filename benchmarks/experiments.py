@@ -88,7 +88,8 @@ def goals(root: Path) -> Iterator[Experiment]:
 def key_door(root: Path) -> Iterator[Experiment]:
     task, settings = "Key and door", passing(1.0) | STOP
     yield preset(task, "hdqn", 10, settings | {"ScheduleParameters.improve_steps": 198_000})
-    yield preset(task, "dqn_key_door", 10, settings | {"train.max_steps": 405_000})
+    for name, seeds in (("dqn_key_door", 10), ("explore", 3)):
+        yield preset(task, name, seeds, settings | {"train.max_steps": 405_000})
 
 
 def options(root: Path) -> Iterator[Experiment]:
