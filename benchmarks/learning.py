@@ -59,7 +59,7 @@ def wanted(args: argparse.Namespace, root: Path) -> list[tuple[Experiment, Trial
         rows = "\n".join(dict.fromkeys(x.row for x in everything))
         raise UsageError(f"No row has all of {args.words}. The rows are:\n{rows}")
     done = {(x["row"], x["seed"]) for x in records.read(args.table) if x["commit"] == root.name}
-    seeds = parse_seeds(args.seeds)
+    seeds = parse_seeds(args.seeds) if args.seeds else [x for y in chosen for x in y.seeds]
     runs = [(each, trial) for each in chosen for trial in each.trials(root)]
     runs = [(each, x) for each, x in runs if x.seed in seeds and (each.row, x.seed) not in done]
     return sorted(runs, key=lambda run: run[1].seed)
@@ -84,7 +84,7 @@ def main(argv: list[str] | None = None) -> int:
     add = parser.add_argument
     add("table", choices=TABLES)
     add("words", nargs="*", help="run only the rows whose task or method has all of these")
-    add("--seeds", nargs="+", default=["0-9"], help="run only these of each row's seeds")
+    add("--seeds", nargs="+", help="run only these of each row's seeds")
     add("--root_dir", type=Path, default=REPOSITORY / "runs" / "benchmarks")
     return exit_status(run, parser.parse_args(argv))
 

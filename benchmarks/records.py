@@ -15,6 +15,7 @@ from tf_hrl.core.process import processor  # noqa: E402
 
 FOLDER = REPOSITORY / "benchmarks" / "records"
 MEASURED = ("tf_hrl", "gin")
+SEEDS = (10, 11, 12)  # which no setting of any preset was chosen on
 
 Record = dict[str, Any]
 

@@ -16,6 +16,7 @@ import harness
 import peers
 import records
 from harness import REPOSITORY, Contender
+from records import SEEDS
 from suite_tasks import PEER, RANDOM, TASKS, Task
 
 from tf_hrl.api.random_play import RandomPlayer
@@ -25,7 +26,6 @@ from tf_hrl.envs.parameters import EnvironmentParameters
 from tf_hrl.runs.folder import RunFolder
 from tf_hrl.serving.evaluation import evaluate_export
 
-SEEDS = (10, 11, 12)  # which no setting of any preset was chosen on
 EPISODES = 50
 
 
