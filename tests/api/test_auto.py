@@ -38,6 +38,16 @@ class Effort(toys.Noise):
         return observation, self.for_lasting - 0.1 * float(action @ action), False, False, {}
 
 
+class Trap(toys.Noise):
+    def __init__(self, reward):
+        super().__init__(BOX, FEW)
+        self.reward = reward
+
+    def step(self, action):
+        observation, *_ = super().step(action)
+        return observation, self.reward, True, False, {}
+
+
 BOX, FEW = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
 DATASET = {"DatasetParameters.path": "any.npz"}
 
@@ -57,6 +67,8 @@ def chosen(env, settings):
         (partial(Lottery, FEW, FEW, 0), {}, "explore dqn"),
         (partial(Lottery, BOX, FEW, 0), {}, "explore ppo"),
         (partial(Lottery, BOX, spaces.Tuple([FEW, BOX]), 0), {}, "explore pdqn"),
+        (partial(Trap, -100.0), {}, "ppo dqn recurrent_dqn"),
+        (partial(Trap, 0.0), {}, "explore ppo"),
         (partial(Effort, 0), {}, "explore ppo sac"),
         (partial(Effort, 1), {}, "sac"),
         (partial(Effort, -1), {}, "sac"),
@@ -92,6 +104,23 @@ def showing(name, kept, unit):
 def test_a_missing_velocity_calls_for_memory_and_curved_dynamics_do_not(name, kept, unit, preset):
     env = partial(showing, name, kept, unit)
     assert chosen(env, {"EnvironmentParameters.max_frames": 100}) == preset
+
+
+def noisy(name):
+    env = gymnasium.make(name)
+    space = spaces.Box(-np.inf, np.inf, env.observation_space.shape)
+    return TransformObservation(env, lambda x: np.float32(env.np_random.normal(x, 0.1)), space)
+
+
+def test_noisy_sensors_give_ppo_a_memory_and_do_not_displace_sac():
+    steps = {"EnvironmentParameters.max_frames": 100}
+    assert chosen(partial(noisy, "CartPole-v1"), steps) == "recurrent_ppo dqn recurrent_dqn"
+    assert chosen(partial(noisy, "Pendulum-v1"), steps) == "sac"
+
+
+def test_a_past_that_says_nothing_gives_no_gain_however_many_numbers_it_has():
+    env = partial(Lottery, spaces.Box(-1, 1, (20,)), FEW)
+    assert chosen(env, {"EnvironmentParameters.max_frames": 20}) == "ppo dqn recurrent_dqn"
 
 
 def test_it_does_not_guess_what_a_dataset_alone_is_for():

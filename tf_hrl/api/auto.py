@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tf_hrl.api.check import holding_notes
-from tf_hrl.api.dependence import hides_state, pays_only_for_effort
+from tf_hrl.api.dependence import gain_from_the_past, pays_only_for_effort
 from tf_hrl.api.random_play import RandomPlayer
 from tf_hrl.config.building import Builder
 from tf_hrl.config.presets import AUTO, presets
@@ -30,8 +30,10 @@ from tf_hrl.hierarchy.relay import Relay
 
 _EPISODES = 20
 _MOSTLY = 0.8  # of random episodes, which all have one return where the reward is rare
+_AT_ONCE = 5  # steps
 _MOST_PLANNED = 3  # numbers in a goal
 _LONGEST_FLAT = 200  # steps in an episode; in longer ones, a goal may be far for `relay`
+_HIDDEN, _PERHAPS_HIDDEN = 0.75, 0.02  # gains from the past; by luck one is under 0.01
 _ENV = "EnvironmentParameters.env"
 
 
@@ -124,8 +126,12 @@ def _for_rewards(env: BatchedEnvironment, has_dataset: bool) -> Choice:
     is_discrete = not (is_mixed or is_continuous(env.action_space))
     same = Counter(x.total_reward for x in episodes).most_common(1)[0][1]
     is_rare = same >= _MOSTLY * len(episodes) and (same > 1 or not np.ptp(play.rewards))
+    ended = [x for x in episodes if x.ending == "terminated" and x.steps <= _AT_ONCE]
+    penalised = sum(x.total_reward < 0 for x in ended)
     reward = "Random episodes differ in their return" if episodes[1:] else "The reward varies"
-    if is_rare:
+    if penalised >= _MOSTLY * len(episodes):  # as by a barred action; that is no hidden prize
+        is_rare, reward = False, "Random play ends at once with a penalty"
+    elif is_rare:
         reward = f"{same} of {len(episodes)} random episodes have the same return"
     elif not is_discrete and pays_only_for_effort(play):
         is_rare, reward = True, "Random play meets only a cost of acting"
@@ -138,8 +144,9 @@ def _for_rewards(env: BatchedEnvironment, has_dataset: bool) -> Choice:
         return Choice(["explore", *plain], f"{reward}, so the reward may be hard to find.")
     if is_mixed:
         return Choice(["pdqn"], f"{reward}, and actions mix choices with numbers.")
-    if not has_dataset and hides_state(env):
-        reason = "The step before says much of what comes next, so state is hidden."
+    gain = 0.0 if has_dataset else gain_from_the_past(env)
+    if gain > _HIDDEN:
+        reason = "The last steps say much of what comes next, so state is hidden."
         return Choice(["recurrent_ppo"], reason)
     if not is_discrete:
         if is_rare:
@@ -150,4 +157,7 @@ def _for_rewards(env: BatchedEnvironment, has_dataset: bool) -> Choice:
     if not has_numbers:
         reason = f"{reward}, and a few symbols may not show the whole state."
         return Choice(["recurrent_dqn", "dqn"], reason)
+    if gain > _PERHAPS_HIDDEN:
+        reason = "The last steps say a little of what comes next, as they do with noisy sensors."
+        return Choice(["recurrent_ppo", "dqn", "recurrent_dqn"], reason)
     return Choice(["ppo", "dqn", "recurrent_dqn"], f"{reward}, and actions are discrete.")

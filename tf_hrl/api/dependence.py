@@ -11,29 +11,32 @@ from tf_hrl.hierarchy.estimates import play_at_random
 
 _MOST_INPUTS = 24  # Random play is too short to fit the products of more.
 _FEWEST_STEPS = 1000
-_UNEXPLAINED, _WITH_THE_PAST = 0.3, 0.25
+_PAST_STEPS = 4  # Through noise, one step shows little.
+_UNEXPLAINED = 0.3
 _ROUNDING = 1e-6
 
 
-def hides_state(env: BatchedEnvironment) -> bool:
-    """Whether the step before tells far more of the next change than the present step does.
+def gain_from_the_past(env: BatchedEnvironment) -> float:
+    """The share of the error in predicting the next change that the last few steps remove.
 
-    That shows a missing velocity. It does not show a cue that has to be kept for long.
+    It is the share that half of the observation's numbers reach, and 0 where that cannot be told.
+    It shows a missing velocity or noisy sensors, but not a cue that has to be kept for long.
     """
     leaves = [x for x in env.leaves.values() if isinstance(x.space, spaces.Box)]
     if not leaves or any(is_image(x.space) for x in leaves):
-        return False
+        return 0.0
     (played,) = play_at_random(env, 0, holds=[False])
     before, after = (np.asarray(joined(x, leaves), float) for x in (played.before, played.after))
-    rows, episode = played.episode.shape[1], played.episode.ravel()
+    episode, lags = played.episode.ravel(), played.episode.shape[1] * np.arange(1, _PAST_STEPS + 1)
     action = np.reshape(played.action, [len(before), -1])  # type: ignore[arg-type]
-    now = rows + np.flatnonzero(episode[rows:] == episode[:-rows])
+    now = lags[-1] + np.flatnonzero(episode[lags[-1] :] == episode[: -lags[-1]])
     if len(now) < _FEWEST_STEPS or not np.isfinite([before, after]).all():
-        return False
+        return 0.0
     present, change = _standardised(np.hstack([before, action])[now]), after - before
-    past, target = np.hstack([change, action])[now - rows], _standardised(change[now])
+    past = np.hstack([np.hstack([change, action])[now - lag] for lag in lags])
+    target = _standardised(change[now])
     if present.shape[1] > _MOST_INPUTS or not target.size:
-        return False
+        return 0.0
     # With products, so that curved dynamics are not taken for hidden ones.
     present = np.hstack([present, np.ones([len(now), 1])])
     first, second = np.triu_indices(present.shape[1])
@@ -41,7 +44,8 @@ def hides_state(env: BatchedEnvironment) -> bool:
     alone, helped = (
         _unexplained(x, target) for x in (present, np.hstack([present, _standardised(past)]))
     )
-    return bool(np.mean((alone > _UNEXPLAINED) & (helped < _WITH_THE_PAST * alone)) >= 0.5)
+    gains = np.where(alone > _UNEXPLAINED, 1 - helped / np.maximum(alone, _UNEXPLAINED), 0)
+    return float(np.quantile(gains, 0.5, method="higher"))
 
 
 def pays_only_for_effort(play: Play) -> bool:
@@ -60,6 +64,6 @@ def _standardised(x: np.ndarray) -> np.ndarray:
 
 
 def _unexplained(inputs: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Each column's mean square error under a least-squares fit."""
-    fitted = inputs @ np.linalg.lstsq(inputs, target, rcond=None)[0]
-    return np.mean((target - fitted) ** 2, axis=0)
+    """Each column's error variance under a least-squares fit, which idle inputs do not lower."""
+    weights, _, rank, _ = np.linalg.lstsq(inputs, target, rcond=None)
+    return np.sum((target - inputs @ weights) ** 2, axis=0) / (len(target) - rank)
