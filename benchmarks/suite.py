@@ -1,6 +1,6 @@
-"""Compares `auto` with other general presets on twelve tasks, through the sweep command.
+"""Compares `auto` with other general presets on outside tasks, through the sweep command.
 
-It can be stopped and started again. BinPacking needs `pip install or-gymnasium==0.1.0`.
+It can be stopped and started again. The packing tasks need `pip install or-gymnasium==0.1.0`.
 """
 
 import argparse

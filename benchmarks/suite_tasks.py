@@ -1,4 +1,4 @@
-"""Twelve tasks by other people, on which `auto` is compared with the general presets."""
+"""Tasks by other people, on which `auto` is compared with the general presets."""
 
 from typing import NamedTuple
 
@@ -33,7 +33,9 @@ TASKS = [
     Task("minigrid:MiniGrid-DoorKey-6x6-v0", 100_000, DISCRETE, False),
     Task("minigrid:MiniGrid-Unlock-v0", 100_000, DISCRETE, True),
     Task("popgym:popgym-RepeatPreviousEasy-v0", 100_000, DISCRETE, False),
-    Task("popgym:popgym-NoisyPositionOnlyCartPoleEasy-v0", 100_000, DISCRETE, True),
+    Task("popgym:popgym-NoisyPositionOnlyCartPoleEasy-v0", 100_000, DISCRETE, False),
     Task("Taxi-v4", 100_000, DISCRETE, False),
-    Task("or_gymnasium:BinPacking-v0", 100_000, DISCRETE, True),
+    Task("or_gymnasium:VMPacking-v0", 100_000, DISCRETE, True),
+    # Listed for a mask, which it turns out to have only as an option that cannot be set.
+    Task("or_gymnasium:BinPacking-v0", 100_000, DISCRETE, False),
 ]

@@ -113,14 +113,16 @@ def near_the_best(runs: Runs) -> str:
 
 
 def by_task(rows: Sequence[Runs]) -> list[Runs]:
-    """Joins the suite's rows, as far as they are of the last commit that ran each task."""
-    joined = []
-    for task in TASKS:
-        runs = [run for row in rows for run in row if run["row"].startswith(f"{task.name}: ")]
-        if own := methods(runs).get("auto"):
-            kept = [x for x in runs if x["commit"] == own[0]["commit"]]
-            joined.append([run | {"task": task} for run in kept])
-    return joined
+    """Joins the suite's rows of each task that `auto` has been run on."""
+    joined = [
+        [run | {"task": x} for row in rows for run in row if run["row"].startswith(f"{x.name}: ")]
+        for x in TASKS
+    ]
+    return [runs for runs in joined if "auto" in methods(runs)]
+
+
+def commits(runs: Runs) -> str:
+    return ", ".join(dict.fromkeys(run["commit"] for run in runs))
 
 
 EXPERIMENT: Columns = {"Task": part_of_row(0), "Method": part_of_row(1), "Seeds": seeds}
@@ -179,7 +181,7 @@ COLUMNS: dict[str, Columns] = {
 def table(name: str) -> str:
     """Formats a table's current records, with their commits and processors."""
     rows = by_task(records.current(name)) if name == "suite" else records.current(name)
-    columns = COLUMNS.get(name, MEASURED) | {"Commit": lambda runs: runs[0]["commit"]}
+    columns = COLUMNS.get(name, MEASURED) | {"Commit": commits}
     cells = [[column(runs) for column in columns.values()] for runs in rows]
     processors = dict.fromkeys(run["processor"] for runs in rows for run in runs)
     return f"{markdown_table([list(columns), *cells])}\n\nProcessor: {'; '.join(processors)}.\n"
