@@ -39,11 +39,11 @@ def record(task: Task, method: str, seed: int, **figures: object) -> None:
         records.add("suite", f"{task.name}: {method}", seed, **figures)
 
 
-def sweep(task: Task, presets: Sequence[str], root: Path, jobs: int) -> None:
+def sweep(task: Task, presets: Sequence[str], seeds: Sequence[int], root: Path, jobs: int) -> None:
     """Trains the presets that lack a record, and records their runs."""
-    if not (presets := [x for x in presets if not all(is_recorded(task, x, s) for s in SEEDS)]):
+    if not (presets := [x for x in presets if not all(is_recorded(task, x, s) for s in seeds)]):
         return
-    flags = ["--preset", *presets, "--env", task.env, "--seeds", *SEEDS, "--max_steps", task.steps]
+    flags = ["--preset", *presets, "--env", task.env, "--seeds", *seeds, "--max_steps", task.steps]
     flags += ["--gin_param", f"PresetValidationParameters.metric = {task.metric!r}"]
     flags += ["--no_reports", "--jobs", jobs, "--root_dir", root]
     done = subprocess.run([sys.executable, REPOSITORY / "scripts" / "sweep.py", *map(str, flags)])
@@ -59,16 +59,16 @@ def sweep(task: Task, presets: Sequence[str], root: Path, jobs: int) -> None:
             record(task, variant["name"], result["seed"], **figures)
 
 
-def compare(task: Task, root: Path, jobs: int) -> None:
+def compare(task: Task, rival_seeds: Sequence[int], root: Path, jobs: int) -> None:
     if task.metric == "return_mean":
         with closing(make_batch(EnvironmentParameters(task.env), 1)) as env:
             played = RandomPlayer(env, seed=0).play(EPISODES).episodes
         record(task, RANDOM, 0, score=statistics.mean(x.total_reward for x in played))
-    sweep(task, ["auto"], root, jobs)
+    sweep(task, ["auto"], SEEDS, root, jobs)
     own = [x for x in records.read("suite") if x["row"] == f"{task.name}: auto"][-len(SEEDS) :]
     # Without a race, a run of `auto` is that preset's run, bit for bit.
     same = [name for name in task.rivals if all(_is_run_of(name, x) for x in own)]
-    sweep(task, [x for x in task.rivals if x not in same], root, jobs)
+    sweep(task, [x for x in task.rivals if x not in same], rival_seeds, root, jobs)
 
 
 def _is_run_of(preset: str, run: records.Record) -> bool:
@@ -93,7 +93,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"{min(unknown)} is not in the suite, which has {', '.join(tasks)}.")
     for task in map(tasks.__getitem__, args.tasks or tasks):
         root = args.root_dir.resolve() / records.commit() / task.name
-        compare(task, root, args.jobs)
+        compare(task, args.rival_seeds, root, args.jobs)
         if "sac" in task.rivals:
             run_peer(task, root)
     return 0
@@ -103,6 +103,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("tasks", nargs="*", help="run only these")
+    add("--rival_seeds", type=int, nargs="+", default=SEEDS, help="of the other presets")
     add("--jobs", type=int, default=len(harness.CORES), help="runs at a time")
     add("--root_dir", type=Path, default=REPOSITORY / "runs" / "suite")
     sys.exit(harness.exit_status(run, parser.parse_args()))

@@ -4,6 +4,7 @@ import math
 import re
 import statistics
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from pathlib import Path
 
 import records
@@ -93,7 +94,8 @@ def took(runs: Runs) -> str:
 
 def others(runs: Runs) -> str:
     def line(name: str, own: Runs) -> str:
-        text = f"{name if name in (PEER, RANDOM) else f'`{name}`'}: {by_seed('score')(own)}"
+        title = name if name in (PEER, RANDOM) else re.sub(r"^\w+", r"`\g<0>`", name)
+        text = f"{title}: {by_seed('score')(own)}"
         if name == PEER:
             text += f", mean {interquartile_mean([[x['score'] for x in own]])}"
         return text
@@ -105,20 +107,24 @@ def near_the_best(runs: Runs) -> str:
     """Counts `auto`'s seeds that go 90% of the way from random play to the best preset's mean."""
     found = methods(runs)
     floor, own = found.pop(RANDOM, [{"score": 0}])[0]["score"], found.pop("auto")
-    presets = [x for name, x in found.items() if name != PEER]
+    presets = [x for name, x in found.items() if name != PEER and " at " not in name]
     if not any(run.get("race_steps") for run in own):  # Then its runs are those of one preset.
         presets.append(own)
     best = max(statistics.mean(run.get("score", floor) for run in each) for each in presets)
     return count(lambda run: run.get("score", -math.inf) - floor >= 0.9 * (best - floor))(own)
 
 
-def by_task(rows: Sequence[Runs]) -> list[Runs]:
-    """Joins the suite's rows of each task that `auto` has been run on."""
-    joined = [
-        [run | {"task": x} for row in rows for run in row if run["row"].startswith(f"{x.name}: ")]
-        for x in TASKS
-    ]
-    return [runs for runs in joined if "auto" in methods(runs)]
+def by_task(everything: Runs) -> list[Runs]:
+    """Joins the suite's records of each task. Of older commits, only `auto`'s are kept."""
+    joined = []
+    for task in TASKS:
+        found = methods([run for run in everything if run["row"].startswith(f"{task.name}: ")])
+        runs = [x for own in found.values() for x in own if x["commit"] == own[-1]["commit"]]
+        earlier = [run for run in found.get("auto", []) if run not in runs]
+        runs += [run | {"row": f"{run['row']} at {run['commit']}"} for run in earlier]
+        if "auto" in found:
+            joined.append([run | {"task": task} for run in sorted(runs, key=itemgetter("seed"))])
+    return joined
 
 
 def commits(runs: Runs) -> str:
@@ -180,7 +186,7 @@ COLUMNS: dict[str, Columns] = {
 
 def table(name: str) -> str:
     """Formats a table's current records, with their commits and processors."""
-    rows = by_task(records.current(name)) if name == "suite" else records.current(name)
+    rows = by_task(records.read(name)) if name == "suite" else records.current(name)
     columns = COLUMNS.get(name, MEASURED) | {"Commit": commits}
     cells = [[column(runs) for column in columns.values()] for runs in rows]
     processors = dict.fromkeys(run["processor"] for runs in rows for run in runs)

@@ -67,7 +67,7 @@ def chosen(env, settings):
         (partial(Lottery, FEW, FEW, 0), {}, "explore dqn"),
         (partial(Lottery, BOX, FEW, 0), {}, "explore ppo"),
         (partial(Lottery, BOX, spaces.Tuple([FEW, BOX]), 0), {}, "explore pdqn"),
-        (partial(Trap, -100.0), {}, "ppo dqn recurrent_dqn"),
+        (partial(Trap, -100.0), {}, "recurrent_dqn dqn"),
         (partial(Trap, 0.0), {}, "explore ppo"),
         (partial(Effort, 0), {}, "explore ppo sac"),
         (partial(Effort, 1), {}, "sac"),

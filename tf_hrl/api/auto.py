@@ -127,9 +127,9 @@ def _for_rewards(env: BatchedEnvironment, has_dataset: bool) -> Choice:
     same = Counter(x.total_reward for x in episodes).most_common(1)[0][1]
     is_rare = same >= _MOSTLY * len(episodes) and (same > 1 or not np.ptp(play.rewards))
     ended = [x for x in episodes if x.ending == "terminated" and x.steps <= _AT_ONCE]
-    penalised = sum(x.total_reward < 0 for x in ended)
+    is_fatal = sum(x.total_reward < 0 for x in ended) >= _MOSTLY * len(episodes)
     reward = "Random episodes differ in their return" if episodes[1:] else "The reward varies"
-    if penalised >= _MOSTLY * len(episodes):  # as by a barred action; that is no hidden prize
+    if is_fatal:  # as by a barred action; that is no hidden prize
         is_rare, reward = False, "Random play ends at once with a penalty"
     elif is_rare:
         reward = f"{same} of {len(episodes)} random episodes have the same return"
@@ -154,6 +154,8 @@ def _for_rewards(env: BatchedEnvironment, has_dataset: bool) -> Choice:
         return Choice(["sac"], f"{reward}, and actions are continuous.")
     if has_dataset:
         return Choice(["dqn"], "Actions are discrete, and a dataset needs an off-policy agent.")
+    if is_fatal:  # PPO soon settles on the cheapest way to end, and so would win a brief race.
+        return Choice(["recurrent_dqn", "dqn"], f"{reward}, which learned values can avoid.")
     if not has_numbers:
         reason = f"{reward}, and a few symbols may not show the whole state."
         return Choice(["recurrent_dqn", "dqn"], reason)
