@@ -120,24 +120,30 @@ def _for_goals(env: BatchedEnvironment, task: EnvironmentParameters) -> Choice |
     return Choice(["her"], "The goal has too many numbers to plan over.") if can_relabel else None
 
 
-def _for_rewards(env: BatchedEnvironment, has_dataset: bool) -> Choice:
+def _read_reward(env: BatchedEnvironment, is_discrete: bool) -> tuple[str, str]:
+    """Returns "fatal", "rare" or "dense", and what random play met."""
     play = RandomPlayer(env, seed=0).play(_EPISODES, patience=np.inf)
-    episodes, is_mixed = play.episodes, isinstance(env.action_space, MixedActions)
-    is_discrete = not (is_mixed or is_continuous(env.action_space))
-    same = Counter(x.total_reward for x in episodes).most_common(1)[0][1]
-    is_rare = same >= _MOSTLY * len(episodes) and (same > 1 or not np.ptp(play.rewards))
+    episodes, most = play.episodes, _MOSTLY * len(play.episodes)
     ended = [x for x in episodes if x.ending == "terminated" and x.steps <= _AT_ONCE]
-    is_fatal = sum(x.total_reward < 0 for x in ended) >= _MOSTLY * len(episodes)
-    reward = "Random episodes differ in their return" if episodes[1:] else "The reward varies"
-    if is_fatal:  # as by a barred action; that is no hidden prize
-        is_rare, reward = False, "Random play ends at once with a penalty"
-    elif is_rare:
-        reward = f"{same} of {len(episodes)} random episodes have the same return"
-    elif not is_discrete and pays_only_for_effort(play):
-        is_rare, reward = True, "Random play meets only a cost of acting"
+    if sum(x.total_reward < 0 for x in ended) >= most:  # as after a barred action
+        return "fatal", "Random play ends at once with a penalty"
+    same = Counter(x.total_reward for x in episodes).most_common(1)[0][1]
+    if same >= most and (same > 1 or not np.ptp(play.rewards)):
+        return "rare", f"{same} of {len(episodes)} random episodes have the same return"
+    if not is_discrete and pays_only_for_effort(play):
+        return "rare", "Random play meets only a cost of acting"
+    return "dense", "Random episodes differ in their return" if episodes[
+        1:
+    ] else "The reward varies"
+
+
+def _for_rewards(env: BatchedEnvironment, has_dataset: bool) -> Choice:
+    is_mixed = isinstance(env.action_space, MixedActions)
+    is_discrete = not (is_mixed or is_continuous(env.action_space))
+    kind, reward = _read_reward(env, is_discrete)
     readings = [leaf.space for name, leaf in env.leaves.items() if name != env.mask_name]
     has_numbers = any(isinstance(space, spaces.Box) for space in readings)
-    if is_rare and not has_dataset:
+    if kind == "rare" and not has_dataset:
         # Where a plain agent finds the reward too, the bonus for novelty only distracts.
         plain = ["ppo" if has_numbers else "dqn"] if is_discrete else ["ppo", "sac"]
         plain = ["pdqn"] if is_mixed else plain
@@ -149,12 +155,14 @@ def _for_rewards(env: BatchedEnvironment, has_dataset: bool) -> Choice:
         reason = "The last steps say much of what comes next, so state is hidden."
         return Choice(["recurrent_ppo"], reason)
     if not is_discrete:
-        if is_rare:
+        if kind == "rare":
             return Choice(["qc"], f"{reward}, so the dataset has to show the way.")
         return Choice(["sac"], f"{reward}, and actions are continuous.")
     if has_dataset:
         return Choice(["dqn"], "Actions are discrete, and a dataset needs an off-policy agent.")
-    if is_fatal:  # PPO soon settles on the cheapest way to end, and so would win a brief race.
+    if (
+        kind == "fatal"
+    ):  # PPO soon settles on the cheapest way to end, and so would win a brief race.
         return Choice(["recurrent_dqn", "dqn"], f"{reward}, which learned values can avoid.")
     if not has_numbers:
         reason = f"{reward}, and a few symbols may not show the whole state."
