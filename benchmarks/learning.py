@@ -1,4 +1,4 @@
-"""Runs experiments of docs/results.md, and adds a record for each run as it ends.
+"""Runs experiments of docs/results.md, and adds a row's records as it ends.
 
 It can be stopped and started again, and skips the seeds that this commit already has a record of.
 """
@@ -51,8 +51,8 @@ def figures_of(trial: Trial, experiment: Experiment | None = None) -> dict[str, 
     return figures
 
 
-def wanted(args: argparse.Namespace, root: Path) -> list[tuple[Experiment, Trial]]:
-    """Lists the chosen runs that have no record yet, seed by seed."""
+def wanted(args: argparse.Namespace, root: Path) -> list[tuple[Experiment, list[Trial]]]:
+    """Lists the chosen rows, each with its runs that have no record yet."""
     everything = list(TABLES[args.table](root))
     chosen = [x for x in everything if all(word in x.row for word in args.words)]
     if not chosen:
@@ -60,9 +60,10 @@ def wanted(args: argparse.Namespace, root: Path) -> list[tuple[Experiment, Trial
         raise UsageError(f"No row has all of {args.words}. The rows are:\n{rows}")
     done = {(x["row"], x["seed"]) for x in records.read(args.table) if x["commit"] == root.name}
     seeds = parse_seeds(args.seeds) if args.seeds else [x for y in chosen for x in y.seeds]
-    runs = [(each, trial) for each in chosen for trial in each.trials(root)]
-    runs = [(each, x) for each, x in runs if x.seed in seeds and (each.row, x.seed) not in done]
-    return sorted(runs, key=lambda run: run[1].seed)
+    return [
+        (each, [x for x in each.trials(root) if x.seed in seeds and (each.row, x.seed) not in done])
+        for each in chosen
+    ]
 
 
 def run(args: argparse.Namespace) -> int:
@@ -70,11 +71,14 @@ def run(args: argparse.Namespace) -> int:
     paths = [str(REPOSITORY / "benchmarks"), str(REPOSITORY / "examples")]
     sys.path.append(paths[1])
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, os.getenv("PYTHONPATH")]))
-    for experiment, trial in wanted(args, args.root_dir.resolve() / records.commit()):
+    for experiment, trials in wanted(args, args.root_dir.resolve() / records.commit()):
+        if not trials:
+            continue
         experiment.prepare()
-        if signal := pool.run_trials([trial], 1):
+        if signal := pool.run_trials(trials, 1):  # together, so that they share their start-up
             return 128 + signal
-        records.add(args.table, experiment.row, trial.seed, **figures_of(trial, experiment))
+        for trial in trials:
+            records.add(args.table, experiment.row, trial.seed, **figures_of(trial, experiment))
     print("Commit benchmarks/records, with the pages that benchmarks/tables.py then writes.")
     return 0
 
