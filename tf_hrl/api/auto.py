@@ -132,9 +132,9 @@ def _read_reward(env: BatchedEnvironment, is_discrete: bool) -> tuple[str, str]:
         return "rare", f"{same} of {len(episodes)} random episodes have the same return"
     if not is_discrete and pays_only_for_effort(play):
         return "rare", "Random play meets only a cost of acting"
-    return "dense", "Random episodes differ in their return" if episodes[
-        1:
-    ] else "The reward varies"
+    if len(episodes) > 1:
+        return "dense", "Random episodes differ in their return"
+    return "dense", "The reward varies"
 
 
 def _for_rewards(env: BatchedEnvironment, has_dataset: bool) -> Choice:
@@ -160,9 +160,8 @@ def _for_rewards(env: BatchedEnvironment, has_dataset: bool) -> Choice:
         return Choice(["sac"], f"{reward}, and actions are continuous.")
     if has_dataset:
         return Choice(["dqn"], "Actions are discrete, and a dataset needs an off-policy agent.")
-    if (
-        kind == "fatal"
-    ):  # PPO soon settles on the cheapest way to end, and so would win a brief race.
+    if kind == "fatal":
+        # PPO soon settles on the cheapest way to end, and so would win a brief race.
         return Choice(["recurrent_dqn", "dqn"], f"{reward}, which learned values can avoid.")
     if not has_numbers:
         reason = f"{reward}, and a few symbols may not show the whole state."

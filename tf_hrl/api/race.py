@@ -72,11 +72,8 @@ class Race(Callback):
 
     def finish(self, end: int | None, obstacle: str) -> Model:
         """Closes the losers. Returns the leader, with their steps taken off its way to `end`."""
-        name, reason = (
-            max(self._ahead, key=self._score, default=self._favourite),
-            self._choice.reason,
-        )
-        winner = self._models.pop(name)
+        name = max(self._ahead, key=self._score, default=self._favourite)
+        winner, reason = self._models.pop(name), self._choice.reason
         lost = sum(x.env_steps for x in self._models.values())
         if self._rounds:
             lines = {key: x[-1] for key, x in self._lines.items() if x}
@@ -128,9 +125,8 @@ class Race(Callback):
             if name == self._favourite:
                 raise
             _LOG.warning("%s is left out of the race: %s", name, error)
-            self._left, self._ahead = (
-                [x for x in y if x != name] for y in (self._left, self._ahead)
-            )
+            self._left.remove(name)
+            self._ahead = [x for x in self._ahead if x != name]
             return
         if model.run.is_finished:
             self._lines[name].append([x for x in model.metrics if x["phase"] == "eval"][-1])
