@@ -1,4 +1,4 @@
-"""The committed results: one line of JSON for each run of a benchmark, never rewritten."""
+"""The committed results: one line of JSON for each run of a benchmark."""
 
 import json
 import os
