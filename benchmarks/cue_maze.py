@@ -1,4 +1,4 @@
-"""A maze that can be solved only by remembering its first observation."""
+"""A maze whose target only its first observation shows."""
 
 import gin
 import numpy as np

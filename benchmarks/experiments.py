@@ -342,7 +342,7 @@ def demonstrations(root: Path) -> Iterator[Experiment]:
 
 def memory(root: Path) -> Iterator[Experiment]:
     for task, name, agent, settings, steps in (
-        ("T-maze with a cue", "cue_maze", "level_0/DQNAgent", (0.9, 5_000), 60_000),
+        ("T-maze with a cue", "cue_maze", "DQNAgent", (0.9, 5_000), 60_000),
         ("Pendulum without velocity", "pendulum", "SACAgent", (-250, 2_500), 50_000),
     ):
         config, (threshold, period) = str(CONTENDERS / f"memory_{name}.gin"), settings

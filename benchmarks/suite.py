@@ -77,12 +77,16 @@ def _is_run_of(preset: str, run: records.Record) -> bool:
 
 def run_peer(task: Task, root: Path) -> None:
     """SB3 is scored on the very episodes that our exports play."""
+    if not (seeds := [x for x in SEEDS if not is_recorded(task, PEER, x)]):
+        return
     peers.install(".venv-peers")
-    export = next(root.glob("auto*/seed*/policy"))
-    played = evaluate_export(export, EnvironmentParameters(task.env), EPISODES).episodes
+    brief = RunFolder(root / "brief")  # Any export shows which episodes those are.
+    flags = ["--gin_file=sac", f"--env={task.env}", "--max_steps=200", f"--root_dir={brief.root}"]
+    subprocess.run([sys.executable, REPOSITORY / "scripts" / "train.py", *flags], check=True)
+    played = evaluate_export(brief.policy, EnvironmentParameters(task.env), EPISODES).episodes
     case = {"env": task.env, "steps": task.steps, "episode_seeds": [x["seed"] for x in played]}
     python = REPOSITORY / ".venv-peers" / "bin" / "python"
-    for seed in (x for x in SEEDS if not is_recorded(task, PEER, x)):
+    for seed in seeds:
         with closing(Contender(python, "run_zoo_sac.py", case | {"seed": seed})) as peer:
             record(task, PEER, seed, score=peer.read(3600)["score"], steps=task.steps)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.sweep.stored import store_result
+from tf_hrl.config.registry import Registry
 from tf_hrl.sweep import pool
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
@@ -53,11 +54,15 @@ def test_the_manuals_tables_are_what_the_records_give(script):
     assert shown == {path.stem for path in (BENCHMARKS / "records").iterdir()}
 
 
-def test_every_recorded_row_has_an_experiment_whose_config_can_be_read(script, tmp_path):
+def test_every_recorded_row_has_an_experiment_with_real_settings(script, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS.parent / "examples")
     for name, make in script("experiments").TABLES.items():
         experiments = list(make(tmp_path))
         assert {x["row"] for x in script("records").read(name)} <= {x.row for x in experiments}
-        assert all(x.trials(tmp_path)[0].variant.config().bindings for x in experiments)
+        for config in (x.trials(tmp_path)[0].variant.config() for x in experiments):
+            registry = Registry(config)
+            for x in (x for x in config.bindings if x.parameter):
+                assert registry.find(x.name, x.location).accepts(x.parameter), x
 
 
 def test_only_missing_seeds_are_run_and_each_gets_one_record(learn, script, tmp_path):
