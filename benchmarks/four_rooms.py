@@ -34,8 +34,11 @@ def measure(root: Path) -> None:
         def step(cell, states, time):
             observation, rng = {"observation": cell}, Rng(0, time)
             states, _ = stack.advance(states, observation, tf.zeros([len(starts)], tf.bool))
-            choosers = [lambda features, _: tamper(manager.agent.act(features, None), rng), None]
-            states, decisions = stack.decide(states, observation, choosers)
+
+            def choose(features, _):
+                return tamper(manager.agent.act(features, None), rng), ()
+
+            states, decisions = stack.decide(states, observation, [choose, None])
             moved, _, _ = task.step(cell, decisions[-1].choice.output, rng)
             return tf.where(task.info(cell)["is_success"][:, None], cell, moved), states
 
