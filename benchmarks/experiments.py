@@ -156,7 +156,7 @@ def robots_in_mazes(root: Path) -> Iterator[Experiment]:
         ("tf_hrl/BlockMaze-v0", 50_000, ("planner_relay", "relay")),
     ):
         for name in names:
-            steps = 970_000 if "planner" in name else 200_000
+            steps = {"her": 500_000, "relay": 200_000}.get(name, 970_000)
             settings = until_solved(steps, 32, threshold=0.9) | every(period) | {ENV: env}
             yield preset(f"`{env.rpartition(':')[2]}`", name, settings, mark=0.8)
 
