@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+import experiments
 import harness
 import peers
 import records
@@ -82,7 +83,7 @@ def run_peer(task: Task, root: Path) -> None:
     peers.install(".venv-peers")
     brief = RunFolder(root / "brief")  # Any export shows which episodes those are.
     flags = ["--gin_file=sac", f"--env={task.env}", "--max_steps=200", f"--root_dir={brief.root}"]
-    subprocess.run([sys.executable, REPOSITORY / "scripts" / "train.py", *flags], check=True)
+    experiments.run(*flags)
     played = evaluate_export(brief.policy, EnvironmentParameters(task.env), EPISODES).episodes
     case = {"env": task.env, "steps": task.steps, "episode_seeds": [x["seed"] for x in played]}
     python = REPOSITORY / ".venv-peers" / "bin" / "python"

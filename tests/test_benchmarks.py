@@ -60,6 +60,7 @@ def test_every_recorded_row_has_an_experiment_with_real_settings(script, tmp_pat
         experiments = list(make(tmp_path))
         assert {x["row"] for x in script("records").read(name)} <= {x.row for x in experiments}
         for config in (x.trials(tmp_path)[0].variant.config() for x in experiments):
+            assert config.bindings
             registry = Registry(config)
             for x in (x for x in config.bindings if x.parameter):
                 assert registry.find(x.name, x.location).accepts(x.parameter), x
